@@ -1,0 +1,75 @@
+"""Numba kernels with one set of options, cached on disk under a key made from their source."""
+
+import functools
+import hashlib
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+import platformdirs
+from numba.core import caching
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# NaN is a missing value and -inf a zero density, so `nnan` and `ninf` stay out.
+FASTMATH = {"contract", "reassoc", "arcp", "nsz"}
+OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": FASTMATH}
+
+_ROOT = Path(__file__).parent
+_IMPORT = re.compile(r"^from core((?:\.\w+)*) import (\([^)]*\)|.*)", re.MULTILINE)
+_COMPILES = re.compile(r"^(from core\.compiled|import numba|from numba)", re.MULTILINE)
+
+
+def cache_folder() -> Path:
+    """Return the folder that holds compiled code."""
+    return Path(os.environ.get("SYSID_CACHE_DIR") or platformdirs.user_cache_dir("sysid"))
+
+
+@functools.cache
+def _imported_kernels(file: Path) -> frozenset[Path]:
+    """Return `file` and every module with kernels that it imports, directly or not."""
+    found = {file}
+    for module, names in _IMPORT.findall(file.read_text(encoding="utf-8")):
+        place = _ROOT.joinpath(*module.split("."))
+        for stem in (place, *(place / name for name in re.findall(r"\w+", names))):
+            other = stem.with_suffix(".py")
+            if other.is_file() and _COMPILES.search(other.read_text(encoding="utf-8")):
+                found |= _imported_kernels(other)
+    return frozenset(found)
+
+
+@functools.cache
+def source_key(file: Path) -> str:
+    """Return a digest of all the source that a kernel in `file` can have inlined."""
+    sources = sorted(path.read_bytes() for path in _imported_kernels(file))
+    return hashlib.sha256(b"".join(sources)).hexdigest()[:16]
+
+
+class _SourceLocator(caching.UserWideCacheLocator):  # type: ignore[misc]
+    """Numba's own key misses an edit to a callee in another file."""
+
+    def __init__(self, function: Callable[..., Any], file: str) -> None:
+        super().__init__(function, file)
+        self._cache_path = str(cache_folder() / "kernels" / source_key(Path(file)))
+
+    @classmethod
+    def from_function(cls, function: Callable[..., Any], file: str) -> "_SourceLocator | None":
+        if not Path(file).is_relative_to(_ROOT):
+            return None
+        return cast("_SourceLocator | None", super().from_function(function, file))
+
+
+caching.CacheImpl._locator_classes.insert(0, _SourceLocator)
+
+
+def kernel(function: F) -> F:
+    """Compile `function` at its first call, or load it from the cache. Python may call it."""
+    return cast(F, numba.njit(cache=True, no_cfunc_wrapper=True, **OPTIONS)(function))
+
+
+def inline(function: F) -> F:
+    """Compile a small function into each kernel that calls it."""
+    return cast(F, numba.njit(inline="always", **OPTIONS)(function))

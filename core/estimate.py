@@ -1,0 +1,40 @@
+"""A point estimate with its asymptotic covariance."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from core.arrays import Mask, Matrix, Vector, pack
+from core.spec.results import Message
+
+
+@dataclass
+class Estimate:
+    """θ with covariance `factor @ factor.T`, where `factor` is (len(θ), directions).
+
+    `undetermined` marks the entries with no meaningful standard error. If `free_basis`, that is
+    because the state basis is free, and functions of θ that do not depend on it still have one.
+    Otherwise the data are to blame, and `blind` spans the directions in which they say nothing.
+    `dof` counts the identifiable parameters. `held` marks free entries that were left fixed.
+    """
+
+    theta: Vector
+    factor: Matrix
+    undetermined: Mask
+    log_likelihood: float
+    dof: int
+    algorithm: str
+    converged: bool = True
+    iterations: int = 0
+    trace: dict[str, Vector] = field(default_factory=dict)
+    free_basis: bool = False
+    blind: Matrix | None = None
+    held: Mask | None = None
+    warnings: list[Message] = field(default_factory=list)
+    notes: list[Message] = field(default_factory=list)
+
+    def pack(self, names: Sequence[str]) -> bytes:
+        """Return what a `fitted` model needs beyond the result."""
+        blind = np.empty((len(names), 0)) if self.blind is None else self.blind
+        return pack({"names": np.array(names), "factor": self.factor, "blind": blind})

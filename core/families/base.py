@@ -1,0 +1,67 @@
+"""What a family offers to methods and analyses."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from core.arrays import Vector
+from core.estimate import Estimate
+from core.forms.dynamics import Dynamics
+from core.forms.predictor import Predictor
+from core.forms.system import LinearSystem
+from core.problem import Problem
+from core.spec.methods.pe import PeSpec
+from core.spec.models import Structure
+from core.spec.results import Candidate
+
+# A generator is made only when a start needs one.
+Chance: TypeAlias = Callable[[], np.random.Generator]
+OrderSet: TypeAlias = dict[str, int | list[int]]
+
+
+class Family(ABC):
+    """A model structure bound to data. θ is laid out by `parameters`."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem, self.data, self.parameters = problem, problem.data, problem.parameters
+
+    @abstractmethod
+    def start(self, index: int, chance: Chance) -> Vector:
+        """Return a θ that keeps the user's values and bounds. Index 0 is the best guess."""
+
+    def second_thoughts(self, estimate: Estimate, tried: int) -> Vector | None:
+        """Return another start if the best optimum after `tried` may be only a local one."""
+        return None
+
+    @abstractmethod
+    def dynamics(self, theta: Vector) -> Dynamics:
+        """Return the model at θ, ready to simulate and predict."""
+
+    def system(self, theta: Vector) -> LinearSystem | None:
+        """Return the linear model, or the linear block, at θ."""
+        return None
+
+    def known_state(self, theta: Vector, experiment: int) -> Vector | None:
+        """Return the initial state of `dynamics` in an experiment, unless it is to be estimated."""
+        return None
+
+    def equation(self, theta: Vector) -> str | None:
+        """Return the model at θ as text."""
+        return None
+
+    def predictors(self, method: PeSpec) -> Sequence[Predictor]:
+        """Return the least-squares problems that prediction error solves, one after the other."""
+        return ()
+
+    def next_orders(self, tried: Sequence[Candidate]) -> OrderSet | None:
+        """Return the orders that a search should try next, or None to end it."""
+        return None
+
+    def with_orders(self, orders: OrderSet) -> Structure:
+        return self.problem.model.model_copy(update=orders)
+
+    def search_skips(self) -> int:
+        """Return the number of first rows that some candidate's initial state could fit exactly."""
+        return 0

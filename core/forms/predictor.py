@@ -1,0 +1,82 @@
+"""The predictor form: prediction errors and their Jacobian."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from core.arrays import Array, Indices, Mask, Matrix, Vector
+
+
+class Block(NamedTuple):
+    """∂errors[rows] / ∂coordinate[columns], as (columns, rows, ny); other columns are zero there.
+
+    Blocks come in the order of their rows, and the reader may overwrite them.
+    """
+
+    rows: slice
+    columns: Indices
+    values: Array
+
+
+class Chart(NamedTuple):
+    """Local coordinates δ about a point, and the Jacobian in them, to be read once.
+
+    The point moves by `basis @ δ` in its `entries`, or by δ itself if there is no basis. Bounds
+    are kept only on charts with no basis.
+    """
+
+    entries: Indices
+    basis: Matrix | None
+    blocks: Iterable[Block]
+
+    @property
+    def size(self) -> int:
+        return len(self.entries) if self.basis is None else self.basis.shape[1]
+
+
+class Predictor(ABC):
+    """A least-squares problem over points, which are θ unless `encode` and `decode` say otherwise.
+
+    `lower`, `upper` and `nuisance` are laid out like a point. `coloured` says that the errors are
+    not meant to be white, as in a simulation. `interim` marks a problem that only prepares the
+    start of the next. `diagonal` keeps the errors' covariance diagonal.
+    """
+
+    lower: Vector
+    upper: Vector
+    nuisance: Mask
+    coloured = False
+    interim = False
+    diagonal = False
+
+    @abstractmethod
+    def errors(self, point: Vector) -> Matrix | None:
+        """Return (rows, ny) errors, NaN for a missing output, or None if the predictor is unstable.
+
+        Where their variance changes from row to row, scale them to a common one, and then by the
+        geometric mean of the factors removed, so that their sum of squares gives the likelihood.
+        """
+
+    @abstractmethod
+    def chart(self, point: Vector) -> Chart: ...
+
+    def encode(self, theta: Vector) -> Vector:
+        return theta
+
+    @abstractmethod
+    def decode(self, point: Vector, noise: Matrix) -> Vector:
+        """Return θ for a point whose errors have the covariance `noise`."""
+
+    def noise(self, sample: Matrix) -> Matrix:
+        """Return the errors' covariance that the model allows, given their sample covariance."""
+        return sample
+
+    def canonical(self, point: Vector) -> Vector:
+        """Return a point with the same errors, in the coordinates to be reported."""
+        return point
+
+    def entries_of(self, moved: Mask) -> Mask:
+        """Return the entries of θ that follow the given entries of a point."""
+        return np.asarray(moved)

@@ -1,0 +1,32 @@
+"""Methods. Each asks a family for a form, and never asks which family it is."""
+
+import pkgutil
+from typing import TYPE_CHECKING
+
+from core.errors import SpecError
+
+if TYPE_CHECKING:
+    from core.families.base import Family
+    from core.methods.base import Method
+    from core.problem import Problem
+
+# The first way that suits is taken. They are named, not imported, so that a job loads only its own.
+METHODS: dict[str, tuple[str, ...]] = {
+    "pe": (
+        "core.methods.pe:PredictionError",
+    ),
+    "simulate": ("core.analysis.outputs:Simulate",),
+    "predict": ("core.analysis.outputs:Predict",),
+    "frequency_response": ("core.analysis.responses:Frequency",),
+    "step_response": ("core.analysis.responses:UnitStep",),
+}  # fmt: skip
+
+
+def method_for(problem: "Problem", family: "Family") -> "Method":
+    for name in METHODS[problem.method.type]:
+        method: type[Method] = pkgutil.resolve_name(name)
+        if method.suits(problem, family):
+            return method(problem, family)
+    raise SpecError(
+        "method.type", f"{problem.method.type!r} cannot run on this model.", "Use another method."
+    )

@@ -1,0 +1,152 @@
+"""A job with its data loaded and checked. The API builds one to vet a job, a worker to run it."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from core.data import Data, Experiment
+from core.errors import SpecError
+from core.parameters import Parameters
+from core.selection import select
+from core.source import Fit, Source
+from core.spec.job import JobSpec
+from core.spec.methods import Method
+from core.spec.models import Structure
+from core.spec.models.fitted import FittedSpec
+from core.spec.pairs import check_pair
+from core.spec.results import Channels
+
+
+@dataclass(frozen=True)
+class Problem:
+    """`model` is never `fitted`: that job's structure stands in, and `fit` holds its outcome.
+
+    A job with no data has one experiment of no rows.
+    """
+
+    model: Structure
+    method: Method
+    data: Data
+    parameters: Parameters
+    validation: Data | None = None
+    fit: Fit | None = None
+
+    @property
+    def channels(self) -> Channels:
+        return _channels(self.data)
+
+    @property
+    def memory(self) -> int:
+        """A generous estimate of the bytes that one run needs."""
+        return self.model.memory(self.data, self.parameters, self.method)
+
+    @property
+    def storage(self) -> int:
+        """The most bytes of draws that the job can store."""
+        return 8 * self.method.stored_draws() * int(self.parameters.independent.sum())
+
+    def with_model(self, model: Structure) -> Self:
+        """Return the same problem for other orders."""
+        layout = Parameters(model.declare(self.data), model.parameters)
+        return replace(self, model=model, parameters=layout)
+
+
+def resolve(spec: JobSpec, source: Source) -> Problem:
+    """Load what the job refers to; raise SpecError if it cannot run."""
+    fit = _fit(spec.model, source) if isinstance(spec.model, FittedSpec) else None
+    model = fit.result.model if fit else spec.model
+    assert model is not None and not isinstance(model, FittedSpec)
+    check_pair(model.family, spec.method.type)
+    data = _data(spec, source, model, fit.result.channels if fit else None)
+    validation = None
+    if spec.validation is not None:
+        if not spec.method.estimates:
+            raise SpecError("validation", "Only an estimation is validated.", "Leave it out.")
+        validation = select(spec.validation, source, "validation", _channels(data))
+        _require_outputs(validation, "validation")
+    if fit:
+        summaries = (fit.result.parameters or {}).items()
+        values = {name: s.value for name, s in summaries if s.value is not None}
+        layout = Parameters(model.declare(data), model.parameters, values, spec.model.parameters)
+        model = _amended(model, spec.model)
+    else:
+        layout = Parameters(model.declare(data), model.parameters)
+    if not spec.method.estimates and model.searches(data):
+        raise SpecError(
+            "model", "An order is left to a search, but only an estimation searches.",
+            "Give every order, or use a `fitted` model.",
+        )  # fmt: skip
+    model.check(data, layout, spec.method)
+    if spec.method.estimates:
+        _require_rows(data, model.unknowns(data, layout))
+    else:
+        layout.require_values(f"{spec.method.type!r} estimates nothing")
+    return Problem(model, spec.method, data, layout, validation, fit)
+
+
+def _fit(model: FittedSpec, source: Source) -> Fit:
+    fit = source.fit(model.job)
+    if fit is None or fit.result.parameters is None:
+        raise SpecError(
+            "model.job",
+            f"No estimation with the ID {model.job!r} has succeeded.",
+            "Name a pe, em or mcmc job, and wait for it to succeed first.",
+        )
+    return fit
+
+
+def _amended(model: Structure, changes: Structure | FittedSpec) -> Structure:
+    block = dict(model.parameters)
+    for name, change in changes.parameters.items():
+        update = change.model_dump(exclude_none=True)
+        block[name] = block[name].model_copy(update=update) if name in block else change
+    return model.model_copy(update={"parameters": block})
+
+
+def _data(spec: JobSpec, source: Source, model: Structure, like: Channels | None) -> Data:
+    inputs, outputs = model.own_channels()
+    if spec.data is None:
+        if spec.method.needs != "nothing":
+            raise SpecError("data", f"{spec.method.type!r} needs data.", "Name a dataset.")
+        like = like or Channels(inputs=inputs, outputs=outputs, sample_time=1.0)
+        empty = Experiment(np.empty((0, len(like.inputs))), np.empty((0, len(like.outputs))))
+        return Data((empty,), tuple(like.inputs), tuple(like.outputs), like.sample_time)
+    data = select(spec.data, source, "data", like, outputs)
+    if spec.method.needs == "outputs":
+        _require_outputs(data, "data")
+    if spec.method.estimates and data.rows > 1:
+        highest = np.nanmax(data.y, axis=0)
+        if (np.nanmin(data.y, axis=0) == highest).all():
+            raise SpecError(
+                "data.outputs",
+                f"{', '.join(map(repr, data.outputs))} is constant, so there is nothing to model.",
+                "Check the sensor, or choose another column or other rows.",
+            )
+    return data
+
+
+def _channels(data: Data) -> Channels:
+    return Channels(
+        inputs=list(data.inputs), outputs=list(data.outputs), sample_time=data.sample_time
+    )
+
+
+def _require_outputs(data: Data, field: str) -> None:
+    for name, absent in zip(data.outputs, np.isnan(data.y).all(axis=0), strict=True):
+        if absent:
+            raise SpecError(
+                f"{field}.outputs",
+                f"No values are given for the output {name!r}.",
+                "Name its column in `outputs`, and choose rows in which it was measured.",
+            )
+
+
+def _require_rows(data: Data, unknowns: int) -> None:
+    if data.observations <= unknowns:
+        raise SpecError(
+            "data.rows",
+            f"Too few rows: {data.observations} measured values cannot determine the "
+            f"{unknowns} parameters of a model of this order.",
+            "Use more rows or a lower order.",
+        )

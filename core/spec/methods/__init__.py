@@ -1,0 +1,25 @@
+"""The methods that a job may name."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from core.spec.methods.base import MethodSpec
+from core.spec.methods.pe import PeSpec
+from core.spec.methods.responses import (
+    FrequencyResponseSpec,
+    PredictSpec,
+    SimulateSpec,
+    StepResponseSpec,
+)
+
+__all__ = ["AnyMethod", "MethodSpec"]
+
+Method = (
+    PeSpec
+    | SimulateSpec
+    | PredictSpec
+    | FrequencyResponseSpec
+    | StepResponseSpec
+)  # fmt: skip
+AnyMethod = Annotated[Method, Field(discriminator="type")]

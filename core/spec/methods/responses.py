@@ -1,0 +1,48 @@
+"""What a model does: with given inputs, to a step, and at each frequency."""
+
+from typing import Annotated, ClassVar, Literal
+
+from pydantic import Field
+
+from core.spec.base import NOT_BOOLEAN
+from core.spec.methods.base import MethodSpec, Positive
+from core.spec.parameters import Number
+
+Steps = Annotated[int, Field(ge=1, le=100_000), NOT_BOOLEAN]
+
+
+class SimulateSpec(MethodSpec):
+    """The outputs for the data's inputs."""
+
+    needs: ClassVar[Literal["nothing", "inputs", "outputs"]] = "inputs"
+
+    type: Literal["simulate"]
+    initial_state: list[Number] | None = Field(default=None, max_length=2000)
+    """In the coordinates of `system`. By default it is estimated if the data have outputs."""
+
+
+class PredictSpec(MethodSpec):
+    """Each row's outputs from all inputs and from the outputs up to `horizon` rows earlier."""
+
+    type: Literal["predict"]
+    horizon: Steps = 1
+
+
+class FrequencyResponseSpec(MethodSpec):
+    """Magnitude and phase from each input to each output."""
+
+    needs: ClassVar[Literal["nothing", "inputs", "outputs"]] = "nothing"
+
+    type: Literal["frequency_response"]
+    frequencies: list[Positive] | None = Field(default=None, min_length=1, max_length=10_000)
+    """In radians per unit of time, up to the Nyquist frequency."""
+
+
+class StepResponseSpec(MethodSpec):
+    """The response of each output to a unit step in each input."""
+
+    needs: ClassVar[Literal["nothing", "inputs", "outputs"]] = "nothing"
+
+    type: Literal["step_response"]
+    steps: Steps | None = None
+    """The number of rows; by default until the slowest pole has settled."""

@@ -1,0 +1,24 @@
+"""Which methods go with which family of models."""
+
+from core.errors import SpecError
+
+_OUTPUTS = ("simulate", "predict")
+_RESPONSES = ("frequency_response", "step_response")
+
+METHODS: dict[str, tuple[str, ...]] = {
+    "polynomial": ("pe", *_OUTPUTS, *_RESPONSES),
+}
+
+_NOTHING_LATENT = "A polynomial model has no hidden state."
+REASONS = {("polynomial", method): _NOTHING_LATENT for method in ("em", "filter", "smooth")}
+
+
+def check_pair(family: str, method: str) -> None:
+    """Raise SpecError if the method makes no sense for the family."""
+    if method not in METHODS[family]:
+        reason = REASONS.get((family, method), "")
+        raise SpecError(
+            "method.type",
+            f"{method!r} does not apply to {family} models. {reason}".rstrip(),
+            f"Use one of {', '.join(METHODS[family])}.",
+        )

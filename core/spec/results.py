@@ -1,0 +1,203 @@
+"""What a job returns. Fields that do not apply are left out; NaN is written as null."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from core.spec.models import AnyStructure
+
+Value = float | None
+Values = list[Value]
+
+
+class Part(BaseModel):
+    model_config = ConfigDict(use_attribute_docstrings=True, ser_json_inf_nan="null")
+
+
+class Density(Part):
+    x: Values
+    y: Values
+
+
+class Summary(Part):
+    """An estimate with its 95% interval. Over draws, `value` is the mean."""
+
+    value: Value
+    std: Value
+    """Null where the data do not determine the quantity."""
+    interval: tuple[Value, Value] | None
+    fixed: bool = False
+    median: Value = None
+    density: Density | None = None
+    mcse: Value = None
+    ess_bulk: Value = None
+    ess_tail: Value = None
+    r_hat: Value = None
+
+
+class Band(Part):
+    """A curve with its pointwise standard deviation and 95% band."""
+
+    value: Values
+    std: Values | None = None
+    lower: Values | None = None
+    upper: Values | None = None
+
+
+class Covariance(Part):
+    names: list[str]
+    matrix: list[Values]
+
+
+class Criteria(Part):
+    aic: Value
+    aicc: Value
+    bic: Value
+    fpe: Value
+    parameters: int
+    """The number of identifiable parameters that the criteria charge for."""
+    observations: int
+
+
+class Score(Part):
+    """Fits are 100(1 - ‖y - ŷ‖/‖y - ȳ‖)."""
+
+    simulation: Value
+    prediction: Value
+    """One step ahead, or `horizon` steps in a `predict` job."""
+    naive: Value
+    """Of repeating the last sample."""
+    simulation_rmse: Value
+    prediction_rmse: Value
+
+
+class Fits(Part):
+    estimation: dict[str, Score] | None = None
+    validation: dict[str, Score] | None = None
+
+
+class CorrelationTest(Part):
+    lags: list[int]
+    correlation: Values
+    band: Value
+    """Each correlation lies within ± this with probability 0.99 if the model is right."""
+    p_value: Value
+    passed: bool
+
+
+class ResidualTests(Part):
+    whiteness: CorrelationTest
+    independence: dict[str, CorrelationTest]
+    """By input. A positive lag pairs a residual with an earlier input."""
+    passed: bool
+
+
+class System(Part):
+    """x' = A x + B (u - input_offset), y = C x + D (u - input_offset) + output_offset."""
+
+    A: list[Values]
+    B: list[Values]
+    C: list[Values]
+    D: list[Values]
+    sample_time: float
+    input_offset: Values
+    output_offset: Values
+    initial_state: Values
+    """That of the simulation of the first experiment."""
+
+
+class Message(Part):
+    code: str
+    message: str
+
+
+class Timing(Part):
+    compile_seconds: float
+    compute_seconds: float
+    """The estimator: its start, warm-up and iterations, summed over chains."""
+    summary_seconds: float
+
+
+class Candidate(Part):
+    """A row of the table of an order search."""
+
+    orders: dict[str, int | list[int]]
+    parameters: int
+    loss: Value
+    """The determinant of the prediction errors' covariance, on rows that all candidates share."""
+    aic: Value
+    bic: Value
+
+
+class Output(Band):
+    """A simulated or predicted output. The band is that of a measurement: model error and noise."""
+
+    model_std: Values | None = None
+    """The part of `std` that comes from the parameters alone."""
+
+
+class FrequencyChannel(Part):
+    magnitude: Band
+    phase: Band
+    """In degrees, unwrapped."""
+
+
+class FrequencyResponse(Part):
+    frequencies: Values
+    """In radians per unit of time."""
+    channels: dict[str, dict[str, FrequencyChannel]]
+    """By output, then by input."""
+
+
+class StepResponse(Part):
+    time: Values
+    channels: dict[str, dict[str, Band]]
+    """By output, then by input."""
+
+
+class Channels(Part):
+    inputs: list[str]
+    outputs: list[str]
+    sample_time: float
+
+
+class Result(Part):
+    model: AnyStructure | None = None
+    """The structure that was used, with any search resolved."""
+    channels: Channels | None = None
+    equation: str | None = None
+    algorithm: str | None = None
+    """What the method chose to run."""
+    uncertainty: Literal["asymptotic", "draws", "none"] | None = None
+
+    parameters: dict[str, Summary] | None = None
+    covariance: Covariance | None = None
+    derived: dict[str, Summary] | None = None
+    """Quantities that do not depend on a state basis: gains, poles, the innovation covariance."""
+    log_likelihood: Value = None
+    criteria: Criteria | None = None
+    fit: Fits | None = None
+    residuals: dict[str, ResidualTests] | None = None
+    """By output, on the estimation data."""
+    system: System | None = None
+    poles: list[tuple[Value, Value]] | None = None
+    search: list[Candidate] | None = None
+    """The orders tried, best first."""
+    converged: bool | None = None
+    iterations: int | None = None
+    trace: dict[str, Values] | None = None
+
+    outputs: dict[str, Output] | None = None
+    """By name, with the rows of all experiments end to end."""
+    frequency_response: FrequencyResponse | None = None
+    step_response: StepResponse | None = None
+
+    warnings: list[Message] = []
+    notes: list[Message] = []
+    """Choices made for the user that are no cause for concern."""
+    timing: Timing | None = None
+    seed: int | None = None
+    versions: dict[str, str] | None = None
+
+    def to_json(self) -> str:
+        return self.model_dump_json(exclude_unset=True)
