@@ -20,7 +20,7 @@ OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": FASTMATH}
 
 _ROOT = Path(__file__).parent
 _IMPORT = re.compile(r"^from core((?:\.\w+)*) import (\([^)]*\)|.*)", re.MULTILINE)
-_COMPILES = re.compile(r"^(from core\.compiled|import numba|from numba)", re.MULTILINE)
+_COMPILES = re.compile(r"^(from|import) (core\.compiled|core\.language|numba|llvmlite)", re.M)
 
 
 def cache_folder() -> Path:
