@@ -70,6 +70,12 @@ def kernel(function: F) -> F:
     return cast(F, numba.njit(cache=True, no_cfunc_wrapper=True, **OPTIONS)(function))
 
 
+def ordered_kernel(function: F) -> F:
+    """A `kernel` whose sums are done in the order written, for a recursion that is timed by it."""
+    options = {**OPTIONS, "fastmath": FASTMATH - {"reassoc"}}
+    return cast(F, numba.njit(cache=True, no_cfunc_wrapper=True, **options)(function))
+
+
 def inline(function: F) -> F:
     """Compile a small function into each kernel that calls it."""
     return cast(F, numba.njit(inline="always", **OPTIONS)(function))

@@ -16,7 +16,8 @@ class Estimate:
     `undetermined` marks the entries with no meaningful standard error. If `free_basis`, that is
     because the state basis is free, and functions of θ that do not depend on it still have one.
     Otherwise the data are to blame, and `blind` spans the directions in which they say nothing.
-    `dof` counts the identifiable parameters. `held` marks free entries that were left fixed.
+    `dof` counts the identifiable parameters. A free entry with a zero row in `factor`, if not
+    undetermined, is reported as held at its value.
     """
 
     theta: Vector
@@ -30,7 +31,6 @@ class Estimate:
     trace: dict[str, Vector] = field(default_factory=dict)
     free_basis: bool = False
     blind: Matrix | None = None
-    held: Mask | None = None
     warnings: list[Message] = field(default_factory=list)
     notes: list[Message] = field(default_factory=list)
 

@@ -44,10 +44,12 @@ class Parameters:
         self.mirror: Indices = np.arange(self.size)
         self.priors: dict[int, Prior] = {}
         self._apply_all(block)
+        self.inherited: Mask = np.zeros(self.size, bool)
         if inherited:
             values = np.array([inherited.get(name, np.nan) for name in self.names])
             self.given = np.where(np.isnan(values), self.given, values)
-        self._apply_all(override or {})
+            self._apply_all(override or {})
+            self.inherited = self.given == values
         for array in declared:
             if array.covariance:
                 self._symmetrise(array.name)

@@ -79,7 +79,7 @@ def resolve(spec: JobSpec, source: Source) -> Problem:
         )  # fmt: skip
     model.check(data, layout, spec.method)
     if spec.method.estimates:
-        _require_rows(data, model.unknowns(data, layout))
+        require_rows(data, model.unknowns(data, layout))
     else:
         layout.require_values(f"{spec.method.type!r} estimates nothing")
     return Problem(model, spec.method, data, layout, validation, fit)
@@ -142,7 +142,7 @@ def _require_outputs(data: Data, field: str) -> None:
             )
 
 
-def _require_rows(data: Data, unknowns: int) -> None:
+def require_rows(data: Data, unknowns: int) -> None:
     if data.observations <= unknowns:
         raise SpecError(
             "data.rows",

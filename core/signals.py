@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from core.arrays import Matrix, Vector
+from core.arrays import Array, Matrix, Vector
 from core.compiled import inline, kernel
 
 # Rows at a time, so that every signal's share stays in the cache between lags.
@@ -77,3 +77,20 @@ def solve_normal(gram: Matrix, target: Vector, floor: float) -> Vector:
             for j in range(i):
                 x[j] -= L[i, j] * x[i]
     return x
+
+
+def autoregression(z: Matrix, most: int) -> tuple[Array, Matrix]:
+    """Return Φ (lags, m, m) and cov(e) of z[t] = Σ Φ[k] z[t - 1 - k] + e[t], for z of (m, rows).
+
+    The Yule-Walker equations make it stable, and AIC picks the order up to `most`.
+    """
+    m, rows = z.shape
+    gram = lagged_gram(np.pad(z, ((0, 0), (most, most))), most) / rows
+    gram += np.diag(1e-12 * gram.diagonal() + 1e-300)
+    L = np.linalg.cholesky(gram[m:, m:])
+    loadings = np.linalg.solve(L, gram[m:, :m])
+    noises = [gram[:m, :m] - loadings[: m * n].T @ loadings[: m * n] for n in range(most + 1)]
+    scores = rows * np.linalg.slogdet(np.array(noises))[1] + 2 * m * m * np.arange(most + 1)
+    n = int(scores.argmin())
+    stacked = np.linalg.solve(L[: m * n, : m * n].T, loadings[: m * n])
+    return np.ascontiguousarray(stacked.reshape(n, m, m).transpose(0, 2, 1)), noises[n]

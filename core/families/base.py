@@ -6,15 +6,15 @@ from typing import TypeAlias
 
 import numpy as np
 
+from core.analysis.uncertainty import Asymptotic
 from core.arrays import Vector
-from core.estimate import Estimate
 from core.forms.dynamics import Dynamics
 from core.forms.predictor import Predictor
 from core.forms.system import LinearSystem
 from core.problem import Problem
 from core.spec.methods.pe import PeSpec
 from core.spec.models import Structure
-from core.spec.results import Candidate
+from core.spec.results import Candidate, Message
 
 # A generator is made only when a start needs one.
 Chance: TypeAlias = Callable[[], np.random.Generator]
@@ -31,9 +31,10 @@ class Family(ABC):
     def start(self, index: int, chance: Chance) -> Vector:
         """Return a θ that keeps the user's values and bounds. Index 0 is the best guess."""
 
-    def second_thoughts(self, estimate: Estimate, tried: int) -> Vector | None:
-        """Return another start if the best optimum after `tried` may be only a local one."""
-        return None
+    def second_thoughts(self, theta: Vector, tried: int, found: int) -> bool:
+        """Whether to try the start numbered `tried`, when θ is the best optimum so far and `found`
+        starts have reached it."""
+        return False
 
     @abstractmethod
     def dynamics(self, theta: Vector) -> Dynamics:
@@ -50,6 +51,15 @@ class Family(ABC):
     def equation(self, theta: Vector) -> str | None:
         """Return the model at θ as text."""
         return None
+
+    def excitation_needed(self, theta: Vector) -> int:
+        """Return the number of successive values of an input that must vary independently."""
+        system = self.system(theta)
+        return 1 if system is None else 2 * -(-len(system.plant.A) // len(system.C))
+
+    def cautions(self, estimate: Asymptotic) -> list[Message]:
+        """Return the warnings that only the family can give, such as of a needless pole."""
+        return []
 
     def predictors(self, method: PeSpec) -> Sequence[Predictor]:
         """Return the least-squares problems that prediction error solves, one after the other."""

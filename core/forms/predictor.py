@@ -23,8 +23,7 @@ class Block(NamedTuple):
 class Chart(NamedTuple):
     """Local coordinates δ about a point, and the Jacobian in them, to be read once.
 
-    The point moves by `basis @ δ` in its `entries`, or by δ itself if there is no basis. Bounds
-    are kept only on charts with no basis.
+    The point moves by `basis @ δ` in its `entries`, or by δ itself if there is no basis.
     """
 
     entries: Indices
@@ -41,7 +40,8 @@ class Predictor(ABC):
 
     `lower`, `upper` and `nuisance` are laid out like a point. `coloured` says that the errors are
     not meant to be white, as in a simulation. `interim` marks a problem that only prepares the
-    start of the next. `diagonal` keeps the errors' covariance diagonal.
+    start of the next. `diagonal` keeps the errors' covariance diagonal. `free_basis` marks the
+    entries of θ that depend on an arbitrary state basis.
     """
 
     lower: Vector
@@ -50,6 +50,7 @@ class Predictor(ABC):
     coloured = False
     interim = False
     diagonal = False
+    free_basis: Mask | None = None
 
     @abstractmethod
     def errors(self, point: Vector) -> Matrix | None:
@@ -77,6 +78,10 @@ class Predictor(ABC):
         """Return a point with the same errors, in the coordinates to be reported."""
         return point
 
-    def entries_of(self, moved: Mask) -> Mask:
-        """Return the entries of θ that follow the given entries of a point."""
-        return np.asarray(moved)
+    def walls(self, point: Vector) -> tuple[Matrix, Vector]:
+        """Return G and s such that, to first order, a move m keeps the predictor stable if G m ≤ s."""
+        return np.empty((0, len(point))), np.empty(0)
+
+    def repair(self, point: Vector) -> Vector:
+        """Return a stable point near one that has gone just past the `walls`, if one is known."""
+        return point

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 # The first way that suits is taken. They are named, not imported, so that a job loads only its own.
 METHODS: dict[str, tuple[str, ...]] = {
     "pe": (
-        "core.methods.pe:PredictionError",
+        "core.methods.pe.method:PredictionError",
     ),
     "simulate": ("core.analysis.outputs:Simulate",),
     "predict": ("core.analysis.outputs:Predict",),

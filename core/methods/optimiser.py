@@ -5,6 +5,7 @@ from abc import abstractmethod
 import numpy as np
 
 from core.analysis.report import report
+from core.arrays import Vector
 from core.errors import EstimationError
 from core.estimate import Estimate
 from core.methods.base import Method, Outcome, State, Step, Tick
@@ -21,6 +22,10 @@ class Optimiser(Method):
 
     @abstractmethod
     def estimate(self, state: State) -> Estimate: ...
+
+    def theta(self, state: State) -> Vector:
+        """Return the estimate alone; override this where its covariance is costly."""
+        return self.estimate(state).theta
 
     def result(self, state: State, draws: Draws | None) -> Outcome:
         estimate = self.estimate(state)

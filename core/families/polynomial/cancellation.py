@@ -1,0 +1,69 @@
+"""Poles that a zero may cancel, within the estimate's uncertainty."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from core.analysis.uncertainty import Asymptotic
+from core.arrays import Vector
+from core.families.polynomial.structure import Structure, monic
+from core.spec.results import Message
+
+# A pair is suspect if it is this close, and within this many standard deviations of cancelling.
+_NEAR, _DEVIATIONS = 0.15, 3.0
+
+
+def cancellations(s: Structure, estimate: Asymptotic, inputs: Sequence[str]) -> list[Message]:
+    ratios = [
+        (f, [(b, False)], f"B and F of {name!r}", "nb and nf")
+        for name, b, f in zip(inputs, s.b, s.f, strict=True)
+    ]
+    ratios.append((s.d, [(s.c, True)], "C and D", "nc and nd"))
+    numerators = [(b, False) for b in s.b if b.stop > b.start] + [(s.c, True)]
+    ratios.append((s.a, numerators, "A and every numerator", "na, nb and nc"))
+    found = []
+    for bottom, tops, which, remedy in ratios:
+        poles, pole_slopes = _roots(estimate, bottom, True)
+        cancelled = poles.imag >= 0
+        for top in tops:
+            if cancelled.any():
+                cancelled &= _cancelled(estimate, poles, pole_slopes, *_roots(estimate, *top))
+        for pole in poles[cancelled][:1]:
+            place = f"{pole.real:.3f}" + (f" ± {pole.imag:.3f}j" if pole.imag else "")
+            message = (
+                f"{which} have roots near {place} that the data cannot tell from cancelling. "
+                f"The order is probably too high: lower {remedy}."
+            )
+            found.append(Message(code="pole_zero_cancellation", message=message))
+    return found
+
+
+def _roots(
+    estimate: Asymptotic, part: slice, is_monic: bool
+) -> tuple[NDArray[np.complex128], NDArray[np.complex128]]:
+    """Return a polynomial's roots, and their derivatives with respect to θ."""
+    polynomial: Vector = monic(estimate.theta[part]) if is_monic else estimate.theta[part]
+    roots = np.roots(polynomial).astype(complex)
+    slopes = np.zeros((len(roots), len(estimate.theta)), complex)
+    if len(roots):
+        powers = np.vander(roots, part.stop - part.start)
+        slopes[:, part] = -powers / np.polyval(np.polyder(polynomial), roots)[:, None]
+    return roots, slopes
+
+
+def _cancelled(
+    estimate: Asymptotic,
+    poles: NDArray[np.complex128],
+    pole_slopes: NDArray[np.complex128],
+    zeros: NDArray[np.complex128],
+    zero_slopes: NDArray[np.complex128],
+) -> NDArray[np.bool_]:
+    if not len(zeros):
+        return np.zeros(len(poles), bool)
+    nearest = np.abs(poles[:, None] - zeros).argmin(axis=1)
+    gap = poles - zeros[nearest]
+    along = ((pole_slopes - zero_slopes[nearest]) * np.exp(-1j * np.angle(gap))[:, None]).real
+    std = np.linalg.norm(along @ estimate.factor, axis=1)
+    doubtful = (np.abs(gap) < _DEVIATIONS * std) | (np.abs(gap) < 1e-6)
+    return np.asarray(doubtful & (np.abs(gap) < _NEAR))

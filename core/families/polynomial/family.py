@@ -1,0 +1,94 @@
+"""The polynomial family."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from core.analysis.uncertainty import Asymptotic
+from core.arrays import Mask, Vector
+from core.families.base import Chance, Family, OrderSet
+from core.families.polynomial import orders, realisation
+from core.families.polynomial.cancellation import cancellations
+from core.families.polynomial.guess import Guesser
+from core.families.polynomial.predictor import PolynomialPredictor
+from core.families.polynomial.structure import Record, Structure, records
+from core.forms.predictor import Predictor
+from core.forms.system import LinearSystem
+from core.problem import Problem
+from core.spec.methods.pe import PeSpec
+from core.spec.models.polynomial import PolynomialSpec
+from core.spec.results import Candidate, Message
+
+
+class Polynomial(Family):
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem)
+        assert isinstance(problem.model, PolynomialSpec)
+        self.model = problem.model
+        self.structure = Structure(self.model.orders(len(self.data.inputs)), self.parameters)
+
+    @cached_property
+    def records(self) -> list[Record]:
+        return records(self.data)
+
+    @cached_property
+    def _guesser(self) -> Guesser:
+        return Guesser(self.structure, self.parameters, self.data, self.records)
+
+    @cached_property
+    def _prediction(self) -> PolynomialPredictor:
+        return self._predictor(self.parameters.free)
+
+    @cached_property
+    def _simulation(self) -> tuple[PolynomialPredictor, PolynomialPredictor]:
+        """The plant from the simulation error, then the noise model from what that leaves."""
+        s, free = self.structure, self.parameters.free
+        plant, rest = free.copy(), free.copy()
+        plant[s.c.start : s.d.stop] = False
+        if s.states:
+            states = plant[s.x0].reshape(-1, s.states)
+            states[:, sum(s.orders.nf) + s.orders.reach :] = False
+        rest[: s.c.start] = False
+        rest[self.parameters.nuisance] = False
+        rest[s.x0] = free[s.x0]
+        return self._predictor(plant, simulation=True), self._predictor(rest)
+
+    def _predictor(self, free: Mask, simulation: bool = False) -> PolynomialPredictor:
+        s, parameters = self.structure, self.parameters
+        return PolynomialPredictor(s, parameters, self.data, self.records, free, simulation)
+
+    def predictors(self, method: PeSpec) -> Sequence[Predictor]:
+        return self._simulation if method.focus == "simulation" else (self._prediction,)
+
+    def start(self, index: int, chance: Chance) -> Vector:
+        simulation = getattr(self.problem.method, "focus", None) == "simulation"
+        return self._guesser.guess(index, chance, simulation)
+
+    def second_thoughts(self, theta: Vector, tried: int, found: int) -> bool:
+        return self._guesser.doubts(theta, tried, found)
+
+    def system(self, theta: Vector) -> LinearSystem:
+        return realisation.realise(self.structure, theta)
+
+    def dynamics(self, theta: Vector) -> LinearSystem:
+        return self.system(theta)
+
+    def known_state(self, theta: Vector, experiment: int) -> Vector | None:
+        return np.zeros(len(self.system(theta).A)) if self.model.initial_state == "zero" else None
+
+    def equation(self, theta: Vector) -> str:
+        return realisation.equation(self.structure, theta, self.data)
+
+    def excitation_needed(self, theta: Vector) -> int:
+        n = self.structure.orders
+        return max((nb + nf for nb, nf in zip(n.nb, n.nf, strict=True)), default=0) + n.na
+
+    def cautions(self, estimate: Asymptotic) -> list[Message]:
+        return cancellations(self.structure, estimate, self.data.inputs)
+
+    def next_orders(self, tried: Sequence[Candidate]) -> OrderSet | None:
+        return orders.next_orders(self.model, self.data, self.records, tried)
+
+    def search_skips(self) -> int:
+        return orders.skipped_rows(self.model, self.data, self.records)

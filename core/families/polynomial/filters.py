@@ -1,0 +1,110 @@
+"""Polynomials in the delay operator, applied from rest. A monic one is given without its 1."""
+
+import numpy as np
+
+from core.arrays import Mask, Vector
+from core.compiled import inline, kernel, ordered_kernel
+
+
+@inline
+def add_lagged(out: Vector, weight: float, x: Vector, lag: int) -> None:
+    """out[t] += weight x[t - lag]."""
+    later = out[lag:]
+    for t in range(len(later)):
+        later[t] += weight * x[t]
+
+
+@kernel
+def multiply(out: Vector, monic: Vector, x: Vector) -> None:
+    """out = (1 + monic[0] q⁻¹ + ...) x."""
+    for t in range(len(out)):
+        out[t] = x[t]
+    for k in range(len(monic)):
+        add_lagged(out, monic[k], x, k + 1)
+
+
+@ordered_kernel
+def divide(x: Vector, monic: Vector) -> None:
+    """x = x / (1 + monic[0] q⁻¹ + ...), in place."""
+    n = len(monic)
+    if n == 0:
+        return
+    # The last four outputs stay in registers and the newest comes last, so that each row waits
+    # for one multiplication only.
+    p1, p2 = monic[0], monic[1] if n > 1 else 0.0
+    p3, p4 = monic[2] if n > 2 else 0.0, monic[3] if n > 3 else 0.0
+    x1 = x2 = x3 = x4 = 0.0
+    for t in range(len(x)):
+        value = x[t]
+        for k in range(min(n, t), 4, -1):
+            value -= monic[np.uint64(k - 1)] * x[np.uint64(t - k)]
+        value = value - p4 * x4 - p3 * x3 - p2 * x2 - p1 * x1
+        x[t], x1, x2, x3, x4 = value, value, x1, x2, x3
+
+
+@kernel
+def roots_within(monic: Vector, radius: float, work: Vector) -> bool:
+    """Whether all roots lie inside `radius`, by the Schur-Cohn test; `work` is as long or longer."""
+    scale = 1.0
+    for k in range(len(monic)):
+        scale /= radius
+        work[k] = monic[k] * scale
+    for n in range(len(monic), 0, -1):
+        reflection = work[n - 1]
+        if not abs(reflection) < 1:
+            return False
+        for k in range(n // 2):
+            low, high = work[k], work[n - 2 - k]
+            work[k] = (low - reflection * high) / (1 - reflection**2)
+            work[n - 2 - k] = (high - reflection * low) / (1 - reflection**2)
+    return True
+
+
+@kernel
+def bridge_gaps(e: Vector, missing: Mask, numerator: Vector, denominator: Vector) -> float:
+    """Turn errors computed from guesses of the missing outputs into exact innovations, in place.
+
+    An error in a guess reaches e through numerator/denominator, both monic. A Kalman filter on the
+    state of that filter integrates the missing values out. Each innovation is divided by its
+    relative standard deviation √f, and Σ log f is returned.
+    """
+    n = max(len(numerator), len(denominator), 1)
+    top, bottom = np.zeros(n), np.zeros(n)
+    for i in range(len(numerator)):
+        top[i] = numerator[i]
+    for i in range(len(denominator)):
+        bottom[i] = denominator[i]
+    # One spare row and column of zeros is what the shift brings in.
+    mean, P, first = np.zeros(n + 1), np.zeros((n + 1, n + 1)), np.zeros(n + 1)
+    log_scale, uncertain = 0.0, False
+    for t in range(len(e)):
+        raw, feedback = e[t], top if missing[t] else bottom
+        e[t] = raw + mean[0]
+        if uncertain and not missing[t]:
+            f = 1 + P[0, 0]
+            for i in range(n):
+                first[i] = P[0, i]
+            for i in range(n):
+                mean[i] -= first[i] * e[t] / f
+                for j in range(n):
+                    P[i, j] -= first[i] * first[j] / f
+            e[t] /= np.sqrt(f)
+            log_scale += np.log(f)
+        kick, head = 1.0 if missing[t] else 0.0, mean[0]
+        for i in range(n):
+            mean[i] = mean[i + 1] - feedback[i] * head - kick * (top[i] - bottom[i]) * raw
+        if uncertain or missing[t]:
+            for i in range(n + 1):
+                first[i] = P[0, i]
+            size = 0.0
+            for i in range(n):
+                for j in range(n):
+                    P[i, j] = (
+                        P[i + 1, j + 1]
+                        - feedback[i] * first[j + 1]
+                        - feedback[j] * (first[i + 1] - feedback[i] * first[0])
+                        + kick * (top[i] - bottom[i]) * (top[j] - bottom[j])
+                    )
+                size += P[i, i]
+            uncertain = size > 1e-15
+    return log_scale

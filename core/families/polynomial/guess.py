@@ -1,0 +1,141 @@
+"""Which starting values to try, and when to try more."""
+
+from functools import cached_property
+
+import numpy as np
+
+from core.arrays import Indices, Matrix, Vector
+from core.data import Data
+from core.families.base import Chance
+from core.families.polynomial import start
+from core.families.polynomial.filters import roots_within
+from core.families.polynomial.kernels import ABSENT
+from core.families.polynomial.structure import Record, Structure, monic
+from core.parameters import Parameters
+
+MOST_STARTS = 12
+
+
+def standardised(data: Data, records: list[Record], centre: bool) -> tuple[Matrix, Indices]:
+    """Return the signals of `start`, and the edges of the experiments."""
+    z = np.zeros((start.FIRST_INPUT + len(data.inputs), data.rows))
+    for span, record in zip(data.spans, records, strict=True):
+        z[start.OUTPUT, span], z[start.FIRST_INPUT :, span] = record.y, record.u
+    for rows, (mean, scale) in (
+        (z[:1], data.output_moments),
+        (z[start.FIRST_INPUT :], data.input_moments),
+    ):
+        if centre:
+            rows -= mean[:, None]
+        rows /= scale[:, None]
+    return z, np.array([0, *(span.stop for span in data.spans)])
+
+
+class Guesser:
+    def __init__(
+        self, structure: Structure, parameters: Parameters, data: Data, records: list[Record]
+    ) -> None:
+        self._s, self._parameters, self._data = structure, parameters, data
+        self._z, self._edges = standardised(data, records, structure.offset != ABSENT)
+        n = structure.orders
+        self._linear = sum(n.nf) + n.nc + n.nd == 0
+        shortest = data.rows // len(records) - max(n.nk, default=0)
+        wanted = max(3 * max(n.na, n.nc, n.nd, *n.nf), int(2.5 * data.rows**0.25)) + 4
+        room = min(data.observations // (4 * (1 + len(n.nb))), shortest // 3)
+        self._order = max(min(max(min(wanted, 60), *n.nb, n.na), room), 1)
+
+    @cached_property
+    def _long(self) -> tuple[Vector, float]:
+        return start.long_arx(self._z, self._edges, self._s.layout, self._order)
+
+    def guess(self, index: int, chance: Chance, simulation: bool) -> Vector:
+        """Return the regressions' answer for index 0, variants of it next, then random poles."""
+        s, z, edges, n = self._s, self._z, self._edges, self._s.orders
+        theta = np.zeros(self._parameters.size)
+        prefilter = theta[:0]
+        if not self._linear:
+            model = self._long[0]
+            # The first start suits the noise that the structure expects.
+            whiten = (n.na + n.nc + n.nd > 0) != (index % 2 == 1)
+            if index > 1:
+                rng = np.random.default_rng(index) if index < MOST_STARTS else chance()
+                for f in s.f:
+                    theta[f] = _random_stable(f.stop - f.start, rng)
+            passes = (3, 6, 1, 0)[index if index < 2 else 2 + index // 2 % 2]
+            start.fit_denominators(theta, s.layout, z, edges, model, whiten, passes)
+            if whiten and n.na == 0:
+                prefilter = model[: self._order]
+            elif index and n.na and n.nc:
+                prefilter = self._inverse(index, chance)
+        constant = start.fit_rest(theta, s.layout, z, edges, prefilter)
+        if index > 1 and n.nc and index % 3 != 2:
+            # A pole and zero that nearly cancel are found only from close by.
+            shared = _random_stable(min(n.nc, 1 + index % 2), rng)
+            for part in (s.c, s.d) if n.nd >= len(shared) else (s.c,):
+                theta[part] = _swap_roots(theta[part], shared)
+        return self._in_units(theta, constant, simulation, keep=index < MOST_STARTS)
+
+    def _inverse(self, index: int, chance: Chance) -> Vector:
+        """Return a series for 1/C, for a C drawn at random."""
+        rng = np.random.default_rng(index) if index < MOST_STARTS else chance()
+        series = np.eye(1, self._order + 1)[0]
+        start.divide(series, _random_stable(self._s.orders.nc, rng))
+        return series[1:]
+
+    def _in_units(self, theta: Vector, constant: float, simulation: bool, keep: bool) -> Vector:
+        s, parameters = self._s, self._parameters
+        (u_mean, u_scale), (y_mean, y_scale) = self._data.input_moments, self._data.output_moments
+        for b, scale in zip(s.b, u_scale, strict=True):
+            theta[b] *= y_scale[0] / scale
+        theta[s.variance] = y_scale[0] ** 2
+        if "noise_df" in parameters.slices:
+            theta[s.variance + 1] = 5.0
+        if s.offset != ABSENT:
+            shift = constant / (1 + theta[s.a].sum())
+            theta[s.offset] = y_mean[0] + (shift * y_scale[0] if abs(shift) < 3 else 0.0)
+            theta[s.offset + 1 : s.offset + 1 + len(u_mean)] = u_mean
+        if simulation:
+            start.stabilise(theta[s.a], 0.9995)
+        imposed = parameters.impose(theta)
+        if not keep:
+            guessed = theta.clip(parameters.lower, parameters.upper)
+            imposed = np.where(parameters.free, guessed, imposed)
+        if (imposed[: s.coefficients] != theta[: s.coefficients]).any():
+            for part in (*s.f, s.a if simulation else s.c):
+                self._steady(imposed, part)
+        return imposed
+
+    def _steady(self, theta: Vector, part: slice) -> None:
+        """Move the free coefficients of a polynomial until it is stable, if they can make it so."""
+        from scipy.optimize import minimize
+
+        p, values = self._parameters, theta[part]
+        free, stated = p.free[part], ~np.isnan(p.given[part])
+        if roots_within(values, 1.0, np.empty(len(values))) or not (free & ~stated).any():
+            return
+
+        def excess(x: Vector) -> float:
+            values[free] = x
+            return float(np.maximum(np.abs(np.roots(monic(values))) - 0.98, 0).sum())
+
+        bounds = list(zip(p.lower[part][free], p.upper[part][free], strict=True))
+        excess(minimize(excess, values[free], method="Nelder-Mead", bounds=bounds).x)
+
+    def doubts(self, theta: Vector, tried: int, found: int) -> bool:
+        if self._linear or tried >= MOST_STARTS:
+            return False
+        return True
+
+
+def _random_stable(degree: int, rng: np.random.Generator) -> Vector:
+    pairs = rng.integers(degree // 2 + 1)
+    upper = rng.uniform(0.5, 0.97, pairs) * np.exp(1j * np.pi * rng.random(pairs) ** 2)
+    real = np.sin(rng.uniform(-1.2, 1.45, degree - 2 * pairs))
+    return np.atleast_1d(np.poly(np.concatenate([upper, upper.conj(), real])).real)[1:].copy()
+
+
+def _swap_roots(coefficients: Vector, factor: Vector) -> Vector:
+    """Return the polynomial with its smallest roots replaced by those of `factor`."""
+    roots = np.roots(monic(coefficients))
+    kept = roots[np.argsort(np.abs(roots))][len(factor) :]
+    return np.convolve(np.atleast_1d(np.poly(kept).real), monic(factor))[1:]

@@ -1,0 +1,185 @@
+"""The prediction errors of a polynomial model, and the signals whose lags are their Jacobian.
+
+    w = (B ũ + P δ) / F for each input,    v = A ỹ - Σ w,    e = (D v - P δ) / C
+
+ũ and ỹ are deviations from the operating point, δ is an impulse at row 0, and the coefficients of
+the P are the initial state: nf for each input, then the rest. For a simulation, C is A and D is 1.
+"""
+
+import numpy as np
+
+from core.arrays import Indices, Matrix, Vector
+from core.compiled import inline, kernel
+from core.families.polynomial.filters import add_lagged, divide, multiply, roots_within
+
+# A layout is one array of integers: these, then nb, nf and nk of each input in turn.
+NA, NC, ND, F_AT, C_AT, OFFSET_AT, STATE_AT, STATES, INPUTS = range(9)
+ABSENT = -1
+# The rows of the work array; then w and ũ of each input in turn.
+E, V, Y, PER_INPUT = range(4)
+# The rows of the sensitivities; then those of b, of f and of the initial state of each input.
+BY_A, BY_C, BY_D, BY_LEVEL, BY_STATE, BY_INPUT = range(6)
+
+
+@inline
+def input_orders(layout: Indices, i: int) -> tuple[int, int, int]:
+    return layout[INPUTS + 3 * i], layout[INPUTS + 3 * i + 1], layout[INPUTS + 3 * i + 2]
+
+
+@inline
+def noise_model(theta: Vector, layout: Indices, simulation: bool) -> tuple[Vector, Vector]:
+    """Return C and D."""
+    if simulation:
+        return theta[: layout[NA]], theta[:0]
+    d_at = layout[C_AT] + layout[NC]
+    return theta[layout[C_AT] : d_at], theta[d_at : d_at + layout[ND]]
+
+
+@kernel
+def is_stable(
+    theta: Vector, layout: Indices, simulation: bool, radius: float, scratch: Vector
+) -> bool:
+    """Whether the predictor's poles are inside `radius`; `scratch` is as long as θ."""
+    f_at = layout[F_AT]
+    for i in range((len(layout) - INPUTS) // 3):
+        nf = input_orders(layout, i)[1]
+        if not roots_within(theta[f_at : f_at + nf], radius, scratch):
+            return False
+        f_at += nf
+    return roots_within(noise_model(theta, layout, simulation)[0], radius, scratch)
+
+
+@kernel
+def prediction_errors(
+    theta: Vector,
+    layout: Indices,
+    simulation: bool,
+    experiment: int,
+    u: Matrix,
+    y: Vector,
+    work: Matrix,
+) -> None:
+    """Fill `work`, (PER_INPUT + 2 nu, rows), for one experiment with inputs (nu, rows)."""
+    rows, offset_at = len(y), layout[OFFSET_AT]
+    x_at = layout[STATE_AT] + experiment * layout[STATES]
+    x_end = x_at + layout[STATES]
+    level = 0.0 if offset_at == ABSENT else theta[offset_at]
+    e, v, deviation = work[E], work[V], work[Y]
+    for t in range(rows):
+        deviation[t] = y[t] - level
+    multiply(v, theta[: layout[NA]], deviation)
+    b_at, f_at = layout[NA], layout[F_AT]
+    for i in range(len(u)):
+        nb, nf, nk = input_orders(layout, i)
+        w, drive = work[PER_INPUT + 2 * i], work[PER_INPUT + 2 * i + 1]
+        level = 0.0 if offset_at == ABSENT else theta[offset_at + 1 + i]
+        for t in range(rows):
+            drive[t], w[t] = u[i, t] - level, 0.0
+        for k in range(nb):
+            add_lagged(w, theta[b_at + k], drive, nk + k)
+        for k in range(min(nf, rows, x_end - x_at)):
+            w[k] += theta[x_at + k]
+        divide(w, theta[f_at : f_at + nf])
+        add_lagged(v, -1.0, w, 0)
+        b_at, f_at, x_at = b_at + nb, f_at + nf, x_at + nf
+    c, d = noise_model(theta, layout, simulation)
+    multiply(e, d, v)
+    for k in range(min(x_end - x_at, rows)):
+        e[k] -= theta[x_at + k]
+    divide(e, c)
+
+
+@kernel
+def _whiten(out: Vector, x: Vector, c: Vector, d: Vector) -> None:
+    multiply(out, d, x)
+    divide(out, c)
+
+
+@kernel
+def _decay(x: Vector, c: Vector, f: Vector, head: Vector) -> int:
+    """Set the start of x to (1, head)/(C F) δ, and return the rows after which it is negligible."""
+    rows = 128 + 2 * (len(c) + len(f) + len(head))
+    while True:
+        part = x[:rows]
+        for t in range(len(part)):
+            part[t] = 1.0 if t == 0 else (head[t - 1] if t <= len(head) else 0.0)
+        divide(part, c)
+        divide(part, f)
+        tail = 0.0
+        for t in range(max(len(part) - len(c) - len(f), 0), len(part)):
+            tail += abs(part[t])
+        if rows >= len(x) or tail < 1e-13:
+            return len(part)
+        rows *= 4
+
+
+@kernel
+def sensitivities(
+    theta: Vector,
+    layout: Indices,
+    simulation: bool,
+    level_input: int,
+    work: Matrix,
+    signals: Matrix,
+    lengths: Indices,
+) -> None:
+    """Fill `signals`, (BY_INPUT + 3 nu, rows), from the `work` of `prediction_errors`.
+
+    Each is zero from its row in `lengths` on. BY_LEVEL is for the offset of `level_input`, or for
+    that of the output if this is ABSENT.
+    """
+    rows, a = work.shape[1], theta[: layout[NA]]
+    c, d = noise_model(theta, layout, simulation)
+    for i in range(len(lengths)):
+        lengths[i] = rows
+    if len(a):
+        _whiten(signals[BY_A], work[Y], c, d)
+    if len(c):
+        _whiten(signals[BY_C], work[E], c, d[:0])
+    if len(d):
+        _whiten(signals[BY_D], work[V], c, d[:0])
+    if simulation and len(a):
+        add_lagged(signals[BY_A], -1.0, signals[BY_C], 0)
+    step, total = signals[BY_STATE], -1.0
+    if level_input == ABSENT:
+        for t in range(rows):
+            step[t] = total
+            total -= a[t] if t < len(a) else 0.0
+    b_at, f_at = layout[NA], layout[F_AT]
+    for i in range((len(layout) - INPUTS) // 3):
+        nb, nf, nk = input_orders(layout, i)
+        f, row = theta[f_at : f_at + nf], BY_INPUT + 3 * i
+        _whiten(signals[row], work[PER_INPUT + 2 * i + 1], c, d)
+        divide(signals[row], f)
+        if nf:
+            _whiten(signals[row + 1], work[PER_INPUT + 2 * i], c, d)
+            divide(signals[row + 1], f)
+            lengths[row + 2] = _decay(signals[row + 2], c, f, d)
+        if i == level_input:
+            total = 0.0
+            for t in range(rows):
+                total += theta[b_at + t - nk] if nk <= t < nk + nb else 0.0
+                step[t] = total
+            divide(step, f)
+        b_at, f_at = b_at + nb, f_at + nf
+    _whiten(signals[BY_LEVEL], step, c, d)
+    lengths[BY_STATE] = _decay(step, c, d[:0], d[:0])
+
+
+@kernel
+def gather(signals: Matrix, lengths: Indices, recipes: Indices, start: int, stop: int) -> Matrix:
+    """Return rows start:stop of Jacobian columns, each given by a recipe (signal, lag, sign)."""
+    block = np.empty((len(recipes), stop - start))
+    for j in range(len(recipes)):
+        signal, lag, sign = recipes[j, 0], recipes[j, 1], float(recipes[j, 2])
+        first = min(max(lag, start), stop)
+        last = max(min(lengths[signal] + lag, stop), first)
+        column = block[j]
+        for t in range(first - start):
+            column[t] = 0.0
+        source, target = signals[signal, max(first - lag, 0) :], column[first - start : last - start]
+        for t in range(len(target)):
+            target[t] = sign * source[t]
+        for t in range(last - start, stop - start):
+            column[t] = 0.0
+    return block

@@ -1,0 +1,85 @@
+"""A polynomial model as a state-space system and as text."""
+
+import numpy as np
+
+from core.arrays import Matrix, Vector
+from core.data import Data
+from core.families.polynomial.kernels import ABSENT
+from core.families.polynomial.structure import Structure, monic
+from core.forms.system import LinearSystem
+
+
+def realise(s: Structure, theta: Vector) -> LinearSystem:
+    """Return blocks in observer form, joined: each B/F that has an F, then 1/A, then C/D.
+
+    A signal is a row of weights on the states, the inputs and e.
+    """
+    n, inputs = s.orders, len(s.b)
+    b = [np.concatenate([np.zeros(n.nk[i] if n.nb[i] else 0), theta[s.b[i]]]) for i in range(inputs)]
+    sizes = [max(n.nf[i], len(b[i]) - 1) if n.nf[i] else 0 for i in range(inputs)]
+    direct = [len(b[i]) - 1 for i in range(inputs) if not n.nf[i]]
+    # Noise must pass through 1/A; with no A it has a block of its own that the plant lacks.
+    shared = n.na > 0 and n.nd == 0
+    plant = sum(sizes) + max(n.na, 0, *direct)
+    main = max(plant - sum(sizes), n.nc if shared else 0)
+    noise = 0 if shared else max(n.nc, n.nd)
+    order = sum(sizes) + main + noise
+    rows, signals = np.zeros((order, order + inputs + 1)), np.eye(order + inputs + 1)
+
+    def block(at: int, size: int, bottom: Vector, terms: list[tuple[Vector, Vector]]) -> Vector:
+        out = signals[at].copy() if size else np.zeros(len(signals))
+        for top, signal in terms:
+            if len(top):
+                out += top[0] * signal
+                rows[at : at + len(top) - 1] += top[1:, None] * signal
+        rows[at : at + max(size - 1, 0)] += signals[at + 1 : at + size]
+        rows[at : at + len(bottom)] -= bottom[:, None] * out
+        return out
+
+    one, terms = np.ones(1), []
+    for i in range(inputs):
+        term = (b[i], signals[order + i])
+        terms.append((one, block(sum(sizes[:i]), sizes[i], theta[s.f[i]], [term])) if n.nf[i] else term)
+    term = (monic(theta[s.c]), signals[-1])
+    terms.append(term if shared else (one, block(order - noise, noise, theta[s.d], [term])))
+    y: Matrix = block(sum(sizes), main, theta[s.a], terms)[None]
+    levels = np.zeros(1 + inputs) if s.offset == ABSENT else theta[s.offset : s.offset + 1 + inputs]
+    return LinearSystem(
+        A=rows[:, :order].copy(),
+        B=rows[:, order:-1].copy(),
+        C=y[:, :order].copy(),
+        D=y[:, order:-1].copy(),
+        K=rows[:, -1:].copy(),
+        noise=theta[s.variance].reshape(1, 1),
+        u0=levels[1:],
+        y0=levels[:1],
+        plant_order=plant,
+    )
+
+
+def equation(s: Structure, theta: Vector, data: Data) -> str:
+    """Return text such as `(1 + 0.25 q^-2) y = (0.8 q^-2) u + e`."""
+
+    def polynomial(coefficients: Vector, first: int = 0) -> str:
+        terms = [
+            f"{value:+.4g}" + (f" q^-{lag}" if lag else "")
+            for lag, value in enumerate(coefficients, first)
+        ]
+        return "(" + " ".join(f"{term[0]} {term[1:]}" for term in terms).removeprefix("+ ") + ")"
+
+    def ratio(top: str, bottom: Vector) -> str:
+        return f"{top}/{polynomial(monic(bottom))} " if len(bottom) else f"{top} "
+
+    def signal(name: str, place: int) -> str:
+        level = 0.0 if s.offset == ABSENT else theta[s.offset + place]
+        return f"({name} {'-' if level > 0 else '+'} {abs(level):.6g})" if level else name
+
+    n = s.orders
+    terms = [
+        ratio(polynomial(theta[s.b[i]], n.nk[i]), theta[s.f[i]]) + signal(name, 1 + i)
+        for i, name in enumerate(data.inputs)
+        if n.nb[i]
+    ]
+    noise = ratio(polynomial(monic(theta[s.c])) if n.nc else "1", theta[s.d]) if n.nc + n.nd else ""
+    left = f"{polynomial(monic(theta[s.a]))} " if n.na else ""
+    return f"{left}{signal(data.outputs[0], 0)} = {' + '.join([*terms, noise + 'e'])}"

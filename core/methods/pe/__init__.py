@@ -1,0 +1,1 @@
+"""Prediction error: Levenberg-Marquardt on the predictor form."""

@@ -1,0 +1,113 @@
+"""A search over orders: the family proposes them, and each is fitted and scored on the same rows."""
+
+from dataclasses import replace
+
+import numpy as np
+from pydantic import TypeAdapter
+
+from core.errors import EstimationError, JobError
+from core.families import family_for
+from core.families.base import OrderSet
+from core.methods import method_for
+from core.methods.base import Method, Outcome, State, Step, Tick
+from core.methods.optimiser import Optimiser
+from core.problem import require_rows
+from core.source import Draws
+from core.spec.methods.pe import PeSpec
+from core.spec.models import Structure
+from core.spec.progress import Progress
+from core.spec.results import Candidate
+
+_TABLE = TypeAdapter(list[Candidate])
+_FIT = "fit_"
+
+
+class Search(Method):
+    """The state holds the `table` so far as JSON, and under `fit_` the fit under way, if any.
+
+    Candidates are ranked by BIC of their one-step errors, or of their simulation errors if that is
+    the focus. Initial states and levels are not charged for, since the first rows are not scored.
+    """
+
+    _current: tuple[OrderSet, Optimiser] | None = None
+
+    def init(self, tick: Tick) -> State:
+        return {"table": "[]", "skip": self.family.search_skips(), "failure": ""}
+
+    def step(self, state: State, tick: Tick) -> Step:
+        table = _TABLE.validate_json(state["table"])
+        progress = Progress(fraction=len(table) / (len(table) + 30), phase="search")
+        fit = {key.removeprefix(_FIT): v for key, v in state.items() if key.startswith(_FIT)}
+        state = {key: v for key, v in state.items() if not key.startswith(_FIT)}
+        # Half of the time is kept for the chosen model.
+        tick = replace(tick, seconds=2 * tick.seconds)
+        late = tick.seconds > getattr(self.problem.method, "max_seconds", np.inf)
+        orders = self.family.next_orders(table)
+        if orders is None or (late and table and not fit):
+            return Step(state, progress, done=True)
+        try:
+            optimiser = self._optimiser(orders)
+            last = optimiser.step(fit or optimiser.init(tick), tick)
+            if not last.done:
+                return Step(state | {_FIT + key: v for key, v in last.state.items()}, progress)
+            table.append(self._score(orders, optimiser, last.state, state["skip"]))
+        except JobError as error:
+            table.append(Candidate(orders=orders, parameters=0, loss=None, aic=None, bic=None))
+            state["failure"] = error.cause
+        return Step(state | {"table": _TABLE.dump_json(table).decode()}, progress)
+
+    def _optimiser(self, orders: OrderSet) -> Optimiser:
+        if self._current is None or self._current[0] != orders:
+            problem = self.problem.with_model(self.family.with_orders(orders))
+            method = problem.method
+            if method.type not in ("pe", "em"):
+                problem = replace(problem, method=PeSpec(type="pe"))
+            require_rows(problem.data, problem.model.unknowns(problem.data, problem.parameters))
+            optimiser = method_for(problem, family_for(problem))
+            assert isinstance(optimiser, Optimiser)
+            self._current = orders, optimiser
+        return self._current[1]
+
+    def _score(self, orders: OrderSet, optimiser: Optimiser, state: State, skip: int) -> Candidate:
+        problem, family, theta = optimiser.problem, optimiser.family, optimiser.theta(state)
+        dynamics, parts = family.dynamics(theta), []
+        simulation = getattr(problem.method, "focus", None) == "simulation"
+        for i, experiment in enumerate(problem.data.experiments):
+            start = family.known_state(theta, i)
+            run = dynamics.simulate if simulation else dynamics.predict
+            errors = experiment.y - run(experiment, state=start).mean
+            parts.append(errors[min(skip, len(errors) // 4) :])
+        scale = problem.data.output_moments[1]
+        errors = np.concatenate(parts) / scale
+        known = ~np.isnan(np.concatenate([e.y[min(skip, len(e) // 4) :] for e in problem.data.experiments]))
+        errors[~known] = 0.0
+        counts = known.sum(axis=0)
+        covariance = errors.T @ errors / np.sqrt(np.outer(counts, counts))
+        # Below this floor, a better fit to noise-free data is only a better fit to rounding.
+        log_loss = np.linalg.slogdet(covariance + 1e-14 * np.eye(len(scale)))[1]
+        log_loss += 2 * np.log(scale).sum()
+        nuisance = int((problem.parameters.independent & problem.parameters.nuisance).sum())
+        size, rows = problem.model.unknowns(problem.data, problem.parameters) - nuisance, counts.mean()
+        deviance = rows * (log_loss + len(scale) * np.log(2 * np.pi * np.e))
+        if not np.isfinite(deviance):
+            raise EstimationError("model", "The predictions are not finite.", "")
+        return Candidate(
+            orders=orders,
+            parameters=size,
+            loss=np.exp(log_loss),
+            aic=deviance + 2 * size,
+            bic=deviance + np.log(rows) * size,
+        )
+
+    def choice(self, state: State) -> tuple[Structure, list[Candidate]]:
+        """Return the best structure, and the candidates that could be fitted, best first."""
+        fitted = [c for c in _TABLE.validate_json(state["table"]) if c.bic is not None]
+        if not fitted:
+            raise EstimationError(
+                "model", f"No order could be fitted. {state['failure']}", "Give the orders."
+            )
+        fitted.sort(key=lambda candidate: candidate.bic or 0.0)
+        return self.family.with_orders(fitted[0].orders), fitted
+
+    def result(self, state: State, draws: Draws | None) -> Outcome:
+        raise TypeError("a search ends in a choice of model, which another method then estimates")
