@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, SupportsIndex
 
 import numpy as np
 
@@ -105,7 +105,7 @@ class Parameters:
             mask[self.slices[name]] |= array.held or array.optional
         return mask
 
-    def error(self, entry: int, cause: str, remedy: str) -> SpecError:
+    def error(self, entry: SupportsIndex, cause: str, remedy: str) -> SpecError:
         name = self.names[entry]
         return SpecError(f"model.parameters.{name}", f"{name} {cause}", remedy)
 
@@ -187,7 +187,7 @@ def _entry_names(array: Declared) -> list[str]:
 
 
 def _shaped(value: object, shape: tuple[int, ...], field: str) -> Array:
-    """Return `value` in `shape`. One number fills it, and a vector may stand for a row or column."""
+    """Return `value` in `shape`. One number fills it, and a vector may be a row or column."""
     try:
         array = np.array(value, dtype=float)
     except ValueError:

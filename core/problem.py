@@ -133,8 +133,8 @@ def _channels(data: Data) -> Channels:
 
 
 def _require_outputs(data: Data, field: str) -> None:
-    for name, absent in zip(data.outputs, np.isnan(data.y).all(axis=0), strict=True):
-        if absent:
+    for name, signal in zip(data.outputs, data.y.T, strict=True):
+        if np.isnan(signal).all():
             raise SpecError(
                 f"{field}.outputs",
                 f"No values are given for the output {name!r}.",

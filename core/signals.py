@@ -65,7 +65,7 @@ def semidefinite_factor(gram: Matrix, floor: float) -> Matrix:
 
 @kernel
 def solve_normal(gram: Matrix, target: Vector, floor: float) -> Vector:
-    """Return x with `gram` x = `target`, and zero for regressors that `semidefinite_factor` drops."""
+    """Return x with `gram` x = `target`, zero for regressors that `semidefinite_factor` drops."""
     L = semidefinite_factor(gram, floor)
     x = np.zeros(len(target))
     for i in range(len(x)):
@@ -77,6 +77,11 @@ def solve_normal(gram: Matrix, target: Vector, floor: float) -> Vector:
             for j in range(i):
                 x[j] -= L[i, j] * x[i]
     return x
+
+
+def triangle(M: Matrix) -> Matrix:
+    """Return the R of M = Q R."""
+    return np.asarray(np.linalg.qr(M, mode="r"))
 
 
 def autoregression(z: Matrix, most: int) -> tuple[Array, Matrix]:

@@ -78,7 +78,9 @@ class Simulate(_Outputs):
         starts = [self._known_state(i) for i in range(len(experiments))]
         if spec.initial_state is not None:
             starts = [self._stated(np.array(spec.initial_state))] * len(experiments)
-        return self._outcome(lambda model, i, bands: model.simulate(experiments[i], starts[i], bands), 1)
+        return self._outcome(
+            lambda model, i, bands: model.simulate(experiments[i], starts[i], bands), 1
+        )
 
     def _stated(self, state: Vector) -> Vector:
         first = self.problem.data.experiments[0]

@@ -89,7 +89,10 @@ def report(problem: Problem, family: Family, estimate: Estimate) -> Result:
 
 def _summaries(parameters: Parameters, theta: Vector, std: Vector) -> dict[str, Summary]:
     normal = Bounds.normal(theta, std)
-    lower, upper = np.maximum(normal.lower, parameters.lower), np.minimum(normal.upper, parameters.upper)
+    lower, upper = (
+        np.maximum(normal.lower, parameters.lower),
+        np.minimum(normal.upper, parameters.upper),
+    )
     summaries = Bounds(theta, std, lower, upper).summaries(parameters.names)
     for i in np.flatnonzero(std == 0):
         summaries[parameters.names[i]].fixed = True
@@ -108,7 +111,9 @@ def _criteria(problem: Problem, estimate: Estimate, result: Result) -> Criteria:
     """FPE is the product of the outputs' mean squared one-step errors, times (N + k)/(N - k)."""
     k, n, deviance = estimate.dof, problem.data.observations, -2 * estimate.log_likelihood
     assert result.fit is not None and result.fit.estimation is not None
-    squares = np.square(np.array([s.prediction_rmse for s in result.fit.estimation.values()], float))
+    squares = np.square(
+        np.array([s.prediction_rmse for s in result.fit.estimation.values()], float)
+    )
     return Criteria(
         aic=deviance + 2 * k,
         aicc=deviance + 2 * k * n / (n - k - 1) if n > k + 1 else None,

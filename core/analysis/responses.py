@@ -50,7 +50,9 @@ def frequency_response(
     every = slice(None)
     channels = {
         output: {
-            name: FrequencyChannel(magnitude=b.band((0, every, i, j)), phase=b.band((1, every, i, j)))
+            name: FrequencyChannel(
+                magnitude=b.band((0, every, i, j)), phase=b.band((1, every, i, j))
+            )
             for j, name in enumerate(data.inputs)
         }
         for i, output in enumerate(data.outputs)
@@ -66,7 +68,9 @@ def _unwrapped_phase(plant: LinearSystem, angles: Vector) -> Array:
     return phase[places[: len(angles)]]
 
 
-def step_response(family: Family, uncertainty: Uncertainty, steps: int | None = None) -> StepResponse:
+def step_response(
+    family: Family, uncertainty: Uncertainty, steps: int | None = None
+) -> StepResponse:
     data, plant = family.data, plant_at(family, uncertainty.theta)
     if steps is None:
         decay = np.abs(np.log(np.abs(plant.poles[np.abs(plant.poles) > 1e-9])))

@@ -8,6 +8,7 @@ import numpy as np
 
 from core.arrays import Array, Mask, Matrix, Vector, unpack
 from core.problem import Problem
+from core.signals import triangle
 from core.spec.results import Band, Summary
 
 Function: TypeAlias = Callable[[Vector], Array]
@@ -95,7 +96,7 @@ class Asymptotic:
         if rows.sum() >= self.factor.shape[1] or not rows.any():
             return self
         factor = np.zeros((len(self.theta), rows.sum()))
-        factor[rows] = np.linalg.qr(self.factor[rows].T, mode="r").T
+        factor[rows] = triangle(self.factor[rows].T).T
         return type(self)(self.theta, factor, self.blind)
 
 

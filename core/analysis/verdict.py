@@ -120,14 +120,15 @@ def about_whiteness(tests: dict[str, ResidualTests]) -> Iterator[Message]:
 def about_fit(data: Data, fits: dict[str, Score]) -> Iterator[Message]:
     """A one-step fit that flatters the model."""
     for output, fit in fits.items():
-        if data.inputs and fit.prediction is not None and fit.naive is not None:
-            if fit.naive > 50 and 100 - fit.prediction > 0.9 * (100 - fit.naive) and not (fit.simulation or 0) > 50:
-                yield Message(
-                    code="no_better_than_naive",
-                    message=f"The one-step fit of {output!r} ({fit.prediction:.1f}%) is about that "
-                    f"of repeating the last sample ({fit.naive:.1f}%), and its simulation is poor. "
-                    "Check the delay and the inputs, or use simulation focus.",
-                )
+        naive, prediction = fit.naive or 0.0, fit.prediction or 0.0
+        flattered = naive > 50 and 100 - prediction > 0.9 * (100 - naive)
+        if data.inputs and flattered and not (fit.simulation or 0.0) > 50:
+            yield Message(
+                code="no_better_than_naive",
+                message=f"The one-step fit of {output!r} ({prediction:.1f}%) is about that of "
+                f"repeating the last sample ({naive:.1f}%), and its simulation is poor. Check the "
+                "delay and the inputs, or use simulation focus.",
+            )
 
 
 def about_parameters(

@@ -75,3 +75,8 @@ class Family(ABC):
     def search_skips(self) -> int:
         """Return the number of first rows that some candidate's initial state could fit exactly."""
         return 0
+
+    def search_size(self) -> int:
+        """Return the number of parameters that a search charges this candidate for."""
+        nuisance = int((self.parameters.independent & self.parameters.nuisance).sum())
+        return self.problem.model.unknowns(self.data, self.parameters) - nuisance

@@ -79,7 +79,7 @@ class Predictor(ABC):
         return point
 
     def walls(self, point: Vector) -> tuple[Matrix, Vector]:
-        """Return G and s such that, to first order, a move m keeps the predictor stable if G m ≤ s."""
+        """Return G and s: to first order, a move m keeps the predictor stable if G m ≤ s."""
         return np.empty((0, len(point))), np.empty(0)
 
     def repair(self, point: Vector) -> Vector:

@@ -11,7 +11,7 @@ from core.arrays import Array, Matrix, Vector
 from core.compiled import kernel
 from core.data import Experiment
 from core.forms.dynamics import Track
-from core.signals import dot
+from core.signals import dot, triangle
 
 _BLOCK = 512
 # A transient this far below its peak no longer tells anything about the initial state.
@@ -54,7 +54,7 @@ def fit_state(A: Matrix, C: Matrix, gap: Matrix, whiten: Matrix) -> Vector:
         rows[np.isnan(part[:, :, 0])] = 0.0
         if not np.abs(rows).max() < 1e150:
             break
-        R = np.linalg.qr(np.vstack([R, (whiten @ rows).reshape(-1, n + 1)]), mode="r")
+        R = triangle(np.vstack([R, (whiten @ rows).reshape(-1, n + 1)]))
         response = response @ leap
         if np.abs(response).max() < _DECAYED * peak:
             break

@@ -1,4 +1,4 @@
-"""A search over orders: the family proposes them, and each is fitted and scored on the same rows."""
+"""A search over orders: the family proposes them; each is fitted and scored on the same rows."""
 
 from dataclasses import replace
 
@@ -26,7 +26,7 @@ class Search(Method):
     """The state holds the `table` so far as JSON, and under `fit_` the fit under way, if any.
 
     Candidates are ranked by BIC of their one-step errors, or of their simulation errors if that is
-    the focus. Initial states and levels are not charged for, since the first rows are not scored.
+    the focus. The first rows, which an initial state could fit exactly, are not scored.
     """
 
     _current: tuple[OrderSet, Optimiser] | None = None
@@ -70,24 +70,21 @@ class Search(Method):
 
     def _score(self, orders: OrderSet, optimiser: Optimiser, state: State, skip: int) -> Candidate:
         problem, family, theta = optimiser.problem, optimiser.family, optimiser.theta(state)
-        dynamics, parts = family.dynamics(theta), []
+        dynamics, data, parts = family.dynamics(theta), problem.data, []
         simulation = getattr(problem.method, "focus", None) == "simulation"
-        for i, experiment in enumerate(problem.data.experiments):
-            start = family.known_state(theta, i)
+        known = ~np.isnan(data.y)
+        for i, (experiment, span) in enumerate(zip(data.experiments, data.spans, strict=True)):
             run = dynamics.simulate if simulation else dynamics.predict
-            errors = experiment.y - run(experiment, state=start).mean
-            parts.append(errors[min(skip, len(errors) // 4) :])
-        scale = problem.data.output_moments[1]
-        errors = np.concatenate(parts) / scale
-        known = ~np.isnan(np.concatenate([e.y[min(skip, len(e) // 4) :] for e in problem.data.experiments]))
-        errors[~known] = 0.0
+            parts.append(run(experiment, state=family.known_state(theta, i)).mean)
+            known[span][: min(skip, len(experiment) // 4)] = False
+        scale = data.output_moments[1]
+        errors = np.where(known, data.y - np.concatenate(parts), 0.0) / scale
         counts = known.sum(axis=0)
         covariance = errors.T @ errors / np.sqrt(np.outer(counts, counts))
         # Below this floor, a better fit to noise-free data is only a better fit to rounding.
         log_loss = np.linalg.slogdet(covariance + 1e-14 * np.eye(len(scale)))[1]
         log_loss += 2 * np.log(scale).sum()
-        nuisance = int((problem.parameters.independent & problem.parameters.nuisance).sum())
-        size, rows = problem.model.unknowns(problem.data, problem.parameters) - nuisance, counts.mean()
+        size, rows = family.search_size(), counts.mean()
         deviance = rows * (log_loss + len(scale) * np.log(2 * np.pi * np.e))
         if not np.isfinite(deviance):
             raise EstimationError("model", "The predictions are not finite.", "")

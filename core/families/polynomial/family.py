@@ -46,9 +46,6 @@ class Polynomial(Family):
         s, free = self.structure, self.parameters.free
         plant, rest = free.copy(), free.copy()
         plant[s.c.start : s.d.stop] = False
-        if s.states:
-            states = plant[s.x0].reshape(-1, s.states)
-            states[:, sum(s.orders.nf) + s.orders.reach :] = False
         rest[: s.c.start] = False
         rest[self.parameters.nuisance] = False
         rest[s.x0] = free[s.x0]
@@ -92,3 +89,9 @@ class Polynomial(Family):
 
     def search_skips(self) -> int:
         return orders.skipped_rows(self.model, self.data, self.records)
+
+    def search_size(self) -> int:
+        # The states of an F or a C, unlike the others, reach past the rows that a search skips.
+        n = self.structure.orders
+        lasting = len(self.data.experiments) * (sum(n.nf) + n.nc) if self.structure.states else 0
+        return super().search_size() + lasting

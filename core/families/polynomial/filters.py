@@ -44,7 +44,7 @@ def divide(x: Vector, monic: Vector) -> None:
 
 @kernel
 def roots_within(monic: Vector, radius: float, work: Vector) -> bool:
-    """Whether all roots lie inside `radius`, by the Schur-Cohn test; `work` is as long or longer."""
+    """Whether all roots lie inside `radius`, by the Schur-Cohn test; `work` is no shorter."""
     scale = 1.0
     for k in range(len(monic)):
         scale /= radius

@@ -8,7 +8,7 @@ from core.arrays import Indices, Matrix, Vector
 from core.data import Data
 from core.families.base import Chance
 from core.families.polynomial import start
-from core.families.polynomial.filters import roots_within
+from core.families.polynomial.filters import divide, roots_within
 from core.families.polynomial.kernels import ABSENT
 from core.families.polynomial.structure import Record, Structure, monic
 from core.parameters import Parameters
@@ -78,8 +78,8 @@ class Guesser:
     def _inverse(self, index: int, chance: Chance) -> Vector:
         """Return a series for 1/C, for a C drawn at random."""
         rng = np.random.default_rng(index) if index < MOST_STARTS else chance()
-        series = np.eye(1, self._order + 1)[0]
-        start.divide(series, _random_stable(self._s.orders.nc, rng))
+        series: Vector = np.eye(1, self._order + 1)[0]
+        divide(series, _random_stable(self._s.orders.nc, rng))
         return series[1:]
 
     def _in_units(self, theta: Vector, constant: float, simulation: bool, keep: bool) -> Vector:
@@ -124,7 +124,7 @@ class Guesser:
     def doubts(self, theta: Vector, tried: int, found: int) -> bool:
         if self._linear or tried >= MOST_STARTS:
             return False
-        return True
+        return bool(theta[self._s.variance] > self._long[1] * self._data.output_moments[1][0] ** 2)
 
 
 def _random_stable(degree: int, rng: np.random.Generator) -> Vector:

@@ -1,9 +1,10 @@
 """The prediction errors of a polynomial model, and the signals whose lags are their Jacobian.
 
-    w = (B ũ + P δ) / F for each input,    v = A ỹ - Σ w,    e = (D v - P δ) / C
+    w = (B D ũ + q⁻ᵐ P δ) / F for each input,    e = (A D ỹ - Σ w - P₀ δ) / C
 
-ũ and ỹ are deviations from the operating point, δ is an impulse at row 0, and the coefficients of
-the P are the initial state: nf for each input, then the rest. For a simulation, C is A and D is 1.
+ũ and ỹ are deviations from the operating point and δ is an impulse at row 0. The initial state is
+the m coefficients of P₀, then the nf of each P. Delaying these by m rows keeps the two apart when F
+has a root near zero or near one of D. For a simulation, C is A and D is 1.
 """
 
 import numpy as np
@@ -13,10 +14,10 @@ from core.compiled import inline, kernel
 from core.families.polynomial.filters import add_lagged, divide, multiply, roots_within
 
 # A layout is one array of integers: these, then nb, nf and nk of each input in turn.
-NA, NC, ND, F_AT, C_AT, OFFSET_AT, STATE_AT, STATES, INPUTS = range(9)
+NA, NC, ND, F_AT, C_AT, OFFSET_AT, STATE_AT, STATES, HEAD_STATES, INPUTS = range(10)
 ABSENT = -1
 # The rows of the work array; then w and ũ of each input in turn.
-E, V, Y, PER_INPUT = range(4)
+E, SPARE, Y, PER_INPUT = range(4)
 # The rows of the sensitivities; then those of b, of f and of the initial state of each input.
 BY_A, BY_C, BY_D, BY_LEVEL, BY_STATE, BY_INPUT = range(6)
 
@@ -60,49 +61,59 @@ def prediction_errors(
     work: Matrix,
 ) -> None:
     """Fill `work`, (PER_INPUT + 2 nu, rows), for one experiment with inputs (nu, rows)."""
-    rows, offset_at = len(y), layout[OFFSET_AT]
+    rows, offset_at, head = len(y), layout[OFFSET_AT], layout[HEAD_STATES]
     x_at = layout[STATE_AT] + experiment * layout[STATES]
-    x_end = x_at + layout[STATES]
+    c, d = noise_model(theta, layout, simulation)
     level = 0.0 if offset_at == ABSENT else theta[offset_at]
-    e, v, deviation = work[E], work[V], work[Y]
+    e, spare, deviation = work[E], work[SPARE], work[Y]
     for t in range(rows):
         deviation[t] = y[t] - level
-    multiply(v, theta[: layout[NA]], deviation)
-    b_at, f_at = layout[NA], layout[F_AT]
+    multiply(e, theta[: layout[NA]], _times(spare, d, deviation))
+    for k in range(min(head, rows)):
+        e[k] -= theta[x_at + k]
+    b_at, f_at, x_at = layout[NA], layout[F_AT], x_at + head
     for i in range(len(u)):
         nb, nf, nk = input_orders(layout, i)
-        w, drive = work[PER_INPUT + 2 * i], work[PER_INPUT + 2 * i + 1]
+        w, deviation = work[PER_INPUT + 2 * i], work[PER_INPUT + 2 * i + 1]
         level = 0.0 if offset_at == ABSENT else theta[offset_at + 1 + i]
         for t in range(rows):
-            drive[t], w[t] = u[i, t] - level, 0.0
+            deviation[t], w[t] = u[i, t] - level, 0.0
+        drive = _times(spare, d, deviation)
         for k in range(nb):
             add_lagged(w, theta[b_at + k], drive, nk + k)
-        for k in range(min(nf, rows, x_end - x_at)):
-            w[k] += theta[x_at + k]
+        for k in range(min(nf, rows - head) if layout[STATES] else 0):
+            w[head + k] += theta[x_at + k]
         divide(w, theta[f_at : f_at + nf])
-        add_lagged(v, -1.0, w, 0)
+        add_lagged(e, -1.0, w, 0)
         b_at, f_at, x_at = b_at + nb, f_at + nf, x_at + nf
-    c, d = noise_model(theta, layout, simulation)
-    multiply(e, d, v)
-    for k in range(min(x_end - x_at, rows)):
-        e[k] -= theta[x_at + k]
     divide(e, c)
 
 
+@inline
+def _times(spare: Vector, monic: Vector, x: Vector) -> Vector:
+    """Return the product, in `spare` unless it is x itself."""
+    if len(monic) == 0:
+        return x
+    multiply(spare, monic, x)
+    return spare
+
+
 @kernel
-def _whiten(out: Vector, x: Vector, c: Vector, d: Vector) -> None:
-    multiply(out, d, x)
+def _quotient(out: Vector, x: Vector, c: Vector, f: Vector) -> None:
+    """out = x / (C F)."""
+    multiply(out, c[:0], x)
     divide(out, c)
+    divide(out, f)
 
 
 @kernel
-def _decay(x: Vector, c: Vector, f: Vector, head: Vector) -> int:
-    """Set the start of x to (1, head)/(C F) δ, and return the rows after which it is negligible."""
-    rows = 128 + 2 * (len(c) + len(f) + len(head))
+def _decay(x: Vector, c: Vector, f: Vector) -> int:
+    """Set the start of x to δ/(C F), and return the rows after which it is negligible."""
+    rows = 128 + 2 * (len(c) + len(f))
     while True:
         part = x[:rows]
         for t in range(len(part)):
-            part[t] = 1.0 if t == 0 else (head[t - 1] if t <= len(head) else 0.0)
+            part[t] = 1.0 if t == 0 else 0.0
         divide(part, c)
         divide(part, f)
         tail = 0.0
@@ -132,12 +143,13 @@ def sensitivities(
     c, d = noise_model(theta, layout, simulation)
     for i in range(len(lengths)):
         lengths[i] = rows
-    if len(a):
-        _whiten(signals[BY_A], work[Y], c, d)
+    none, spare = a[:0], work[SPARE]
+    if len(a) + len(d):
+        _quotient(spare, work[Y], c, none)
+        multiply(signals[BY_A], d, spare)
+        multiply(signals[BY_D], a, spare)
     if len(c):
-        _whiten(signals[BY_C], work[E], c, d[:0])
-    if len(d):
-        _whiten(signals[BY_D], work[V], c, d[:0])
+        _quotient(signals[BY_C], work[E], c, none)
     if simulation and len(a):
         add_lagged(signals[BY_A], -1.0, signals[BY_C], 0)
     step, total = signals[BY_STATE], -1.0
@@ -149,12 +161,13 @@ def sensitivities(
     for i in range((len(layout) - INPUTS) // 3):
         nb, nf, nk = input_orders(layout, i)
         f, row = theta[f_at : f_at + nf], BY_INPUT + 3 * i
-        _whiten(signals[row], work[PER_INPUT + 2 * i + 1], c, d)
-        divide(signals[row], f)
+        _quotient(spare, work[PER_INPUT + 2 * i + 1], c, f)
+        multiply(signals[row], d, spare)
+        for k in range(nb if len(d) else 0):
+            add_lagged(signals[BY_D], -theta[b_at + k], spare, nk + k)
         if nf:
-            _whiten(signals[row + 1], work[PER_INPUT + 2 * i], c, d)
-            divide(signals[row + 1], f)
-            lengths[row + 2] = _decay(signals[row + 2], c, f, d)
+            _quotient(signals[row + 1], work[PER_INPUT + 2 * i], c, f)
+            lengths[row + 2] = _decay(signals[row + 2], c, f)
         if i == level_input:
             total = 0.0
             for t in range(rows):
@@ -162,8 +175,9 @@ def sensitivities(
                 step[t] = total
             divide(step, f)
         b_at, f_at = b_at + nb, f_at + nf
-    _whiten(signals[BY_LEVEL], step, c, d)
-    lengths[BY_STATE] = _decay(step, c, d[:0], d[:0])
+    multiply(signals[BY_LEVEL], d, step)
+    divide(signals[BY_LEVEL], c)
+    lengths[BY_STATE] = _decay(step, c, none)
 
 
 @kernel
@@ -177,7 +191,10 @@ def gather(signals: Matrix, lengths: Indices, recipes: Indices, start: int, stop
         column = block[j]
         for t in range(first - start):
             column[t] = 0.0
-        source, target = signals[signal, max(first - lag, 0) :], column[first - start : last - start]
+        source, target = (
+            signals[signal, max(first - lag, 0) :],
+            column[first - start : last - start],
+        )
         for t in range(len(target)):
             target[t] = sign * source[t]
         for t in range(last - start, stop - start):

@@ -5,6 +5,7 @@ changes one thing at a time in the best model so far. The work is linear in the 
 """
 
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 import numpy as np
 
@@ -49,8 +50,7 @@ def _delays(model: PolynomialSpec, data: Data, records: list[Record]) -> list[in
     m, most = len(z), _limits(model, data)["nk"]
     lags = max(min(most, data.rows // (5 * m), 1000 // m), 1)
     gram = sum(
-        lagged_gram(np.ascontiguousarray(z[:, first:last]), lags)
-        for first, last in zip(edges[:-1], edges[1:], strict=True)
+        lagged_gram(np.ascontiguousarray(z[:, first:last]), lags) for first, last in pairwise(edges)
     )
     assert isinstance(gram, np.ndarray)
     rows, delays = data.rows - lags * len(records), []

@@ -63,7 +63,7 @@ class PolynomialPredictor(Predictor):
         return self._errors(point)[:, None] if self.is_stable(point) else None
 
     def _errors(self, point: Vector) -> Vector:
-        s, parts, log_scale = self._structure, [], 0.0
+        s, parts, log_scale = self._structure, list[Vector](), 0.0
         for i, (record, work) in enumerate(zip(self._records, self._work, strict=True)):
             k.prediction_errors(point, s.layout, self._simulation, i, record.u, record.y, work)
             parts.append(e := work[k.E].copy())
@@ -240,7 +240,9 @@ class PolynomialPredictor(Predictor):
         states = point[s.x0].reshape(len(wanted), -1)
         recipes = s.recipes()[s.coefficients + 1 :]
         for state, work, signals, e in zip(states, self._work, self._signals, wanted, strict=True):
-            k.sensitivities(point, s.layout, self._simulation, k.ABSENT, work, signals, self._lengths)
+            k.sensitivities(
+                point, s.layout, self._simulation, k.ABSENT, work, signals, self._lengths
+            )
             J = k.gather(signals, self._lengths, recipes, 0, min(len(e), 5000 + s.states))
             state += solve_normal(J @ J.T, J @ (e - work[k.E])[: J.shape[1]], 1e-14)
         self._evaluated = None

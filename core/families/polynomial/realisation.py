@@ -15,7 +15,9 @@ def realise(s: Structure, theta: Vector) -> LinearSystem:
     A signal is a row of weights on the states, the inputs and e.
     """
     n, inputs = s.orders, len(s.b)
-    b = [np.concatenate([np.zeros(n.nk[i] if n.nb[i] else 0), theta[s.b[i]]]) for i in range(inputs)]
+    b = [
+        np.concatenate([np.zeros(n.nk[i] if n.nb[i] else 0), theta[s.b[i]]]) for i in range(inputs)
+    ]
     sizes = [max(n.nf[i], len(b[i]) - 1) if n.nf[i] else 0 for i in range(inputs)]
     direct = [len(b[i]) - 1 for i in range(inputs) if not n.nf[i]]
     # Noise must pass through 1/A; with no A it has a block of its own that the plant lacks.
@@ -39,7 +41,9 @@ def realise(s: Structure, theta: Vector) -> LinearSystem:
     one, terms = np.ones(1), []
     for i in range(inputs):
         term = (b[i], signals[order + i])
-        terms.append((one, block(sum(sizes[:i]), sizes[i], theta[s.f[i]], [term])) if n.nf[i] else term)
+        terms.append(
+            (one, block(sum(sizes[:i]), sizes[i], theta[s.f[i]], [term])) if n.nf[i] else term
+        )
     term = (monic(theta[s.c]), signals[-1])
     terms.append(term if shared else (one, block(order - noise, noise, theta[s.d], [term])))
     y: Matrix = block(sum(sizes), main, theta[s.a], terms)[None]
@@ -65,7 +69,8 @@ def equation(s: Structure, theta: Vector, data: Data) -> str:
             f"{value:+.4g}" + (f" q^-{lag}" if lag else "")
             for lag, value in enumerate(coefficients, first)
         ]
-        return "(" + " ".join(f"{term[0]} {term[1:]}" for term in terms).removeprefix("+ ") + ")"
+        later = "".join(f" {term[0]} {term[1:]}" for term in terms[1:])
+        return f"({terms[0].removeprefix('+')}{later})"
 
     def ratio(top: str, bottom: Vector) -> str:
         return f"{top}/{polynomial(monic(bottom))} " if len(bottom) else f"{top} "

@@ -140,7 +140,7 @@ def fit_denominators(
     whiten: bool,
     passes: int,
 ) -> None:
-    """Improve each F in θ, on the part of the long ARX `model`'s output that is due to its input."""
+    """Improve each F in θ, on the part of the long ARX `model`'s output due to its input."""
     inputs = len(z) - FIRST_INPUT
     order, f_at = (len(model) - 1) // (inputs + 1), layout[k.F_AT]
     a, u, y = model[:order], np.empty(z.shape[1]), np.empty(z.shape[1])

@@ -36,7 +36,7 @@ def records(data: Data) -> list[Record]:
 
 
 class Structure:
-    """Slices of θ for `a`, `c` and `d`, and for `b` and `f` of each input; the kernels' `layout`."""
+    """Slices of θ for `a`, `c` and `d`, and for `b` and `f` of each input; and the `layout`."""
 
     def __init__(self, orders: Orders, parameters: Parameters) -> None:
         self.orders = n = orders
@@ -51,8 +51,9 @@ class Structure:
         self.offset = places["offset"].start if "offset" in places else k.ABSENT
         self.x0 = places.get("x0", slice(0, 0))
         self.states = n.states if "x0" in places else 0
+        self.head_states = n.states - sum(n.nf) if self.states else 0
         head = [n.na, n.nc, n.nd, n.na + sum(n.nb), self.c.start]
-        head += [self.offset, self.x0.start, self.states]
+        head += [self.offset, self.x0.start, self.states, self.head_states]
         by_input = [order for orders in zip(n.nb, n.nf, n.nk, strict=True) for order in orders]
         self.layout: Indices = np.array(head + by_input)
 
@@ -66,8 +67,10 @@ class Structure:
         rows += [(k.BY_C, lag + 1, -1) for lag in range(n.nc)]
         rows += [(k.BY_D, lag + 1, 1) for lag in range(n.nd)]
         rows += [(k.BY_LEVEL, 0, 1)]
-        rows += [(k.BY_INPUT + 3 * i + 2, j, -1) for i in inputs for j in range(n.nf[i])]
-        rows += [(k.BY_STATE, lag, -1) for lag in range(n.states - sum(n.nf))]
+        if self.states:
+            m = self.head_states
+            rows += [(k.BY_STATE, lag, -1) for lag in range(m)]
+            rows += [(k.BY_INPUT + 3 * i + 2, m + j, -1) for i in inputs for j in range(n.nf[i])]
         return np.array(rows)
 
     def gains(self, theta: Vector) -> Vector:

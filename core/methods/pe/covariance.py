@@ -47,8 +47,8 @@ def spread(predictor: Predictor, point: Vector, loss: Loss) -> Spread:
             scatter(middle, J @ J.T, columns)
     nuisance = predictor.nuisance[chart.entries]
     if chart.basis is not None:
-        nuisance = ~chart.basis[~nuisance].any(axis=0)
-    factor, blind, undetermined = invert_information(gram, nuisance)
+        nuisance = np.count_nonzero(chart.basis[~nuisance], axis=0) == 0
+    factor, blind, _ = invert_information(gram, nuisance)
     rank = factor.shape[1]
     if not plain:
         values, vectors = np.linalg.eigh(factor.T @ middle @ factor)

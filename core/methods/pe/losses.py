@@ -30,9 +30,9 @@ class Loss:
             self.diagonal, self.count = True, rows
             self.noise = predictor.noise(sample / rows + floor)
             self.whiten = self.noise**-0.5
-            self.log_scale = 0.5 * rows * math.log(self.noise[0, 0])
+            self.log_scale: float = 0.5 * rows * math.log(self.noise[0, 0])
             self.residuals = errors * self.whiten
-            self.cost = 0.5 * float(sample[0, 0] / self.noise[0, 0])
+            self.cost: float = 0.5 * float(sample[0, 0] / self.noise[0, 0])
             return
         counts = np.full(outputs, rows) if self.known is None else self.known.sum(axis=0)
         partial = self.known is not None and (self.known != self.known[:, :1]).any()

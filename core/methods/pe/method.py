@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from core.arrays import Vector
+from core.arrays import Matrix, Vector
 from core.errors import EstimationError
 from core.estimate import Estimate
 from core.families.base import Family
@@ -80,7 +80,11 @@ class PredictionError(Optimiser):
         state = self._keep_best(state)
         in_time = tick.seconds < self._spec.max_seconds and self._spec.max_iterations is None
         theta, tried = state["best_thetas"][-1], state["tried"]
-        if in_time and not tick.branch and self.family.second_thoughts(theta, tried, state["found"]):
+        if (
+            in_time
+            and not tick.branch
+            and self.family.second_thoughts(theta, tried, state["found"])
+        ):
             return Step(self._begin(state, self.family.start(tried, tick.rng)), progress)
         return Step(state, progress, done=True)
 
@@ -97,7 +101,7 @@ class PredictionError(Optimiser):
         settings = state["damping"], state["slow"], state["walled"]
         descent = Descent(predictor, point, errors, loss, self._floor, *settings)
         left = (self._spec.max_iterations or MAX_ITERATIONS) - state["iteration"]
-        trace, converged = [], False
+        trace, converged = list[float](), False
         while not converged and len(trace) < min(left, 1 if late else self._per_step):
             converged = descent.iterate(self._spec.tolerance or TOLERANCE)
             trace.append(descent.loss.log_likelihood(descent.errors))
@@ -138,7 +142,7 @@ class PredictionError(Optimiser):
 
     def estimate(self, state: State) -> Estimate:
         thetas, trace = state["best_thetas"], state["best_trace"]
-        factors, blinds = [], []
+        factors, blinds = list[Matrix](), list[Matrix]()
         covered = undetermined = np.zeros(thetas.shape[1], bool)
         for predictor, theta in reversed(list(zip(self._stages, thetas, strict=True))):
             if predictor.interim:

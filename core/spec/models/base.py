@@ -47,7 +47,7 @@ class ModelSpec(Spec):
     def memory(self, data: Data, parameters: Parameters, method: MethodSpec) -> int:
         """Return a generous estimate of the bytes that one run needs."""
         signals = 12 * (data.u.shape[1] + data.y.shape[1]) * data.rows
-        return 8 * (signals + 8 * self.unknowns(data, parameters) ** 2)
+        return 8 * int(signals + 8 * self.unknowns(data, parameters) ** 2)
 
 
 def operating_point(data: Data) -> list[Declared]:
