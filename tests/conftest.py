@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from core.local import Local
+from tests.service.harness import Service
 
 
 @pytest.fixture(scope="session")
@@ -18,3 +19,27 @@ def records():
 @pytest.fixture
 def local():
     return Local()
+
+
+@pytest.fixture(scope="session")
+def service(tmp_path_factory):
+    """`sysid serve` with default settings and two slots, shared by the whole session."""
+    with Service(tmp_path_factory.mktemp("service")) as running:
+        yield running
+
+
+def _forbid_skip(report):
+    """CI installs everything, so a skip there would be a test that never runs."""
+    if os.environ.get("CI") and report.skipped and not hasattr(report, "wasxfail"):
+        report.outcome, report.longrepr = "failed", f"skipped in CI: {report.longrepr}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport():
+    return _forbid_skip((yield))
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_make_collect_report():
+    return _forbid_skip((yield))

@@ -1,1 +1,5 @@
-"""A Python client of the sysid service."""
+"""A client of the sysid service."""
+
+from sysid_client.client import Client, ServiceError
+
+__all__ = ["Client", "ServiceError"]

@@ -1,0 +1,1 @@
+"""The HTTP interface. `app.api.main.create_app` puts it together."""

@@ -1,0 +1,79 @@
+"""What a route works with: the process's connections, and who is asking."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Annotated, Any, TypeVar
+
+from anyio import CapacityLimiter, to_thread
+from fastapi import Depends, Query, Request
+
+from app.api.errors import not_found
+from app.api.metrics import Metrics
+from app.api.watcher import Watcher
+from app.queue import Queue
+from app.settings import Settings
+from app.store import datasets
+from app.store.database import Database
+from app.store.datasets import StoredTable
+from app.store.jobs import Job
+from app.store.schema import ACTIVE
+from app.store.source import StoredSource
+
+T = TypeVar("T")
+_ID = re.compile(r"[0-9a-f]{24}")
+
+Cursor = Annotated[
+    str | None, Query(pattern=f"^{_ID.pattern}$", description="The `next` of the previous page.")
+]
+Limit = Annotated[int, Query(ge=1, le=1000)]
+
+
+@dataclass(frozen=True)
+class Services:
+    settings: Settings
+    database: Database
+    queue: Queue
+    watcher: Watcher
+    metrics: Metrics
+    # Work that holds whole columns in memory is done a few requests at a time.
+    uploads: CapacityLimiter = field(default_factory=lambda: CapacityLimiter(2))
+    vetting: CapacityLimiter = field(default_factory=lambda: CapacityLimiter(4))
+
+
+class Context:
+    """One owner's view of the service. What another owns is not found."""
+
+    def __init__(self, request: Request) -> None:
+        self.services: Services = request.app.state.services
+        self.settings, self.database = self.services.settings, self.services.database
+        self.owner: str = request.scope["owner"]
+
+    def source(self) -> StoredSource:
+        return StoredSource(self.database, self.owner)
+
+    async def job(self, job_id: str, wait: float = 0.0) -> Job:
+        """Return a row of `jobs`, having waited up to `wait` seconds for the job to end."""
+        job = await self.services.watcher.get(job_id) if _ID.fullmatch(job_id) else None
+        if job is None or job.owner != self.owner:
+            raise not_found("job")
+        if wait and job.status in ACTIVE:
+            await self.services.watcher.wait(job_id, wait)
+            return await self.job(job_id)
+        return job
+
+    async def table(self, dataset: str) -> StoredTable:
+        if _ID.fullmatch(dataset) and (table := await self.store(datasets.get, dataset)):
+            return table
+        raise not_found("dataset")
+
+    async def store(self, function: Callable[..., T], *arguments: Any) -> T:
+        """Call `function(database, owner, *arguments)` off the event loop."""
+        return await to_thread.run_sync(function, self.database, self.owner, *arguments)
+
+
+async def _context(request: Request) -> Context:
+    return Context(request)
+
+
+Caller = Annotated[Context, Depends(_context)]

@@ -1,0 +1,170 @@
+"""Uploading, listing and deleting datasets."""
+
+import logging
+import re
+from datetime import UTC, datetime
+from typing import Annotated
+
+import numpy as np
+from anyio import to_thread
+from fastapi import APIRouter, Query, Request, Response
+from fastapi.responses import StreamingResponse
+from pydantic import BaseModel, FailFast, Field
+from python_multipart.exceptions import FormParserError
+from starlette.datastructures import UploadFile
+from starlette.formparsers import MultiPartException, MultiPartParser
+
+from app import tables
+from app.api import bodies, errors, examples, limits, streams
+from app.api.context import Caller, Context, Cursor, Limit
+from app.api.errors import Refusal
+from app.settings import Settings
+from app.store import datasets
+from app.store.database import new_id
+from app.store.datasets import Dataset
+from core.errors import SpecError
+from core.spec.base import Name, Spec
+from core.spec.methods.base import Positive
+
+router = APIRouter(prefix="/v1/datasets", tags=["datasets"])
+log = logging.getLogger(__name__)
+
+_JSON = re.compile(rb"(\xef\xbb\xbf)?\s*\{\s*\"")
+_Column = Annotated[list[Annotated[float, Field(strict=True)] | None], FailFast()]
+
+
+class Columns(Spec):
+    columns: dict[Name, _Column] = Field(min_length=1)
+    """Lists of one length, with null for a missing value."""
+    sample_time: Positive | None = None
+
+
+class DatasetPage(BaseModel):
+    items: list[Dataset]
+    next: str | None
+
+
+def _upload_schema() -> dict[str, object]:
+    described = bodies.documented(Columns, examples.DATASETS)
+    file = {"type": "string", "format": "binary"}
+    form = {"type": "object", "properties": {"file": file}, "required": ["file"]}
+    described["requestBody"]["content"] |= {
+        "multipart/form-data": {"schema": form},
+        "application/octet-stream": {"schema": file},
+    }
+    return described
+
+
+@router.post(
+    "", status_code=201, responses=errors.documented(400, 413, 415), openapi_extra=_upload_schema()
+)
+async def upload_dataset(
+    request: Request,
+    response: Response,
+    caller: Caller,
+    options: Annotated[tables.Options, Query()],
+) -> Dataset:
+    """Store a record, sent as JSON columns, as a multipart `file` or as the file itself."""
+    kind = request.headers.get("content-type", "").partition(";")[0].strip().lower()
+    if kind == "multipart/form-data":
+        name, body = await _form_file(request, caller.settings)
+    else:
+        name, body = None, await bodies.read(request, caller.settings, "max_upload_bytes")
+    is_json = kind == "application/json" or bool(_JSON.match(body))
+    dataset = await to_thread.run_sync(
+        _store, caller, name, body, is_json, options, limiter=caller.services.uploads
+    )
+    response.headers["Location"] = f"{router.prefix}/{dataset.id}"
+    log.info("dataset stored", extra={"dataset_id": dataset.id, "rows": dataset.rows})
+    return dataset
+
+
+async def _form_file(request: Request, settings: Settings) -> tuple[str | None, bytes]:
+    remedy = "Send one part, named `file`, and give options in the query."
+    stream = bodies.stream(request, settings, "max_upload_bytes")
+    try:
+        form = await MultiPartParser(request.headers, stream, max_files=1, max_fields=8).parse()
+    except (MultiPartException, FormParserError) as error:
+        raise Refusal(400, "body", f"The form cannot be read: {error}", remedy) from None
+    try:
+        if unknown := [name for name in form if name != "file"]:
+            raise SpecError(unknown[0], "The form has no such part.", remedy)
+        if not isinstance(file := form.get("file"), UploadFile):
+            raise SpecError("file", "The form holds no file.", "With curl, write -F file=@PATH.")
+        name = (file.filename or "")[-200:].encode(errors="replace").decode()
+        return name or None, await file.read()
+    finally:
+        await form.close()
+
+
+def _store(
+    caller: Context, name: str | None, body: bytes, is_json: bool, options: tables.Options
+) -> Dataset:
+    settings = caller.settings
+
+    def admit(rows: int, columns: int) -> None:
+        limits.require(settings, "max_rows", rows, "body", "It has {} rows")
+        limits.require(settings, "max_columns", columns, "body", "It has {} columns")
+        limits.require(settings, "max_values", rows * columns, "body", "It has {} values")
+
+    record = _columns(body, options, settings) if is_json else tables.read(body, options, admit)
+    rows = len(next(iter(record.columns.values())))
+    admit(rows, len(record.columns))
+    dataset = Dataset(
+        id=new_id(),
+        name=name,
+        created_at=datetime.now(UTC),
+        rows=rows,
+        sample_time=record.sample_time,
+        columns=[datasets.summarise(*column) for column in record.columns.items()],
+        read_as=record.read_as,
+        warnings=record.warnings,
+    )
+    datasets.add(caller.database, caller.owner, dataset, record.columns)
+    return dataset
+
+
+def _columns(body: bytes, options: tables.Options, settings: Settings) -> tables.Record:
+    # Parsed JSON takes many times the room of a file's numbers, so it is counted first.
+    count = body.count(b",") + body.count(b"[") + body.count(b"{")
+    limits.require(settings, "max_json_values", count, "body", "The JSON holds about {} values")
+    given = bodies.parse(body, Columns)
+    first, rows = next((name, len(values)) for name, values in given.columns.items())
+    for name, values in given.columns.items():
+        if len(values) != rows or not rows:
+            raise SpecError(
+                f"columns.{name}",
+                f"It has {len(values)} values, and {first!r} has {rows}."
+                if rows
+                else "It is empty.",
+                "Give every column a value for each row, with null where one is missing.",
+            )
+    columns = {name: np.array(values, dtype=float) for name, values in given.columns.items()}
+    return tables.Record(columns, options.sample_time or given.sample_time, {"format": "json"})
+
+
+@router.get("")
+async def list_datasets(caller: Caller, cursor: Cursor = None, limit: Limit = 100) -> DatasetPage:
+    """Newest first."""
+    found = await caller.store(datasets.page, cursor, limit + 1)
+    return DatasetPage(items=found[:limit], next=found[limit - 1].id if found[limit:] else None)
+
+
+@router.get("/{id}", responses=errors.documented(404))
+async def get_dataset(caller: Caller, id: str) -> Dataset:
+    return (await caller.table(id)).dataset
+
+
+@router.get("/{id}/data", response_model=Columns, responses=errors.documented(404))
+async def get_data(caller: Caller, id: str) -> Response:
+    """The columns, exactly as stored."""
+    table = await caller.table(id)
+    text = streams.json_object("columns", ((name, table.read(name)) for name in table.names))
+    return StreamingResponse(text, media_type="application/json")
+
+
+@router.delete("/{id}", status_code=204, responses=errors.documented(404, 409))
+async def delete_dataset(caller: Caller, id: str) -> None:
+    """Refused while a job that reads it has not ended."""
+    await caller.table(id)
+    await caller.store(datasets.delete, id)

@@ -1,0 +1,70 @@
+"""Vetting a job before it is accepted: that it can run, and within this service's limits."""
+
+from pydantic import ByteSize
+
+from app.settings import Settings
+from core.errors import SpecError
+from core.problem import resolve
+from core.source import Source
+from core.spec.job import JobSpec, as_list
+
+_ORDERS = ("na", "nb", "nc", "nd", "nf", "nk", "order")
+# A run holds a few copies of its signals whatever the model.
+_BYTES_PER_VALUE = 32
+
+
+def require(settings: Settings, limit: str, amount: float, field: str, what: str) -> None:
+    """Raise SpecError if `amount`, which `what` describes around `{}`, is over the named limit."""
+    most = getattr(settings, limit)
+    if amount > most:
+        shown = (
+            ByteSize(value).human_readable() if isinstance(most, ByteSize) else f"{value:,.15g}"
+            for value in (amount, most)
+        )
+        cause = f"{what.format(next(shown))}; the limit is {next(shown)} (SYSID_{limit.upper()})."
+        raise SpecError(field, cause, "Ask for less, or have the limit raised.")
+
+
+def vet(spec: JobSpec, source: Source, settings: Settings) -> JobSpec:
+    """Return the job as it will run. What is cheap to check is checked before data are loaded."""
+    _require_sizes(spec, settings)
+    memory = "The job would need about {} of memory"
+    require(settings, "max_memory_bytes", _BYTES_PER_VALUE * _values(spec, source), "data", memory)
+    seconds = getattr(spec.method, "max_seconds", None) or 0.0
+    if "max_seconds" in spec.method.model_fields_set:
+        require(settings, "max_seconds", seconds, "method.max_seconds", "It asks for {} seconds")
+    elif seconds > settings.max_seconds:
+        method = spec.method.model_copy(update={"max_seconds": settings.max_seconds})
+        spec = spec.model_copy(update={"method": method})
+    problem = resolve(spec, source)
+    storage = "The draws would take {}"
+    require(settings, "max_storage_bytes", problem.storage, "method.draws", storage)
+    require(settings, "max_memory_bytes", problem.memory, "model", memory)
+    return spec
+
+
+def _require_sizes(spec: JobSpec, settings: Settings) -> None:
+    for name in _ORDERS:
+        value = getattr(spec.model, name, None)
+        for order in value if isinstance(value, list) else [value]:
+            if isinstance(order, int):
+                require(settings, "max_order", order, f"model.{name}", "The order is {}")
+    if isinstance(particles := getattr(spec.method, "particles", None), int):
+        require(
+            settings, "max_particles", particles, "method.particles", "It asks for {} particles"
+        )
+    draws = "It asks for up to {} draws over all chains"
+    require(settings, "max_draws", spec.method.stored_draws(), "method.draws", draws)
+
+
+def _values(spec: JobSpec, source: Source) -> int:
+    """Count the values that loading the job's data would hold: its rows, and whole columns."""
+    count, columns = 0, dict[tuple[str, str], int]()
+    for part in (*as_list(spec.data), *as_list(spec.validation)):
+        if table := source.table(part.dataset):
+            start, stop = part.rows or (0, table.rows)
+            for asked in (part.inputs, part.outputs):
+                count += len(asked) * max(min(stop, table.rows) - start, 0)
+                for name in asked.values() if isinstance(asked, dict) else asked:
+                    columns[part.dataset, name] = table.rows
+    return max(count, sum(columns.values()) // 4)

@@ -1,0 +1,66 @@
+"""The ASGI application."""
+
+import functools
+from importlib.metadata import version
+from typing import Any
+
+from fastapi import FastAPI
+from fastapi.openapi.utils import get_openapi
+from pydantic.json_schema import models_json_schema
+
+from app.api import datasets, errors, health, jobs, samples
+from app.api.context import Services
+from app.api.gate import Gate
+from app.api.metrics import Metrics
+from app.api.watcher import Watcher
+from app.queue import Queue
+from app.settings import Settings
+from app.store.migrate import open_database
+
+# The paths that need no key. None of them may hold an owner's data.
+PUBLIC = ("/healthz", "/readyz", "/docs", "/openapi.json")
+
+_DESCRIPTION = """Upload a record to `/v1/datasets`, submit a job that names its ID to `/v1/jobs`,
+and fetch `/v1/jobs/{id}/result?wait=60`."""
+
+
+def create_app(settings: Settings) -> FastAPI:
+    database = open_database(settings)
+    services = Services(settings, database, Queue(settings), Watcher(database), Metrics(database))
+    app = FastAPI(
+        title="sysid",
+        version=version("sysid"),
+        description=_DESCRIPTION,
+        redoc_url=None,
+        responses=errors.documented(403),
+        generate_unique_id_function=lambda route: route.name,
+        separate_input_output_schemas=False,
+    )
+    app.state.services = services
+    for routes in (jobs, samples, datasets):
+        app.include_router(routes.router, responses=errors.documented(401, 422, 503))
+    app.include_router(health.router)
+    errors.install(app)
+    app.add_middleware(Gate, settings=settings, metrics=services.metrics, public=PUBLIC)
+    app.openapi = functools.cache(lambda: _openapi(app, settings))  # type: ignore[method-assign]
+    return app
+
+
+def _openapi(app: FastAPI, settings: Settings) -> dict[str, Any]:
+    """Add what FastAPI cannot see: the bodies that routes parse themselves, and the keys."""
+    schema = get_openapi(
+        title=app.title,
+        version=app.version,
+        description=app.description,
+        routes=app.routes,
+        separate_input_output_schemas=False,
+    )
+    _, unseen = models_json_schema(
+        [(model, "validation") for model in (errors.Problem, jobs.Extension)],
+        ref_template="#/components/schemas/{model}",
+    )
+    schema["components"]["schemas"] |= unseen["$defs"]
+    schema["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+    if settings.api_keys:
+        schema["security"] = [{"key": []}]
+    return schema

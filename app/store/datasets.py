@@ -1,0 +1,115 @@
+"""Datasets: a summary, and each column as little-endian doubles."""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from typing import Any
+
+import numpy as np
+import sqlalchemy as sa
+from pydantic import BaseModel, ConfigDict
+
+from app.store import blobs, needs
+from app.store.database import Database
+from app.store.schema import datasets
+from core.arrays import Vector
+from core.errors import SpecError
+from core.spec.results import Message
+
+
+class ColumnSummary(BaseModel):
+    name: str
+    missing: int
+    mean: float | None
+    std: float | None
+    min: float | None
+    max: float | None
+
+
+class Dataset(BaseModel):
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
+    id: str
+    name: str | None = None
+    """The name of the uploaded file."""
+    created_at: datetime
+    rows: int
+    sample_time: float | None
+    columns: list[ColumnSummary]
+    read_as: dict[str, Any] = {}
+    """How the file was read."""
+    warnings: list[Message] = []
+
+
+def summarise(name: str, values: Vector) -> ColumnSummary:
+    known = values[~np.isnan(values)]
+    figures: dict[str, float | None] = dict.fromkeys(("mean", "std", "min", "max"))
+    if len(known):
+        low, high = known.min(), known.max()
+        # Scaling by a power of two is exact, and keeps the squares finite.
+        scale = np.ldexp(1.0, np.frexp(max(-low, high))[1] - 1)
+        known /= scale
+        figures.update(mean=known.mean() * scale, std=known.std() * scale, min=low, max=high)
+    return ColumnSummary(name=name, missing=len(values) - len(known), **figures)
+
+
+class StoredTable:
+    """A `core.source.Table`. It keeps each column that it has read."""
+
+    def __init__(self, database: Database, dataset: Dataset) -> None:
+        self.dataset, self.rows, self.sample_time = dataset, dataset.rows, dataset.sample_time
+        self.names: Sequence[str] = [column.name for column in dataset.columns]
+        self._database = database
+        self._columns: dict[str, Vector] = {}
+
+    def column(self, name: str) -> Vector:
+        if name not in self._columns:
+            self._columns[name] = self.read(name)
+        return self._columns[name]
+
+    def read(self, name: str) -> Vector:
+        """Return a column, read-only, without keeping it."""
+        with self._database.read() as connection:
+            data = blobs.read(connection, self.dataset.id, f"column/{self.names.index(name)}")
+        if data is None:
+            raise SpecError("data", "The dataset has been deleted.", "Upload it again.")
+        return np.frombuffer(data, "<f8")
+
+
+_OWNED = (datasets.c.id == sa.bindparam("id"), datasets.c.owner == sa.bindparam("owner"))
+_SUMMARY = sa.select(datasets.c.summary).where(*_OWNED)
+
+
+def add(database: Database, owner: str, dataset: Dataset, columns: Mapping[str, Vector]) -> None:
+    created, summary = dataset.created_at.timestamp(), dataset.model_dump_json()
+    with database.write() as connection:
+        connection.execute(
+            datasets.insert().values(id=dataset.id, owner=owner, created=created, summary=summary)
+        )
+        for place, values in enumerate(columns.values()):
+            data = np.ascontiguousarray(values, "<f8").data.cast("B")
+            blobs.add(connection, dataset.id, f"column/{place}", data)
+
+
+def get(database: Database, owner: str, dataset: str) -> StoredTable | None:
+    row = database.row(_SUMMARY, id=dataset, owner=owner)
+    return StoredTable(database, Dataset.model_validate_json(row.summary)) if row else None
+
+
+def page(database: Database, owner: str, before: str | None, limit: int) -> list[Dataset]:
+    """Return an owner's datasets, newest first."""
+    query = sa.select(datasets.c.summary).where(datasets.c.owner == owner)
+    if before:
+        query = query.where(datasets.c.id < before)
+    rows = database.rows(query.order_by(datasets.c.id.desc()).limit(limit))
+    return [Dataset.model_validate_json(row.summary) for row in rows]
+
+
+def delete(database: Database, owner: str, dataset: str) -> bool:
+    """Return whether there was such a dataset; raise Conflict if a job still needs it."""
+    with database.write() as connection:
+        removal = datasets.delete().where(*_OWNED)
+        if not connection.execute(removal, {"id": dataset, "owner": owner}).rowcount:
+            return False
+        needs.require_unneeded(connection, dataset, owner)
+        blobs.clear(connection, dataset)
+    return True

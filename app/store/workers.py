@@ -1,0 +1,73 @@
+"""Workers' leases, and the state of the queue as a whole."""
+
+from dataclasses import dataclass
+
+import sqlalchemy as sa
+
+from app.store.database import Database, Now
+from app.store.runs import Claim
+from app.store.schema import ACTIVE, jobs, owners, runs, workers
+
+
+@dataclass(frozen=True)
+class Holding:
+    """A claim that a slot has not let go of, and for how long it has been running or revoked."""
+
+    claim: Claim
+    revoked: bool
+    seconds: float
+    leased: bool
+
+
+_LIVE = workers.c.expires > Now()
+_HOLDINGS = sa.select(
+    *(runs.c[name] for name in ("job", "branch", "attempt", "worker", "pid", "state")),
+    Now() - runs.c.since,
+    sa.exists().where(workers.c.id == runs.c.worker, _LIVE),
+).where((runs.c.state == "running") | (runs.c.state == "revoked"))
+_SLOTS = sa.select(sa.func.coalesce(sa.func.sum(workers.c.slots), 0)).where(_LIVE)
+_READY = sa.select(sa.func.count()).select_from(
+    sa.select(runs.c.job).where(runs.c.state == "ready").limit(sa.bindparam("most")).subquery()
+)
+
+
+def renew(database: Database, worker: str, slots: int, lease: float) -> None:
+    """Extend a worker's lease, and say how many slots it offers."""
+    values = {"slots": slots, "expires": Now() + lease}
+    with database.write() as connection:
+        renewal = workers.update().where(workers.c.id == worker).values(values)
+        if not connection.execute(renewal).rowcount:
+            connection.execute(workers.delete().where(~_LIVE))
+            connection.execute(workers.insert().values(id=worker, **values))
+
+
+def holdings(database: Database) -> list[Holding]:
+    return [
+        Holding(Claim(*claim), state == "revoked", seconds, bool(leased))
+        for *claim, state, seconds, leased in database.rows(_HOLDINGS)
+    ]
+
+
+def slots(database: Database) -> int:
+    """Return the number of slots that live workers offer."""
+    return int(database.row(_SLOTS)[0])
+
+
+def ready(database: Database, most: int) -> int:
+    """Count the runs that wait for a slot, up to `most`."""
+    return int(database.row(_READY, most=most)[0])
+
+
+def census(database: Database) -> dict[str, float]:
+    """Return counts over all owners: of active jobs, of busy and ready runs, and the counters."""
+    counters = ("succeeded", "failed", "cancelled", "interruptions", "seconds")
+    totals = database.row(sa.select(*(sa.func.sum(owners.c[name]) for name in counters)))
+    counts = {name: float(total or 0) for name, total in zip(counters, totals, strict=True)}
+    owned = jobs.c.owner.in_(sa.select(owners.c.name))
+    conditions: dict[str, sa.ColumnElement[bool]] = {
+        status: owned & (jobs.c.status == status) for status in ACTIVE
+    }
+    conditions |= {"ready": runs.c.state == "ready", "busy": runs.c.state == "running"}
+    for name, condition in conditions.items():
+        counts[name] = database.row(sa.select(sa.func.count()).where(condition))[0]
+    return counts | {"slots": slots(database)}

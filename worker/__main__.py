@@ -1,0 +1,5 @@
+from app import processes
+from worker.main import main
+
+with processes.starting():
+    main()
