@@ -31,9 +31,9 @@ class Family(ABC):
     def start(self, index: int, chance: Chance) -> Vector:
         """Return a θ that keeps the user's values and bounds. Index 0 is the best guess."""
 
-    def second_thoughts(self, theta: Vector, tried: int, found: int) -> bool:
-        """Whether to try the start numbered `tried`, when θ is the best optimum so far and `found`
-        starts have reached it."""
+    def second_thoughts(self, theta: Vector, tried: int, found: int, iterations: int) -> bool:
+        """Whether to try the start numbered `tried`, when θ is the best optimum so far, `found`
+        starts have reached it, and the first of them took `iterations`."""
         return False
 
     @abstractmethod

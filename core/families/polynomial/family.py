@@ -62,8 +62,8 @@ class Polynomial(Family):
         simulation = getattr(self.problem.method, "focus", None) == "simulation"
         return self._guesser.guess(index, chance, simulation)
 
-    def second_thoughts(self, theta: Vector, tried: int, found: int) -> bool:
-        return self._guesser.doubts(theta, tried, found)
+    def second_thoughts(self, theta: Vector, tried: int, found: int, iterations: int) -> bool:
+        return self._guesser.doubts(theta, tried, found, iterations)
 
     def system(self, theta: Vector) -> LinearSystem:
         return realisation.realise(self.structure, theta)

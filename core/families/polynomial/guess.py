@@ -3,6 +3,7 @@
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
 from core.arrays import Indices, Matrix, Vector
 from core.data import Data
@@ -14,6 +15,7 @@ from core.families.polynomial.structure import Record, Structure, monic
 from core.parameters import Parameters
 
 MOST_STARTS = 12
+_QUICK = 10
 
 
 def standardised(data: Data, records: list[Record], centre: bool) -> tuple[Matrix, Indices]:
@@ -55,13 +57,12 @@ class Guesser:
         prefilter = theta[:0]
         if not self._linear:
             model = self._long[0]
-            # The first start suits the noise that the structure expects.
-            whiten = (n.na + n.nc + n.nd > 0) != (index % 2 == 1)
+            whiten = index % 2 == 0
             if index > 1:
                 rng = np.random.default_rng(index) if index < MOST_STARTS else chance()
                 for f in s.f:
-                    theta[f] = _random_stable(f.stop - f.start, rng)
-            passes = (3, 6, 1, 0)[index if index < 2 else 2 + index // 2 % 2]
+                    theta[f] = (_random_stable if index % 2 else _random_slow)(f.stop - f.start, rng)
+            passes = (3, 6)[index] if index < 2 else (1, 1, 0, 3)[index % 4]
             start.fit_denominators(theta, s.layout, z, edges, model, whiten, passes)
             if whiten and n.na == 0:
                 prefilter = model[: self._order]
@@ -121,16 +122,34 @@ class Guesser:
         bounds = list(zip(p.lower[part][free], p.upper[part][free], strict=True))
         excess(minimize(excess, values[free], method="Nelder-Mead", bounds=bounds).x)
 
-    def doubts(self, theta: Vector, tried: int, found: int) -> bool:
+    def doubts(self, theta: Vector, tried: int, found: int, iterations: int) -> bool:
+        """A start that led quickly to a fit as good as the long ARX model's needs no second."""
         if self._linear or tried >= MOST_STARTS:
             return False
-        return bool(theta[self._s.variance] > self._long[1] * self._data.output_moments[1][0] ** 2)
+        variance = self._long[1] * self._data.output_moments[1][0] ** 2
+        spare = self._order * (1 + len(self._s.b))
+        # Between right models the deviance has mean 0, and about this standard deviation.
+        allowed = (2 * np.sqrt(2 * spare) - self._parameters.size) / self._data.observations
+        if theta[self._s.variance] > variance * np.exp(allowed):
+            return tried < 7 or found < 3
+        return (tried > 1 or iterations > _QUICK) and (tried < 7 or found < 2)
 
 
 def _random_stable(degree: int, rng: np.random.Generator) -> Vector:
+    """Return a polynomial with roots spread over the unit disc."""
     pairs = rng.integers(degree // 2 + 1)
     upper = rng.uniform(0.5, 0.97, pairs) * np.exp(1j * np.pi * rng.random(pairs) ** 2)
-    real = np.sin(rng.uniform(-1.2, 1.45, degree - 2 * pairs))
+    return _with_roots(upper, np.sin(rng.uniform(-1.2, 1.45, degree - 2 * pairs)))
+
+
+def _random_slow(degree: int, rng: np.random.Generator) -> Vector:
+    """Return a polynomial with time constants of 3 to 60 rows, as of a plant sampled fast."""
+    pairs, rates = rng.integers(degree // 2 + 1), np.exp(rng.uniform(-4.1, -1.1, degree))
+    upper = np.exp(-rates[:pairs] * np.exp(1j * rng.uniform(0.3, 1.4, pairs)))
+    return _with_roots(upper, np.exp(-rates[2 * pairs :]))
+
+
+def _with_roots(upper: NDArray[np.complex128], real: Vector) -> Vector:
     return np.atleast_1d(np.poly(np.concatenate([upper, upper.conj(), real])).real)[1:].copy()
 
 

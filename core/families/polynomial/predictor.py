@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from core.arrays import Indices, Mask, Matrix, Vector
+from core.arrays import Mask, Matrix, Vector
 from core.data import Data
 from core.families.polynomial import kernels as k
+from core.families.polynomial.coordinates import Coordinates, integrating_input, smooth_signals
 from core.families.polynomial.filters import bridge_gaps
 from core.families.polynomial.structure import Record, Structure, monic
 from core.forms.predictor import Block, Chart, Predictor
@@ -53,7 +54,10 @@ class PolynomialPredictor(Predictor):
             and parameters.unconstrained("offset")
             and parameters.unconstrained("x0")
         )
-        self._plans: dict[int, tuple[Indices, Indices, list[tuple[Indices, Indices]]]] = {}
+        self._numerical = self._bridged or bool(free[self._input_offsets].any())
+        self._moving = free.copy()
+        self._moving[structure.variance :][: 1 + ("noise_df" in parameters.slices)] = False
+        self._coordinates: dict[tuple[int, tuple[int, ...]], Coordinates] = {}
 
     def is_stable(self, point: Vector) -> bool:
         layout = self._structure.layout
@@ -73,26 +77,29 @@ class PolynomialPredictor(Predictor):
                     log_scale += bridge_gaps(e, record.missing, numerator, point[s.c])
                 e[record.missing] = np.nan
         self._evaluated = point
-        e = parts[0] if len(parts) == 1 else np.concatenate(parts)
+        errors: Vector = parts[0] if len(parts) == 1 else np.concatenate(parts)
         if self._bridged:
             self._inflation = np.exp(log_scale / self._data.observations)
-            e *= np.sqrt(self._inflation)
-        return e
+            errors *= np.sqrt(self._inflation)
+        return errors
 
     def chart(self, point: Vector) -> Chart:
-        level = self._level(point)
-        if level not in self._plans:
-            self._plans[level] = self._plan(level)
-        entries, shared, experiments = self._plans[level]
-        if self._bridged or self._parameters.free[self._input_offsets].any():
-            return Chart(entries, None, self._differences(point, entries, experiments))
-        return Chart(entries, None, self._blocks(point, level, shared, experiments))
+        s, values = self._structure, point.tolist()
+        level = self._level(values)
+        smooth = () if self._numerical else smooth_signals(s, values, self._simulation)
+        if (level, smooth) not in self._coordinates:
+            found = Coordinates(s, self._moving, len(self._records), level, smooth)
+            self._coordinates[level, smooth] = found
+        local = self._coordinates[level, smooth]
+        if self._numerical:
+            return Chart(local.entries, None, self._differences(point, local))
+        return Chart(local.entries, local.basis, self._blocks(point, level, local))
 
     @property
     def _input_offsets(self) -> slice:
         return self._parameters.slices.get("input_offset", slice(0, 0))
 
-    def _level(self, point: Vector) -> int:
+    def _level(self, values: list[float]) -> int:
         """Return the input whose offset moves in place of the output's, or ABSENT.
 
         Near an integrator the output's level is lost in the initial state, while the input that
@@ -100,56 +107,30 @@ class PolynomialPredictor(Predictor):
         """
         if not self._may_integrate:
             return k.ABSENT
-        s, values = self._structure, point.tolist()
-        shared, best, level = _lag(values[s.a]), 0.0, k.ABSENT
-        for i, (b, f) in enumerate(zip(s.b, s.f, strict=True)):
-            if shared + _lag(values[f]) > 0.5 * self._data.rows / len(self._records):
-                pull = abs(sum(values[b])) * self._data.input_moments[1][i]
-                best, level = max((best, level), (pull, i)) if pull else (best, level)
-        return level
+        rows = self._data.rows / len(self._records)
+        return integrating_input(self._structure, values, rows, self._data.input_moments[1])
 
-    def _plan(self, level: int) -> tuple[Indices, Indices, list[tuple[Indices, Indices]]]:
-        """Return the chart's entries, the recipes that all experiments share, and for each
-        experiment its columns and their recipes."""
-        s, moving = self._structure, self._free.copy()
-        moving[s.variance : s.variance + 1 + ("noise_df" in self._parameters.slices)] = False
-        recipes = s.recipes()
-        used = np.zeros(len(recipes), bool)
-        used[: s.coefficients] = moving[: s.coefficients]
-        used[s.coefficients] = s.offset != k.ABSENT and moving[s.offset]
-        if level != k.ABSENT:
-            moving[s.offset], moving[s.offset + 1 + level] = False, True
-        shared, position, experiments = recipes[used], moving.cumsum() - 1, []
-        common = np.arange(np.count_nonzero(moving[: s.x0.start] if s.states else moving))
-        for i in range(len(self._records)):
-            own = slice(s.x0.start + i * s.states, s.x0.start + (i + 1) * s.states)
-            used[s.coefficients + 1 :][: s.states] = moving[own]
-            columns = np.concatenate([common, position[own][moving[own]]])
-            experiments.append((columns, recipes[used]))
-        return moving.nonzero()[0], shared, experiments
-
-    def _blocks(
-        self, point: Vector, level: int, shared: Indices, plans: list[tuple[Indices, Indices]]
-    ) -> Iterator[Block]:
+    def _blocks(self, point: Vector, level: int, local: Coordinates) -> Iterator[Block]:
         if self._evaluated is not point:
             self._errors(point)
         s, lengths = self._structure, self._lengths
-        parts = zip(self._data.spans, self._work, self._signals, plans, strict=True)
-        for span, work, signals, (columns, recipes) in parts:
+        parts = zip(self._data.spans, self._work, self._signals, local.experiments, strict=True)
+        for span, work, signals, columns in parts:
             k.sensitivities(point, s.layout, self._simulation, level, work, signals, lengths)
-            rows, size = work.shape[1], max(_BLOCK_VALUES // max(len(columns), 1), 512)
+            rows, size = work.shape[1], max(_BLOCK_VALUES // max(len(columns.places), 1), 512)
             for start in range(0, rows, size):
-                if start and len(recipes) > len(shared):
-                    states = recipes[len(shared) :]
+                if start and len(columns.places) > local.shared:
+                    states = columns.recipes[local.shared :]
                     if start >= (lengths[states[:, 0]] + states[:, 1]).max():
-                        columns, recipes = columns[: len(shared)], shared
+                        columns = columns.first(local.shared)
                 stop = min(start + size, rows)
-                values = k.gather(signals, lengths, recipes, start, stop)[:, :, None]
-                yield Block(slice(span.start + start, span.start + stop), columns, values)
+                values = k.gather(signals, lengths, columns.recipes, start, stop)
+                if columns.mix is not None:
+                    values = columns.mix @ values
+                place = slice(span.start + start, span.start + stop)
+                yield Block(place, columns.places, values[:, :, None])
 
-    def _differences(
-        self, point: Vector, entries: Indices, plans: list[tuple[Indices, Indices]]
-    ) -> Iterator[Block]:
+    def _differences(self, point: Vector, local: Coordinates) -> Iterator[Block]:
         """Yield the Jacobian by central differences, since gaps put a Kalman gain in the way.
 
         The experiments do not see each other's initial states, which therefore move together.
@@ -160,11 +141,10 @@ class PolynomialPredictor(Predictor):
         steps[self._input_offsets] = input_scales if s.offset != k.ABSENT else 0.0
         for b, scale in zip(s.b, input_scales, strict=True):
             steps[b] = output_scale / scale
-        spans = self._data.spans
-        blocks = [
-            Block(span, columns, np.empty((len(columns), span.stop - span.start, 1)))
-            for span, (columns, _) in zip(spans, plans, strict=True)
-        ]
+        entries, blocks = local.entries, []
+        for span, own in zip(self._data.spans, local.experiments, strict=True):
+            shape = len(own.places), span.stop - span.start, 1
+            blocks.append(Block(span, own.places, np.empty(shape)))
         for j in range(max(len(block.columns) for block in blocks)):
             having = [block for block in blocks if j < len(block.columns)]
             moved, shift = entries[[block.columns[j] for block in having]], np.zeros(len(point))
@@ -218,7 +198,7 @@ class PolynomialPredictor(Predictor):
         """Put the level that does not move back at the mean of its signal."""
         if not self._may_integrate:
             return point
-        s, level, inputs = self._structure, self._level(point), self._input_offsets
+        s, level, inputs = self._structure, self._level(point.tolist()), self._input_offsets
         given = self._parameters.given[inputs]
         home = np.where(np.isnan(given), self._data.input_moments[0], given)
         if level == k.ABSENT and (point[inputs] == home).all():
@@ -247,10 +227,3 @@ class PolynomialPredictor(Predictor):
             state += solve_normal(J @ J.T, J @ (e - work[k.E])[: J.shape[1]], 1e-14)
         self._evaluated = None
         return point
-
-
-def _lag(coefficients: list[float]) -> float:
-    """Return the size of the mean delay of 1/P, in rows: infinite for an integrator."""
-    total = 1 + sum(coefficients)
-    moment = sum(lag * value for lag, value in enumerate(coefficients, 1))
-    return abs(moment / total) if total else np.inf

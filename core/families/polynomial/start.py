@@ -153,7 +153,9 @@ def fit_denominators(
                 if j != i:
                     b = model[(j + 1) * order : (j + 2) * order]
                     _add(y, -1.0, z[FIRST_INPUT + j], edges, b, k.input_orders(layout, j)[2])
-            if not whiten:
+            if whiten:
+                add_lagged(y, -1.0, z[INNOVATION], 0)
+            else:
                 stable = a.copy()
                 stabilise(stable, 1.0)
                 _apply(y, y, edges, a[:0], stable)

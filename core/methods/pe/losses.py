@@ -70,7 +70,7 @@ class Loss:
         """Return the Gaussian log-likelihood of the errors at this loss's own point."""
         constant = 0.5 * self.count * math.log(2 * math.pi)
         if self.name == "quadratic":
-            return -self.value - constant
+            return float(-self.value - constant)
         whiten = np.linalg.inv(np.linalg.cholesky(self.noise))
         squares = np.square(self._zeroed(errors) @ whiten.T).sum()
         return float(self._counts @ np.log(whiten.diagonal()) - 0.5 * squares - constant)

@@ -79,12 +79,9 @@ class PredictionError(Optimiser):
             return Step(state, progress)
         state = self._keep_best(state)
         in_time = tick.seconds < self._spec.max_seconds and self._spec.max_iterations is None
-        theta, tried = state["best_thetas"][-1], state["tried"]
-        if (
-            in_time
-            and not tick.branch
-            and self.family.second_thoughts(theta, tried, state["found"])
-        ):
+        theta, tried, found = state["best_thetas"][-1], state["tried"], state["found"]
+        doubted = in_time and not tick.branch
+        if doubted and self.family.second_thoughts(theta, tried, found, len(state["best_trace"])):
             return Step(self._begin(state, self.family.start(tried, tick.rng)), progress)
         return Step(state, progress, done=True)
 
