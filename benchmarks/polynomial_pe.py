@@ -24,7 +24,9 @@ def fit(data, model):
     spec = job(local.upload({"u": data.u, "y": data.y}), model)
     seconds, result = harness.best_of(lambda: local.run(spec), lambda r: r.timing.compute_seconds)
     values = {name: summary.value for name, summary in result.parameters.items()}
-    a, b, c, d, f = ([v for k, v in values.items() if k[0] == p and k[1].isdigit()] for p in "abcdf")
+    a, b, c, d, f = (
+        [v for k, v in values.items() if k[0] == p and k[1].isdigit()] for p in "abcdf"
+    )
     return seconds, (np.r_[0, b], np.r_[1, a, f], np.r_[1, c], np.r_[1, a, d])
 
 
@@ -43,13 +45,22 @@ def main():
             seconds, polynomials = fit(data, model | AT_REST)
             loss = workloads.score_siso(data, *polynomials)["loss"]
             wanted = size == 1000 or args.long
-            sippy = harness.peer(args, "sysid", "w3_pem.py", "sippy", name, size, budget=2) if wanted else []
+            sippy = (
+                harness.peer(args, "sysid", "w3_pem.py", "sippy", name, size, budget=2)
+                if wanted
+                else []
+            )
             row = [case, 1e3 * seconds, 1e3 * fit(data, model)[0]]
             for other in (scipy.get(case), sippy[0] if sippy else None):
-                row += [other["wall_s"] / seconds, f"{loss / other['loss']:.5f}"] if other else [None, None]
+                row += (
+                    [other["wall_s"] / seconds, f"{loss / other['loss']:.5f}"]
+                    if other
+                    else [None, None]
+                )
             rows.append(row)
     harness.table(
-        ["case", "ms", "ms, defaults", "x SciPy", "loss / SciPy's", "x SIPPY", "loss / SIPPY's"], rows
+        ["case", "ms", "ms, defaults", "x SciPy", "loss / SciPy's", "x SIPPY", "loss / SIPPY's"],
+        rows,
     )
 
 

@@ -75,20 +75,17 @@ class Asymptotic:
     def kind(self) -> Literal["asymptotic", "none"]:
         return "asymptotic" if self.factor.size + self.blind.size else "none"
 
-    def slopes(self, function: Function, value: Array, directions: Matrix) -> Array:
-        """Return the change of the function along each direction, stacked on a first axis."""
-        changes = [function(self.theta + _STEP * direction) - value for direction in directions.T]
-        return np.array(changes).reshape(len(changes), *value.shape) / _STEP
-
     def bounds(self, function: Function) -> Bounds:
         """Return the delta method's answer, with no bounds on what the data do not determine."""
         value = function(self.theta)
         variance, unseen = np.zeros((2, *value.shape))
-        for total, directions in ((variance, self.factor), (unseen, self.blind)):
-            for i in range(directions.shape[1]):
-                total += np.square(self.slopes(function, value, directions[:, i : i + 1])[0])
+        for step in _STEP * self.factor.T:
+            variance += np.square((function(self.theta + step) - value) / _STEP)
+        for step in _STEP * self.blind.T:
+            change = function(self.theta + step) - function(self.theta - step)
+            unseen += np.square(change / (2 * _STEP))
         rounding = np.square(1e-13 * value / _STEP)
-        known = (unseen <= 1e-8 * variance + rounding) & (self.kind != "none")
+        known = (unseen <= 1e-11 * variance + rounding) & (self.kind != "none")
         return Bounds.normal(value, np.where(known, np.sqrt(variance), np.nan))
 
     def without(self, entries: Mask) -> Self:

@@ -33,11 +33,10 @@ def propagate(A: Matrix, drive: Matrix, state: Vector) -> Matrix:
 
 
 def free_response(A: Matrix, C: Matrix, rows: int) -> Array:
-    """Return C A^t for t < rows, as (rows, ny, nx), by repeated doubling."""
-    response, power = C[None], A
-    while len(response) < rows:
-        response, power = np.concatenate([response, response @ power]), power @ power
-    return response[:rows]
+    """Return C A^t for t < rows, as (rows, ny, nx)."""
+    # Squaring A would be quicker, but loses every digit for the companion matrix of a slow plant.
+    transposed, still = np.ascontiguousarray(A.T), np.zeros((rows, len(A)))
+    return np.stack([propagate(transposed, still, row.copy()) for row in C], axis=1)
 
 
 def fit_state(A: Matrix, C: Matrix, gap: Matrix, whiten: Matrix) -> Vector:
@@ -45,18 +44,17 @@ def fit_state(A: Matrix, C: Matrix, gap: Matrix, whiten: Matrix) -> Vector:
     n = len(A)
     if n == 0 or np.isnan(gap).all():
         return np.zeros(n)
-    response = free_response(A, C, min(len(gap), _BLOCK))
-    leap, peak = np.linalg.matrix_power(A, _BLOCK), np.abs(response).max()
-    R = np.empty((0, n + 1))
+    R, peak = np.empty((0, n + 1)), 0.0
     for start in range(0, len(gap), _BLOCK):
         part = gap[start : start + _BLOCK, :, None]
-        rows = np.concatenate([response[: len(part)], part], axis=2)
+        response = free_response(A, C, len(part))
+        rows = np.concatenate([response, part], axis=2)
         rows[np.isnan(part[:, :, 0])] = 0.0
         if not np.abs(rows).max() < 1e150:
             break
         R = triangle(np.vstack([R, (whiten @ rows).reshape(-1, n + 1)]))
-        response = response @ leap
-        if np.abs(response).max() < _DECAYED * peak:
+        C, peak = response[-1] @ A, max(peak, np.abs(response).max())
+        if np.abs(C).max() < _DECAYED * peak:
             break
     scale = np.linalg.norm(R[:, :n], axis=0)
     scale[scale == 0] = 1.0

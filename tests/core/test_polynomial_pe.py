@@ -66,7 +66,9 @@ def test_bounded_optimum_is_scipys(local, columns, block):
 def test_fixed_entries_stay_and_the_rest_is_optimal(local, columns):
     block = {"f2": {"value": 0.65, "fixed": True}, "noise_variance": {"value": 0.3, "fixed": True}}
     result = fit(local, columns, BJ | AT_REST | {"parameters": block})
-    best = least_squares(lambda p: bj_errors(np.insert(p, 3, 0.65), columns), [1, 0.5, -1.4, 0, 0])
+    best = least_squares(
+        lambda p: bj_errors(np.insert(p, 3, 0.65), columns), [1, 0.5, -1.45, 0.4, -0.8]
+    )
     np.testing.assert_allclose(values(result, *BJ_TRUTH), np.insert(best.x, 3, 0.65), atol=1e-3)
     std = np.sqrt(0.3 * np.linalg.inv(best.jac.T @ best.jac).diagonal())
     np.testing.assert_allclose(stds(result, *BJ_TRUTH), np.insert(std, 3, 0), rtol=0.01)
@@ -116,14 +118,18 @@ def test_standard_errors_are_the_spread_over_records(local, method, heavy, gaps)
         columns = box_jenkins(rng, 600, (lambda n: rng.standard_t(3, n)) if heavy else None)
         columns["y"][rng.random(600) < gaps] = np.nan
         result = fit(local, columns, BJ, **method)
-        scores.append((values(result, *BJ_TRUTH) - list(BJ_TRUTH.values())) / stds(result, *BJ_TRUTH))
+        scores.append(
+            (values(result, *BJ_TRUTH) - list(BJ_TRUTH.values())) / stds(result, *BJ_TRUTH)
+        )
     # The root mean square of 100 standard normals is within 0.28 of 1 at four deviations.
     np.testing.assert_allclose(np.sqrt(np.mean(np.square(scores), axis=0)), 1, atol=0.28)
 
 
 def test_simulation_focus_minimises_the_simulation_error(local, columns):
     result = fit(local, columns, {"type": "arx", "na": 1, "nb": 1} | AT_REST, focus="simulation")
-    best = least_squares(lambda p: columns["y"] - lfilter([0, p[1]], [1, p[0]], columns["u"]), [0, 1])
+    best = least_squares(
+        lambda p: columns["y"] - lfilter([0, p[1]], [1, p[0]], columns["u"]), [0, 1]
+    )
     np.testing.assert_allclose(values(result, "a1", "b1"), best.x, atol=2e-3)
 
 

@@ -13,7 +13,15 @@ from core.signals import autoregression, lagged_gram
 from core.spec.job import JobSpec
 from tests.plants import fit, job, stable_polynomial
 
-GENERAL = {"type": "polynomial", "na": 2, "nb": [2, 3], "nf": [2, 1], "nk": [0, 3], "nc": 2, "nd": 1}
+GENERAL = {
+    "type": "polynomial",
+    "na": 2,
+    "nb": [2, 3],
+    "nf": [2, 1],
+    "nk": [0, 3],
+    "nc": 2,
+    "nd": 1,
+}
 MODELS = [
     GENERAL,
     GENERAL | {"nf": [0, 5], "nd": 0, "nc": 7},
@@ -46,7 +54,7 @@ def family_and_theta(local, model, rows=(300,), missing=(), slow=False, **method
 def test_recursion_and_stability_test_match_scipy_and_roots(degree):
     rng = np.random.default_rng(degree)
     polynomial, x = stable_polynomial(rng, degree), rng.standard_normal(50)
-    expected, radius = lfilter([1], polynomial, x), np.abs(np.roots(polynomial)).max(initial=0.1)
+    expected, radius = lfilter([1], polynomial, x), np.abs(np.roots(polynomial)).max(initial=1e-3)
     divide(x, polynomial[1:].copy())
     np.testing.assert_allclose(x, expected, atol=1e-10)
     assert roots_within(polynomial[1:].copy(), 1.001 * radius, x)
@@ -88,7 +96,13 @@ def test_errors_are_those_of_the_equation_and_of_the_realisation(local, model):
 @pytest.mark.parametrize("model", MODELS)
 @pytest.mark.parametrize(
     "case",
-    [{}, {"rows": (9000, 40)}, {"slow": True}, {"focus": "simulation"}, {"missing": (0, 7, 8), "rows": (50, 60)}],
+    [
+        {},
+        {"rows": (9000, 40)},
+        {"slow": True},
+        {"focus": "simulation"},
+        {"missing": (0, 7, 8), "rows": (50, 60)},
+    ],
 )
 def test_jacobian_matches_differences(local, model, case):
     family, theta = family_and_theta(local, model, **case)
@@ -98,18 +112,23 @@ def test_jacobian_matches_differences(local, model, case):
     for rows, columns, block in chart.blocks:
         J[columns, rows] = block[:, :, 0]
     known = ~np.isnan(family.data.y[:, 0])
-    for column, direction in zip(J, (np.eye(chart.size) if chart.basis is None else chart.basis).T, strict=True):
+    for column, direction in zip(
+        J, (np.eye(chart.size) if chart.basis is None else chart.basis).T, strict=True
+    ):
         step = np.zeros(len(theta))
-        step[chart.entries] = 1e-8 * direction
-        expected = (predictor.errors(theta + step) - predictor.errors(theta - step))[known, 0] / 2e-8
-        rounding = 1e-5 * np.abs(predictor.errors(theta)[known]).max()
-        np.testing.assert_allclose(column[known], expected, atol=1e-4 * np.abs(expected).max() + rounding)
+        step[chart.entries] = 1e-6 * direction
+        e = {n: predictor.errors(theta + n * step)[known, 0] for n in (-2, -1, 1, 2)}
+        expected = (8 * (e[1] - e[-1]) - (e[2] - e[-2])) / 12e-6
+        tolerance = 1e-5 * np.abs(expected).max() + 1e-6 * np.abs(e[1]).max()
+        np.testing.assert_allclose(column[known], expected, atol=tolerance)
 
 
 def test_likelihood_with_gaps_is_the_dense_gaussian_one(local):
     rng = np.random.default_rng(1)
     u = rng.standard_normal(200)
-    y = lfilter([0, 1], [1, -1.2, 0.5], u) + lfilter([1, 0.6], [1, -1.2, 0.5], rng.standard_normal(200))
+    y = lfilter([0, 1], [1, -1.2, 0.5], u) + lfilter(
+        [1, 0.6], [1, -1.2, 0.5], rng.standard_normal(200)
+    )
     y[rng.random(200) < 0.2] = y[50:70] = np.nan
     model = {"type": "armax", "na": 2, "nb": 1, "nc": 1, "offset": False, "initial_state": "zero"}
     result, known = fit(local, {"u": u, "y": y}, model), ~np.isnan(y)

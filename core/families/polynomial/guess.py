@@ -61,7 +61,9 @@ class Guesser:
             if index > 1:
                 rng = np.random.default_rng(index) if index < MOST_STARTS else chance()
                 for f in s.f:
-                    theta[f] = (_random_stable if index % 2 else _random_slow)(f.stop - f.start, rng)
+                    theta[f] = (_random_stable if index % 2 else _random_slow)(
+                        f.stop - f.start, rng
+                    )
             passes = (3, 6)[index] if index < 2 else (1, 1, 0, 3)[index % 4]
             start.fit_denominators(theta, s.layout, z, edges, model, whiten, passes)
             if whiten and n.na == 0:

@@ -37,6 +37,8 @@ def spread(predictor: Predictor, point: Vector, loss: Loss) -> Spread:
         lags, root = _colour(influence, loss, predictor.coloured)
         past, row = np.zeros((chart.size, len(lags), len(root))), 0
     for rows, columns, values in whitened(chart, loss):
+        if not len(columns):
+            continue
         J = (values if plain else values * np.sqrt(curvature)).reshape(len(columns), -1)
         scatter(gram, J @ J.T, columns)
         if not plain:
