@@ -133,7 +133,7 @@ def test_search_over_many_inputs_stays_small(local, rng):
     np.testing.assert_allclose(found, 1, atol=0.03)
     # Among some hundred lags, one may be significant by chance.
     assert (result.model.na, np.count_nonzero(np.array(result.model.nb) > 1) <= 1) == (2, True)
-    assert len(result.search) < 100
+    assert len(result.search) < 30 * len(delays)
 
 
 def test_search_finds_box_jenkins_orders(local, rng):

@@ -17,7 +17,7 @@ _MOST_DIFFERENCES = 8
 
 @dataclass(frozen=True)
 class Columns:
-    """One experiment's coordinates, the recipes of their lagged signals, and how those are mixed."""
+    """One experiment's coordinates, the recipes of their lagged signals, and their mixing."""
 
     places: Indices
     recipes: Indices
