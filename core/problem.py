@@ -78,6 +78,7 @@ def resolve(spec: JobSpec, source: Source) -> Problem:
             "Give every order, or use a `fitted` model.",
         )  # fmt: skip
     model.check(data, layout, spec.method)
+    spec.method.check(data, layout)
     if spec.method.estimates:
         require_rows(data, model.unknowns(data, layout))
     else:

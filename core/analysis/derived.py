@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from core.analysis.uncertainty import Function
+from core.analysis.bounds import Function
 from core.arrays import Vector
 from core.families.base import Family
 from core.forms.system import LinearSystem

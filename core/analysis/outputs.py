@@ -1,105 +1,112 @@
 """The `simulate` and `predict` jobs."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
+from core.analysis.bounds import Bounds
 from core.analysis.derived import exported
 from core.analysis.scores import scores, tracks
-from core.analysis.uncertainty import Bounds, uncertainty_of
-from core.arrays import Matrix, Vector
+from core.analysis.uncertainty import Uncertainty, uncertainty_of
+from core.arrays import Array, Matrix, Vector
 from core.errors import EstimationError, SpecError
-from core.forms.dynamics import Dynamics, Track
-from core.methods.base import Analysis, Outcome, State
+from core.families.base import Family
+from core.forms.dynamics import Track
+from core.methods.base import Analysis, Outcome, State, Tick
+from core.problem import Problem
 from core.source import Draws
 from core.spec.methods.responses import PredictSpec, SimulateSpec
 from core.spec.results import Fits, Output, Result
 
 
-class _Outputs(Analysis):
-    def _outcome(self, run: Callable[[Dynamics, int, bool], Track], horizon: int) -> Outcome:
-        """`run` gives an experiment's track, and its variance too if asked."""
-        problem, family, data = self.problem, self.family, self.problem.data
-        unread = np.zeros(problem.parameters.size, bool)
-        if family.system(uncertainty_of(problem).theta) is not None:
-            unread[problem.parameters.slices.get("x0", slice(0))] = True
-        uncertainty = uncertainty_of(problem).without(unread)
-        experiments = range(len(data.experiments))
+class Outputs(Analysis):
+    """The bands join the uncertainty of θ and the noise: as variances, or draw by draw."""
 
-        def means(theta: Vector) -> Matrix:
-            dynamics = family.dynamics(theta)
-            return np.concatenate([run(dynamics, i, False).mean for i in experiments])
+    def __init__(self, problem: Problem, family: Family) -> None:
+        super().__init__(problem, family)
+        method = problem.method
+        self._horizon = method.horizon if isinstance(method, PredictSpec) else None
+        self._stated = method.initial_state if isinstance(method, SimulateSpec) else None
 
-        centre = [run(family.dynamics(uncertainty.theta), i, True) for i in experiments]
-        model = uncertainty.bounds(means)
-        for row in np.flatnonzero(~np.isfinite(model.value).all(axis=1))[:1]:
+    def result(self, state: State, draws: Draws | None) -> Outcome:
+        family, data, uncertainty = self.family, self.problem.data, uncertainty_of(self.problem)
+        theta = uncertainty.theta
+        self._check_stated(theta)
+        centre = self._tracks(theta, bands=True)
+        for row in np.flatnonzero(~np.isfinite(_means(centre)).all(axis=1))[:1]:
             raise EstimationError(
                 "model",
-                f"The model's output overflows at row {row}: it is unstable.",
+                f"The model's output is not finite at row {row}; it may be unstable.",
                 "Use fewer rows, or predict over a shorter horizon.",
             )
-        noise = np.concatenate([_variance(track) for track in centre])
-        known = 0.0 if uncertainty.kind == "none" else np.square(model.std)
-        total = Bounds.normal(model.value, np.sqrt(known + noise))
         result = Result(uncertainty=uncertainty.kind)
+        if (system := family.system(theta)) is not None:
+            result.system = exported(system, centre[0].initial_state, data.sample_time)
+        if uncertainty.kind == "draws":
+            model, total = self._by_draws(uncertainty, Tick(int(state["seed"])).rng())
+        else:
+            model = uncertainty.bounds(lambda theta: _means(self._tracks(theta)))
+            known = 0.0 if uncertainty.kind == "none" else np.square(model.std)
+            total = Bounds.normal(model.value, np.sqrt(known + _variances(centre)))
         result.outputs = {
-            name: Output(
-                **dict(total.band((slice(None), i))), model_std=model.band((slice(None), i)).std
-            )
+            name: Output(**dict(total[:, i].band()), model_std=model[:, i].band().std)
             for i, name in enumerate(data.outputs)
         }
         if data.observations:
-            both = tracks(family, uncertainty.theta, data, problem.fit is None, horizon)
-            both = both._replace(**{"predicted" if self._predicts else "simulated": centre})
-            result.fit = Fits(estimation=scores(data, both, horizon))
-        if (system := family.system(uncertainty.theta)) is not None:
-            result.system = exported(system, centre[0].initial_state, data.sample_time)
+            both = tracks(family, theta, data, self.problem.fit is None)
+            both = (
+                both._replace(predicted=centre)
+                if self._horizon
+                else both._replace(simulated=centre)
+            )
+            result.fit = Fits(estimation=scores(data, both, self._horizon or 1))
         return Outcome(result)
 
-    @property
-    def _predicts(self) -> bool:
-        return isinstance(self.problem.method, PredictSpec)
+    def _tracks(self, theta: Vector, bands: bool = False) -> list[Track]:
+        dynamics, found = self.family.dynamics(theta), []
+        for i, experiment in enumerate(self.problem.data.experiments):
+            # What a fit knew of its own initial states need not hold for these data.
+            state = None if self.problem.fit else self.family.known_state(theta, i)
+            if self._horizon:
+                found.append(dynamics.predict(experiment, self._horizon, state))
+            else:
+                state = state if self._stated is None else np.array(self._stated)
+                found.append(dynamics.simulate(experiment, state, bands))
+        return found
 
-    def _known_state(self, experiment: int) -> Vector | None:
-        """Return the state that a model not taken from a fit states for this experiment."""
-        theta = np.nan_to_num(self.problem.parameters.given)
-        return None if self.problem.fit else self.family.known_state(theta, experiment)
+    def _by_draws(
+        self, uncertainty: Uncertainty, rng: np.random.Generator
+    ) -> tuple[Bounds, Bounds]:
+        """Return the bounds of the model's output, and those of a measurement."""
 
+        def function(theta: Vector) -> Array:
+            run = self._tracks(theta, bands=True)
+            mean, std = _means(run), np.sqrt(_variances(run))
+            noise = self.family.noise_draws(theta, rng, mean.size, self._horizon == 1)
+            return np.stack([mean, mean + std * noise.reshape(mean.shape)])
 
-def _variance(track: Track) -> Matrix:
-    return np.broadcast_to(0.0 if track.variance is None else track.variance, track.mean.shape)
+        both = uncertainty.bounds(function)
+        return both[0], replace(both[1], value=both[0].value)
 
-
-class Simulate(_Outputs):
-    def result(self, state: State, draws: Draws | None) -> Outcome:
-        spec, experiments = self.problem.method, self.problem.data.experiments
-        assert isinstance(spec, SimulateSpec)
-        starts = [self._known_state(i) for i in range(len(experiments))]
-        if spec.initial_state is not None:
-            starts = [self._stated(np.array(spec.initial_state))] * len(experiments)
-        return self._outcome(
-            lambda model, i, bands: model.simulate(experiments[i], starts[i], bands), 1
-        )
-
-    def _stated(self, state: Vector) -> Vector:
+    def _check_stated(self, theta: Vector) -> None:
+        if self._stated is None:
+            return
         first = self.problem.data.experiments[0]
-        dynamics = self.family.dynamics(np.nan_to_num(self.problem.parameters.given))
-        order = len(dynamics.simulate(replace(first, u=first.u[:1], y=first.y[:1])).initial_state)
-        if len(state) != order:
+        brief = replace(first, u=first.u[:1], y=first.y[:1], settle=None)
+        order = len(self.family.dynamics(theta).simulate(brief).initial_state)
+        if len(self._stated) != order:
             raise SpecError(
                 "method.initial_state",
-                f"It has {len(state)} values, and the model {order} states.",
+                f"It has {len(self._stated)} values, and the model {order} states.",
                 "Give one value for each state.",
             )
-        return state
 
 
-class Predict(_Outputs):
-    def result(self, state: State, draws: Draws | None) -> Outcome:
-        spec, experiments = self.problem.method, self.problem.data.experiments
-        assert isinstance(spec, PredictSpec)
-        starts = [self._known_state(i) for i in range(len(experiments))]
-        return self._outcome(
-            lambda model, i, _: model.predict(experiments[i], spec.horizon, starts[i]), spec.horizon
-        )
+def _means(run: list[Track]) -> Matrix:
+    return np.concatenate([track.mean for track in run])
+
+
+def _variances(run: list[Track]) -> Matrix:
+    return np.concatenate(
+        [np.broadcast_to(0.0 if t.variance is None else t.variance, t.mean.shape) for t in run]
+    )

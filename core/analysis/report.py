@@ -3,17 +3,19 @@
 import numpy as np
 
 from core.analysis import verdict
+from core.analysis.bounds import Bounds
 from core.analysis.derived import exported, invariants
+from core.analysis.plots import add_responses, comparisons
 from core.analysis.residuals import Residuals, standardised_errors
 from core.analysis.scores import scores, tracks
-from core.analysis.uncertainty import Asymptotic, Bounds
+from core.analysis.uncertainty import Asymptotic
 from core.arrays import Mask, Matrix, Vector
 from core.errors import EstimationError
 from core.estimate import Estimate
 from core.families.base import Family
 from core.parameters import Parameters
 from core.problem import Problem
-from core.spec.results import Covariance, Criteria, Fits, Message, Result, Summary
+from core.spec.results import Covariance, Criteria, Fits, Message, Plots, Result, Summary
 
 
 def describe(problem: Problem, family: Family, theta: Vector) -> Result:
@@ -21,13 +23,15 @@ def describe(problem: Problem, family: Family, theta: Vector) -> Result:
     data = problem.data
     run = tracks(family, theta, data, own=True)
     fits = Fits(estimation=(estimation := scores(data, run)))
+    plots = Plots(estimation=comparisons(data, run))
     if problem.validation is not None:
         held_out = tracks(family, theta, problem.validation, own=False)
         fits.validation = scores(problem.validation, held_out)
+        plots.validation = comparisons(problem.validation, held_out)
     errors = standardised_errors(data, run.predicted)
     products = {name: Residuals(data, errors, i) for i, name in enumerate(data.outputs)}
     tests = {name: product.tests() for name, product in products.items()}
-    result = Result(fit=fits, residuals=tests)
+    result = Result(fit=fits, residuals=tests, plots=plots)
     # What is left of noise-free data is rounding, and its pattern means nothing.
     noisy = [name for name, fit in estimation.items() if (fit.prediction or 0) < 100 - 1e-5]
     products, tests = {n: products[n] for n in noisy}, {n: tests[n] for n in noisy}
@@ -69,6 +73,7 @@ def report(problem: Problem, family: Family, estimate: Estimate) -> Result:
     result.trace = {name: values.tolist() for name, values in estimate.trace.items()}
     blind = np.empty((len(theta), 0)) if estimate.blind is None else estimate.blind
     asymptotic = Asymptotic(theta, estimate.factor, blind)
+    add_responses(result, family, asymptotic)
     if (found := invariants(family, theta)) is not None:
         names, function = found
         result.derived = asymptotic.without(parameters.nuisance).bounds(function).summaries(names)

@@ -1,51 +1,21 @@
 """The uncertainty of any function of θ."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal, Protocol, Self, TypeAlias
+from typing import Literal, Protocol, Self
 
 import numpy as np
 
+from core.analysis.bounds import Bounds, Function
+from core.analysis.posterior import Posterior
 from core.arrays import Array, Mask, Matrix, Vector, unpack
 from core.problem import Problem
 from core.signals import triangle
-from core.spec.results import Band, Summary
 
-Function: TypeAlias = Callable[[Vector], Array]
-
-Z95 = 1.959963984540054
 # The step of a difference, in standard deviations.
 _STEP = 1e-4
-
-
-@dataclass(frozen=True)
-class Bounds:
-    """Values with their standard deviations and 95% limits, all of one shape; NaN if unknown."""
-
-    value: Array
-    std: Array
-    lower: Array
-    upper: Array
-
-    @classmethod
-    def normal(cls, value: Array, std: Array) -> Self:
-        return cls(value, std, value - Z95 * std, value + Z95 * std)
-
-    def band(self, index: tuple[int | slice, ...]) -> Band:
-        """Return the curve at `index`."""
-        parts = {name: array[index] for name, array in vars(self).items()}
-        if np.isnan(parts["std"]).all():
-            return Band(value=parts["value"].tolist(), std=None, lower=None, upper=None)
-        return Band(**{name: curve.tolist() for name, curve in parts.items()})
-
-    def summaries(self, names: Sequence[str]) -> dict[str, Summary]:
-        columns = (array.tolist() for array in (self.value, self.std, self.lower, self.upper))
-        return {
-            name: Summary(value=value, std=std, interval=(low, high))
-            if std < np.inf
-            else Summary(value=value, std=None, interval=None)
-            for name, value, std, low, high in zip(names, *columns, strict=True)
-        }
+# A probability under the asymptotic Gaussian is counted over this many values of θ.
+GAUSSIAN_DRAWS = 20_000
 
 
 class Uncertainty(Protocol):
@@ -58,6 +28,9 @@ class Uncertainty(Protocol):
     def theta(self) -> Vector: ...
 
     def bounds(self, function: Function) -> Bounds: ...
+
+    def sample(self, function: Callable[[Matrix], Matrix], rng: np.random.Generator) -> Array:
+        """Return (chains, draws, values) of a function that maps rows of θ to rows of values."""
 
     def without(self, entries: Mask) -> "Uncertainty":
         """Return the same for functions that do not read `entries`; it may be cheaper."""
@@ -88,6 +61,13 @@ class Asymptotic:
         known = (unseen <= 1e-11 * variance + rounding) & (self.kind != "none")
         return Bounds.normal(value, np.where(known, np.sqrt(variance), np.nan))
 
+    def sample(self, function: Callable[[Matrix], Matrix], rng: np.random.Generator) -> Array:
+        if self.kind == "none":
+            return function(self.theta[None])[None]
+        shapes = [(GAUSSIAN_DRAWS // 20, self.factor.shape[1])] * 20
+        parts = [function(self.theta + rng.standard_normal(n) @ self.factor.T) for n in shapes]
+        return np.concatenate(parts)[None]
+
     def without(self, entries: Mask) -> Self:
         rows = ~entries & self.factor.any(axis=1)
         if rows.sum() >= self.factor.shape[1] or not rows.any():
@@ -101,6 +81,8 @@ def uncertainty_of(problem: Problem) -> Uncertainty:
     """Return the values of an analysis's model, with the uncertainty of the fit they came from."""
     parameters, fit = problem.parameters, problem.fit
     theta = np.nan_to_num(parameters.given)
+    if fit is not None and fit.draws is not None and fit.draws.names:
+        return Posterior(theta, parameters, parameters.inherited, fit.draws)
     if fit is None or fit.estimate is None:
         return Asymptotic(theta, np.empty((len(theta), 0)), np.empty((len(theta), 0)))
     stored = unpack(fit.estimate)

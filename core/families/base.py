@@ -7,10 +7,12 @@ from typing import TypeAlias
 import numpy as np
 
 from core.analysis.uncertainty import Asymptotic
-from core.arrays import Vector
+from core.arrays import Matrix, Vector
+from core.errors import SpecError
 from core.forms.dynamics import Dynamics
 from core.forms.predictor import Predictor
 from core.forms.system import LinearSystem
+from core.forms.transfer import transfer_polynomials
 from core.problem import Problem
 from core.spec.methods.pe import PeSpec
 from core.spec.models import Structure
@@ -43,6 +45,30 @@ class Family(ABC):
     def system(self, theta: Vector) -> LinearSystem | None:
         """Return the linear model, or the linear block, at θ."""
         return None
+
+    def plant(self, theta: Vector) -> LinearSystem:
+        """Return the linear path from inputs to outputs; raise SpecError if there is none."""
+        system = self.system(theta)
+        if system is None or not self.data.inputs:
+            raise SpecError(
+                "method.type",
+                "The model has no linear path from an input to an output.",
+                "Use `simulate` or `predict`.",
+            )
+        return system.plant
+
+    def transfer(self, thetas: Matrix, output: int, input: int) -> tuple[Matrix, Matrix]:
+        """Return a channel's numerator and monic denominator for each row of `thetas`, in falling
+        powers of z and of one length."""
+        plants = list(map(self.plant, thetas))
+        A, B, C, D = (np.array([getattr(plant, name) for plant in plants]) for name in "ABCD")
+        return transfer_polynomials(A, B[:, :, input], C[:, output], D[:, output, input])
+
+    def noise_draws(
+        self, theta: Vector, rng: np.random.Generator, size: int, one_step: bool
+    ) -> Vector:
+        """Return errors of unit variance in the shape of a one-step error, or of a longer one."""
+        return rng.standard_normal(size)
 
     def known_state(self, theta: Vector, experiment: int) -> Vector | None:
         """Return the initial state of `dynamics` in an experiment, unless it is to be estimated."""

@@ -15,10 +15,12 @@ METHODS: dict[str, tuple[str, ...]] = {
     "pe": (
         "core.methods.pe.method:PredictionError",
     ),
-    "simulate": ("core.analysis.outputs:Simulate",),
-    "predict": ("core.analysis.outputs:Predict",),
-    "frequency_response": ("core.analysis.responses:Frequency",),
-    "step_response": ("core.analysis.responses:UnitStep",),
+    "simulate": ("core.analysis.outputs:Outputs",),
+    "predict": ("core.analysis.outputs:Outputs",),
+    "frequency_response": ("core.analysis.responses:Response",),
+    "step_response": ("core.analysis.responses:Response",),
+    "margins": ("core.analysis.margins.job:Margins",),
+    "functional": ("core.analysis.functional:Functional",),
 }  # fmt: skip
 
 

@@ -2,8 +2,8 @@
 
 from core.errors import SpecError
 
-_OUTPUTS = ("simulate", "predict")
-_RESPONSES = ("frequency_response", "step_response")
+_OUTPUTS = ("simulate", "predict", "functional")
+_RESPONSES = ("frequency_response", "step_response", "margins")
 
 METHODS: dict[str, tuple[str, ...]] = {
     "polynomial": ("pe", *_OUTPUTS, *_RESPONSES),

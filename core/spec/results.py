@@ -155,6 +155,27 @@ class StepResponse(Part):
     """By output, then by input."""
 
 
+class Comparison(Part):
+    """One output, thinned to a few thousand rows among which are its peaks."""
+
+    rows: list[int]
+    """Counted from 0 over all experiments, end to end."""
+    measured: Values
+    simulated: Values
+    predicted: Values
+
+
+class Plots(Part):
+    """What the report of an estimation draws, to about six digits."""
+
+    estimation: dict[str, Comparison]
+    validation: dict[str, Comparison] | None = None
+    frequency_response: FrequencyResponse | None = None
+    step_response: StepResponse | None = None
+    zeros: list[tuple[Value, Value]] | None = None
+    """The finite transmission zeros of a plant with as many inputs as outputs."""
+
+
 class Channels(Part):
     inputs: list[str]
     outputs: list[str]
@@ -191,6 +212,19 @@ class Result(Part):
     """By name, with the rows of all experiments end to end."""
     frequency_response: FrequencyResponse | None = None
     step_response: StepResponse | None = None
+    gain_margin: Summary | None = None
+    """A ratio. The value of a margin that does not exist is null."""
+    lower_gain_margin: Summary | None = None
+    phase_margin: Summary | None = None
+    """In degrees; negative for an unstable loop."""
+    delay_margin: Summary | None = None
+    """In the unit of the sample time."""
+    peak_sensitivity: Summary | None = None
+    probability_stable: Value = None
+    probability_met: Value = None
+    values: dict[str, Summary] | None = None
+    """Of a `functional` job, by name."""
+    plots: Plots | None = None
 
     warnings: list[Message] = []
     notes: list[Message] = []

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from core.analysis.uncertainty import Asymptotic
-from core.arrays import Mask, Vector
+from core.arrays import Mask, Matrix, Vector
 from core.families.base import Chance, Family, OrderSet
 from core.families.polynomial import orders, realisation
 from core.families.polynomial.cancellation import cancellations
@@ -70,6 +70,22 @@ class Polynomial(Family):
 
     def dynamics(self, theta: Vector) -> LinearSystem:
         return self.system(theta)
+
+    def transfer(self, thetas: Matrix, output: int, input: int) -> tuple[Matrix, Matrix]:
+        return realisation.transfer(self.structure, thetas, input)
+
+    def noise_draws(
+        self, theta: Vector, rng: np.random.Generator, size: int, one_step: bool
+    ) -> Vector:
+        n, distribution = self.structure.orders, self.model.noise.distribution
+        if distribution == "gaussian" or (n.na + n.nc + n.nd and not one_step):
+            return rng.standard_normal(size)
+        if distribution == "student_t":
+            df = theta[self.structure.variance + 1]
+            return np.asarray(rng.standard_t(df, size) * np.sqrt(1 - 2 / df))
+        if distribution == "laplace":
+            return rng.laplace(0, np.sqrt(0.5), size)
+        return rng.uniform(-np.sqrt(3), np.sqrt(3), size)
 
     def known_state(self, theta: Vector, experiment: int) -> Vector | None:
         return np.zeros(len(self.system(theta).A)) if self.model.initial_state == "zero" else None

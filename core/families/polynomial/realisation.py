@@ -7,6 +7,7 @@ from core.data import Data
 from core.families.polynomial.kernels import ABSENT
 from core.families.polynomial.structure import Structure, monic
 from core.forms.system import LinearSystem
+from core.forms.transfer import convolve
 
 
 def realise(s: Structure, theta: Vector) -> LinearSystem:
@@ -59,6 +60,16 @@ def realise(s: Structure, theta: Vector) -> LinearSystem:
         y0=levels[:1],
         plant_order=plant,
     )
+
+
+def transfer(s: Structure, thetas: Matrix, i: int) -> tuple[Matrix, Matrix]:
+    """Return q^-nk B/(A F) of input i for each row of `thetas`, as `Family.transfer` does."""
+    ones = np.ones((len(thetas), 1))
+    bottom = convolve(np.hstack([ones, thetas[:, s.a]]), np.hstack([ones, thetas[:, s.f[i]]]))
+    first, last = s.orders.nk[i], s.orders.nk[i] + s.orders.nb[i]
+    tops, bottoms = np.zeros((2, len(thetas), max(last, bottom.shape[1])))
+    tops[:, first:last], bottoms[:, : bottom.shape[1]] = thetas[:, s.b[i]], bottom
+    return tops, bottoms
 
 
 def equation(s: Structure, theta: Vector, data: Data) -> str:

@@ -5,6 +5,7 @@ from typing import Annotated
 from pydantic import Field
 
 from core.spec.methods.base import MethodSpec
+from core.spec.methods.decisions import FunctionalSpec, MarginsSpec
 from core.spec.methods.pe import PeSpec
 from core.spec.methods.responses import (
     FrequencyResponseSpec,
@@ -21,5 +22,7 @@ Method = (
     | PredictSpec
     | FrequencyResponseSpec
     | StepResponseSpec
+    | MarginsSpec
+    | FunctionalSpec
 )  # fmt: skip
 AnyMethod = Annotated[Method, Field(discriminator="type")]

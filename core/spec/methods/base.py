@@ -4,8 +4,11 @@ from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
+from core.data import Data
+from core.parameters import Parameters
 from core.spec.base import NOT_BOOLEAN, Spec
 
+Needs = Literal["nothing", "inputs", "outputs"]
 Positive = Annotated[float, Field(gt=0), NOT_BOOLEAN]
 Natural = Annotated[int, Field(ge=1, le=10**15), NOT_BOOLEAN]
 
@@ -14,8 +17,11 @@ class MethodSpec(Spec):
     """A way to estimate a model, or to analyse one whose values are given."""
 
     estimates: ClassVar[bool] = False
-    needs: ClassVar[Literal["nothing", "inputs", "outputs"]] = "outputs"
+    needs: ClassVar[Needs] = "outputs"
     """The least that `data` must hold: `outputs` means inputs and outputs."""
+
+    def check(self, data: Data, parameters: Parameters) -> None:
+        """Raise SpecError if an option does not suit the model's channels or parameters."""
 
     def stored_draws(self) -> int:
         """Return the most draws that the job can store, over all chains."""

@@ -1,11 +1,15 @@
 """What a model does: with given inputs, to a step, and at each frequency."""
 
+import math
 from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
+from core.data import Data
+from core.errors import SpecError
+from core.parameters import Parameters
 from core.spec.base import NOT_BOOLEAN
-from core.spec.methods.base import MethodSpec, Positive
+from core.spec.methods.base import MethodSpec, Needs, Positive
 from core.spec.parameters import Number
 
 Steps = Annotated[int, Field(ge=1, le=100_000), NOT_BOOLEAN]
@@ -14,7 +18,7 @@ Steps = Annotated[int, Field(ge=1, le=100_000), NOT_BOOLEAN]
 class SimulateSpec(MethodSpec):
     """The outputs for the data's inputs."""
 
-    needs: ClassVar[Literal["nothing", "inputs", "outputs"]] = "inputs"
+    needs: ClassVar[Needs] = "inputs"
 
     type: Literal["simulate"]
     initial_state: list[Number] | None = Field(default=None, max_length=2000)
@@ -31,17 +35,26 @@ class PredictSpec(MethodSpec):
 class FrequencyResponseSpec(MethodSpec):
     """Magnitude and phase from each input to each output."""
 
-    needs: ClassVar[Literal["nothing", "inputs", "outputs"]] = "nothing"
+    needs: ClassVar[Needs] = "nothing"
 
     type: Literal["frequency_response"]
     frequencies: list[Positive] | None = Field(default=None, min_length=1, max_length=10_000)
     """In radians per unit of time, up to the Nyquist frequency."""
 
+    def check(self, data: Data, parameters: Parameters) -> None:
+        nyquist = math.pi / data.sample_time
+        if self.frequencies and max(self.frequencies) > 1.001 * nyquist:
+            raise SpecError(
+                "method.frequencies",
+                f"{max(self.frequencies):g} is above the Nyquist frequency, {nyquist:g}.",
+                "Give frequencies in radians per unit of the sample time, up to that.",
+            )
+
 
 class StepResponseSpec(MethodSpec):
     """The response of each output to a unit step in each input."""
 
-    needs: ClassVar[Literal["nothing", "inputs", "outputs"]] = "nothing"
+    needs: ClassVar[Needs] = "nothing"
 
     type: Literal["step_response"]
     steps: Steps | None = None

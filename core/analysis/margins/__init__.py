@@ -1,0 +1,1 @@
+"""Stability margins of a feedback loop, with their uncertainty."""

@@ -1,0 +1,73 @@
+"""The curves that the report of an estimation draws."""
+
+import numpy as np
+
+from core.analysis.bounds import rounded
+from core.analysis.curves import FrequencyCurves, StepCurves
+from core.analysis.scores import Tracks
+from core.analysis.uncertainty import Uncertainty
+from core.arrays import Indices, Matrix, Vector
+from core.data import Data
+from core.families.base import Family
+from core.forms.system import LinearSystem
+from core.spec.results import Comparison, Result
+
+# All outputs together keep about this many rows, and all responses this many points.
+_ROWS, _POINTS = 3000, 4000
+_MOST_CHANNELS = 64
+
+
+def comparisons(data: Data, run: Tracks) -> dict[str, Comparison]:
+    simulated, predicted = (np.concatenate([track.mean for track in tracks]) for tracks in run)
+    found = {}
+    for i, name in enumerate(data.outputs):
+        rows = _peaks(data.y[:, i], max(_ROWS // len(data.outputs), 200))
+        curves = rounded(np.stack([data.y[rows, i], simulated[rows, i], predicted[rows, i]]))
+        found[name] = Comparison(
+            rows=rows.tolist(), measured=curves[0], simulated=curves[1], predicted=curves[2]
+        )
+    return found
+
+
+def _peaks(signal: Vector, most: int) -> Indices:
+    """Return the rows of the lowest and the highest value in each of `most` / 2 stretches."""
+    if len(signal) <= most:
+        return np.arange(len(signal))
+    width = -(-2 * len(signal) // most)
+    padded: Matrix = np.pad(signal, (0, -len(signal) % width), "edge").reshape(-1, width)
+    ends = [np.nan_to_num(sign * padded, nan=-np.inf).argmax(axis=1) for sign in (-1, 1)]
+    return np.unique(np.minimum(ends + width * np.arange(len(padded)), len(signal) - 1))
+
+
+def add_responses(result: Result, family: Family, uncertainty: Uncertainty) -> None:
+    """Add the zeros and the responses of a linear model or block to a result's plots."""
+    plots = result.plots
+    assert plots is not None
+    data, system = family.data, family.system(uncertainty.theta)
+    channels = len(data.inputs) * len(data.outputs)
+    if system is None or not 0 < channels <= _MOST_CHANNELS:
+        return
+    points = min(max(_POINTS // (3 * channels), 40), 120)
+    frequency = FrequencyCurves(system.plant, data, points=points)
+    step = StepCurves(system.plant, data, points=points)
+
+    def both(theta: Vector) -> Matrix:
+        plant = family.plant(theta)
+        return np.concatenate([frequency.of(plant), step.of(plant)])
+
+    bounds = uncertainty.without(family.parameters.nuisance).bounds(both)
+    plots.frequency_response = frequency.result(bounds[: 2 * points], brief=True)
+    plots.step_response = step.result(bounds[2 * points :], brief=True)
+    if len(data.inputs) == len(data.outputs):
+        plots.zeros = _zeros(system.plant)
+
+
+def _zeros(plant: LinearSystem) -> list[tuple[float | None, float | None]]:
+    """Return the finite eigenvalues of the system's pencil, with its channels scaled alike."""
+    from scipy.linalg import eigvals
+
+    n, pencil = len(plant.A), np.block([[plant.A, plant.B], [plant.C, plant.D]])
+    pencil[:, n:] /= np.linalg.norm(pencil[:, n:], axis=0) + 1e-300
+    pencil[n:] /= np.linalg.norm(pencil[n:], axis=1, keepdims=True) + 1e-300
+    zeros = eigvals(pencil, np.diag(np.arange(len(pencil)) < n).astype(float), check_finite=False)
+    return [(zero.real, zero.imag) for zero in zeros.tolist() if abs(zero) < 1e3]
