@@ -3,9 +3,12 @@
 import os
 import signal
 import socket
+import warnings
 from typing import Any
 
+from billiard.util import get_logger
 from celery import Celery, shared_task, signals
+from celery.exceptions import SecurityWarning
 
 from app import logs, processes, queue
 from app.settings import Settings, load
@@ -37,6 +40,7 @@ def _slot() -> Any:
 @signals.setup_logging.connect  # type: ignore[untyped-decorator]
 def _configure_logs(**_: Any) -> None:
     logs.configure(Settings())
+    get_logger().propagate = True
 
 
 @signals.worker_process_init.connect  # type: ignore[untyped-decorator]
@@ -72,8 +76,9 @@ def main() -> None:
     logs.configure(settings)
     processes.when_orphaned(lambda: os.kill(os.getpid(), signal.SIGTERM))
     identity = f"{new_id()}@{socket.gethostname()}"
-    # Celery warns root of pickled messages, and only JSON is accepted here.
-    os.environ |= {IDENTITY: identity, processes.PARENT: str(os.getpid()), "C_FORCE_ROOT": "1"}
+    os.environ |= {IDENTITY: identity, processes.PARENT: str(os.getpid())}
+    # Celery's advice to root names an option that `sysid` does not have.
+    warnings.filterwarnings("ignore", category=SecurityWarning)
     database = open_database(settings)
     app = App("sysid", fixups=[])
     app.conf.update(_configuration(settings))
@@ -88,6 +93,8 @@ def main() -> None:
     sweeper = Sweeper(settings, database, identity, lambda: _pids(worker))
     signal.signal(signal.SIGUSR2, lambda *_: sweeper.offer_slots())
     signals.worker_shutting_down.connect(lambda **_: sweeper.drain(), weak=False)
+    # Celery can miss a slot's death, and by itself looks again only every five seconds.
+    worker.timer.call_repeatedly(0.25, lambda: worker.pool.maintain_pool())
     sweeper.start()
     try:
         worker.start()

@@ -19,6 +19,8 @@ from app.store.datasets import StoredTable
 from app.store.jobs import Job
 from app.store.schema import ACTIVE
 from app.store.source import StoredSource
+from core.errors import SpecError
+from core.spec.base import suggest
 
 T = TypeVar("T")
 _ID = re.compile(r"[0-9a-f]{24}")
@@ -48,6 +50,8 @@ class Context:
         self.services: Services = request.app.state.services
         self.settings, self.database = self.services.settings, self.services.database
         self.owner: str = request.scope["owner"]
+        if request.scope["query_string"]:
+            _require_known_options(request)
 
     def source(self) -> StoredSource:
         return StoredSource(self.database, self.owner)
@@ -70,6 +74,16 @@ class Context:
     async def store(self, function: Callable[..., T], *arguments: Any) -> T:
         """Call `function(database, owner, *arguments)` off the event loop."""
         return await to_thread.run_sync(function, self.database, self.owner, *arguments)
+
+
+def _require_known_options(request: Request) -> None:
+    """A misspelt option would otherwise be ignored, and the answer be to another question."""
+    known: list[str] = []
+    for option in request.scope["route"].dependant.query_params:
+        known += getattr(option.field_info.annotation, "model_fields", [option.alias])
+    for name in request.query_params:
+        if name not in known:
+            raise SpecError(name, "This route has no such option.", suggest(name[:200], known))
 
 
 async def _context(request: Request) -> Context:

@@ -2,8 +2,11 @@
 
 import logging
 import re
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from datetime import UTC, datetime
-from typing import Annotated
+from tempfile import SpooledTemporaryFile
+from typing import Annotated, BinaryIO, cast
 
 import numpy as np
 from anyio import to_thread
@@ -66,22 +69,27 @@ async def upload_dataset(
 ) -> Dataset:
     """Store a record, sent as JSON columns, as a multipart `file` or as the file itself."""
     kind = request.headers.get("content-type", "").partition(";")[0].strip().lower()
-    if kind == "multipart/form-data":
-        name, body = await _form_file(request, caller.settings)
-    else:
-        name, body = None, await bodies.read(request, caller.settings, "max_upload_bytes")
-    is_json = kind == "application/json" or bool(_JSON.match(body))
-    dataset = await to_thread.run_sync(
-        _store, caller, name, body, is_json, options, limiter=caller.services.uploads
-    )
+    async with _received(request, caller.settings, kind) as file:
+        dataset = await to_thread.run_sync(
+            _store, caller, file, kind, options, limiter=caller.services.uploads
+        )
     response.headers["Location"] = f"{router.prefix}/{dataset.id}"
     log.info("dataset stored", extra={"dataset_id": dataset.id, "rows": dataset.rows})
     return dataset
 
 
-async def _form_file(request: Request, settings: Settings) -> tuple[str | None, bytes]:
-    remedy = "Send one part, named `file`, and give options in the query."
+@asynccontextmanager
+async def _received(request: Request, settings: Settings, kind: str) -> AsyncIterator[UploadFile]:
+    """Yield the upload in a temporary file, so that those waiting their turn hold no memory."""
     stream = bodies.stream(request, settings, "max_upload_bytes")
+    if kind != "multipart/form-data":
+        with SpooledTemporaryFile(2**20) as spool:
+            file = UploadFile(cast(BinaryIO, spool))
+            async for piece in stream:
+                await file.write(piece)
+            yield file
+        return
+    remedy = "Send one part, named `file`, and give options in the query."
     try:
         form = await MultiPartParser(request.headers, stream, max_files=1, max_fields=8).parse()
     except (MultiPartException, FormParserError) as error:
@@ -89,18 +97,18 @@ async def _form_file(request: Request, settings: Settings) -> tuple[str | None, 
     try:
         if unknown := [name for name in form if name != "file"]:
             raise SpecError(unknown[0], "The form has no such part.", remedy)
-        if not isinstance(file := form.get("file"), UploadFile):
+        if not isinstance(part := form.get("file"), UploadFile):
             raise SpecError("file", "The form holds no file.", "With curl, write -F file=@PATH.")
-        name = (file.filename or "")[-200:].encode(errors="replace").decode()
-        return name or None, await file.read()
+        yield part
     finally:
         await form.close()
 
 
-def _store(
-    caller: Context, name: str | None, body: bytes, is_json: bool, options: tables.Options
-) -> Dataset:
-    settings = caller.settings
+def _store(caller: Context, file: UploadFile, kind: str, options: tables.Options) -> Dataset:
+    file.file.seek(0)
+    settings, body = caller.settings, file.file.read()
+    name = (file.filename or "")[-200:].encode(errors="replace").decode() or None
+    is_json = kind == "application/json" or _JSON.match(body)
 
     def admit(rows: int, columns: int) -> None:
         limits.require(settings, "max_rows", rows, "body", "It has {} rows")

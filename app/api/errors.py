@@ -1,5 +1,6 @@
 """Every refusal as an RFC 9457 problem that names the field, the cause and a remedy."""
 
+import errno
 import json
 import logging
 from collections.abc import Mapping, Sequence
@@ -113,6 +114,9 @@ def respond(error: Exception) -> Response:
             log.warning("the database is unavailable", extra={"cause": str(error)})
             remedy = "Repeat the request; a submission is safe to repeat with an Idempotency-Key."
             return problem(503, [("service", "The database is down, busy or full.", remedy)])
+        case MemoryError() | OSError(errno=errno.ENOSPC | errno.EDQUOT | errno.EFBIG):
+            log.warning("out of memory or temporary storage", extra={"cause": repr(error)})
+            return problem(503, [("service", "Its memory or disk is full.", "Try again later.")])
     log.error("request failed", exc_info=error)
     remedy = "Report it with the service's log, which has the details under this request's ID."
     return problem(500, [("service", "The request met a fault in sysid.", remedy)])

@@ -33,11 +33,11 @@ def open_database(settings: Settings) -> Database:
             return database
 
 
-def upgrade(database: Database) -> None:
+def upgrade(database: Database, target: str = FORMAT) -> None:
     """Migrate in one transaction, under a lock, so that processes may start together."""
     with database.read() as connection:
         found = _format(connection)
-    if found == FORMAT:
+    if found == target:
         return
     if found is not None and int(found) > int(FORMAT):
         raise StartError(
@@ -56,7 +56,7 @@ def upgrade(database: Database) -> None:
             connection.exec_driver_sql("SET LOCAL lock_timeout = 0")
             connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_ADVISORY_LOCK)))
         config.attributes["connection"] = connection
-        command.upgrade(config, FORMAT)
+        command.upgrade(config, target)
 
 
 def _format(connection: sa.Connection) -> str | None:

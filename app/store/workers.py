@@ -53,6 +53,12 @@ def slots(database: Database) -> int:
     return int(database.row(_SLOTS)[0])
 
 
+def on_host(database: Database, host: str) -> bool:
+    """Return whether a live worker on this host offers slots. A worker's ID ends with its host."""
+    here = workers.c.id.endswith(f"@{host}", autoescape=True)
+    return bool(database.row(_SLOTS.where(here))[0])
+
+
 def ready(database: Database, most: int) -> int:
     """Count the runs that wait for a slot, up to `most`."""
     return int(database.row(_READY, most=most)[0])

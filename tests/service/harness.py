@@ -11,6 +11,7 @@ from pathlib import Path
 import httpx
 import numpy as np
 import psutil
+from prometheus_client.parser import text_string_to_metric_families
 
 from app.processes import PARENT
 from app.temporary import free_port
@@ -94,6 +95,21 @@ class Caller:
     def cancel(self, job):
         return body(self.http.post(f"/v1/jobs/{job}/cancel"), 200)
 
+    def timed(self, job):
+        """Return the seconds from submitting a job to holding its result."""
+        began, path = time.perf_counter(), f"/v1/jobs/{self.submit(job)}/result?wait=60"
+        while (answer := self.http.get(path)).status_code == 202:
+            pass
+        body(answer, 200)
+        return time.perf_counter() - began
+
+    def metric(self, name, **labels):
+        families = text_string_to_metric_families(self.http.get("/metrics").text)
+        samples = (sample for family in families for sample in family.samples)
+        return sum(
+            s.value for s in samples if s.name == name and labels.items() <= s.labels.items()
+        )
+
     def samples(self, job, **query):
         """Return the draws by name, each (chains, draws)."""
         found = body(self.http.get(f"/v1/jobs/{job}/samples", params=query), 200)["samples"]
@@ -144,6 +160,14 @@ class Service(Caller):
 
     def ready(self):
         until(self.answers)
+
+    def slots(self):
+        found = []
+        for process in filter(alive, self.processes):
+            for child in process.children(recursive=True):
+                with contextlib.suppress(psutil.Error):
+                    found += [child] if "spawn_main" in " ".join(child.cmdline()) else []
+        return found
 
     def kill(self, *processes):
         """SIGKILL these processes, or all, with all that they started."""

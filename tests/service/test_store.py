@@ -1,0 +1,219 @@
+"""The store's rules, on a database alone: turns, fencing, draws, migrations and retention."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import sqlalchemy as sa
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+
+from app.processes import StartError
+from app.store import datasets, draws, jobs, migrate, retention, runs, schema, workers
+from app.store.database import Database
+from app.store.draws import StoredDraws
+from core.run import Slice
+from core.spec.job import JobSpec
+from core.spec.progress import Progress
+from core.spec.results import Result
+from tests.service.servers import Postgres
+
+SPEC = {"model": {"type": "oe"}, "method": {"type": "pe"}, "seed": 0}
+PAUSED = Slice("paused", b"state", Progress())
+SUCCEEDED = Slice("finished", None, Progress(), result=Result())
+
+
+@pytest.fixture(scope="module")
+def postgres():
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture
+def url(stack, tmp_path, request):
+    if stack == "sqlite":
+        return f"sqlite:///{tmp_path}/sysid.sqlite"
+    return request.getfixturevalue("postgres").new_database()
+
+
+@pytest.fixture
+def database(url):
+    database = Database(url)
+    migrate.upgrade(database)
+    yield database
+    database.engine.dispose()
+
+
+def submit(database, owner="alice", **more):
+    return jobs.submit(database, owner, JobSpec.model_validate(SPEC | more), quota=2000).id
+
+
+def claim(database, pid=1):
+    return runs.claim(database, "worker", pid)[0]
+
+
+def commit(database, claim, piece, seconds=1.0):
+    return runs.commit(database, claim, piece, seconds, allowance=100)
+
+
+def branch_out(database, count, names=("a",)):
+    job = submit(database)
+    piece = Slice("waiting", b"lead", Progress(), None, names, [b"chain"] * count)
+    commit(database, claim(database), piece)
+    return job
+
+
+def stored(database, job):
+    return jobs.many(database, [job])[job]
+
+
+def test_one_owners_thousand_jobs_do_not_starve_anothers_one(database):
+    first, *_ = [submit(database) for _ in range(1000)]
+    taken = claim(database)
+    lone = submit(database, "bob")
+    assert taken.job == first
+    commit(database, taken, SUCCEEDED)
+    assert claim(database).job == lone
+
+
+def test_slots_are_shared_between_owners_whatever_their_number_of_runs(database):
+    branch_out(database, 20)
+    for _ in range(4):
+        submit(database, "bob")
+    owners = [stored(database, claim(database, pid).job).owner for pid in range(6)]
+    assert sorted(owners) == ["alice"] * 3 + ["bob"] * 3
+
+
+def test_new_work_goes_first_and_chains_take_turns(database):
+    chains = branch_out(database, 3)
+    running = claim(database)
+    assert runs.probe(database, running) == (True, False)
+    short = submit(database)
+    assert runs.probe(database, running) == (True, True)
+    commit(database, running, PAUSED)
+    order = [claim(database, pid) for pid in range(4)]
+    assert [one.job for one in order] == [short, chains, chains, chains]
+    assert order[1].branch != running.branch
+
+
+def test_a_slice_is_stored_once_and_never_by_a_slot_that_lost_its_run(database):
+    job = branch_out(database, 1)
+    stale = claim(database)
+    runs.release(database, stale)
+    fresh = claim(database)
+
+    def piece(value):
+        return Slice("paused", bytes([value]), Progress(), np.full((2, 1), float(value)))
+
+    assert runs.probe(database, stale)[0] is False
+    outcomes = [commit(database, *one) for one in ((stale, piece(1)), *[(fresh, piece(2))] * 2)]
+    assert outcomes == [False, True, False]
+    assert runs.checkpoints(database, claim(database)) == (b"\2", [])
+    assert StoredDraws(database, job, '["a"]').column("a").tolist() == [[2, 2]]
+
+
+def test_a_stored_slice_forgives_earlier_crashes(database):
+    job = submit(database)
+    for _ in range(3):
+        runs.release(database, claim(database), runs.STRIKES - 1)
+        commit(database, claim(database), PAUSED)
+    assert stored(database, job).status == "running"
+    runs.release(database, claim(database), runs.STRIKES)
+    assert stored(database, job).status == "failed"
+    assert not workers.holdings(database)
+
+
+def test_a_run_that_overstays_its_allowance_fails(database):
+    job = submit(database)
+    for status in ("running", "failed"):
+        commit(database, claim(database), PAUSED, seconds=60)
+        assert stored(database, job).status == status
+    assert "SYSID_MAX_SECONDS" in stored(database, job).error
+    assert runs.claim(database, "worker", 1) is None
+
+
+def test_a_cancel_beats_a_result_that_comes_later(database):
+    job = submit(database)
+    running = claim(database)
+    jobs.cancel(database, "alice", job)
+    assert not commit(database, running, SUCCEEDED)
+    assert (stored(database, job).status, jobs.result(database, job)) == ("cancelled", None)
+    assert not workers.holdings(database)
+
+
+@pytest.mark.parametrize("read_ahead", [1, 20_000, 2**30])
+def test_draws_read_the_same_by_parameter_and_by_block(database, monkeypatch, read_ahead):
+    for name, size in (("PART", 8000), ("TILE", 1500), ("READ_AHEAD", read_ahead)):
+        monkeypatch.setattr(draws, name, size)
+    names = list("abcdefg")
+    job = branch_out(database, 2, names)
+    values = np.random.default_rng(0).standard_normal((2, 600, 7))
+    cuts = {0: iter([(0, 1), (1, 70), (70, 600)]), 1: iter([(0, 400), (400, 405), (405, 555)])}
+    for _ in range(3):
+        for one in (claim(database, 1), claim(database, 2)):
+            new = values[one.branch, slice(*next(cuts[one.branch]))]
+            commit(database, one, Slice("paused", b"state", Progress(), new))
+    found = StoredDraws(database, job, stored(database, job).draw_names)
+    assert found.shape == (2, 555)
+    for name in "abcdefggca":
+        assert np.array_equal(found.column(name), values[:, :555, names.index(name)])
+    for chain in range(2):
+        assert np.array_equal(np.concatenate(list(found.blocks(chain))), values[chain, :555])
+
+
+def test_retention_spares_what_is_recent_unfinished_or_needed(database):
+    def dataset(name):
+        summary = datasets.Dataset(id=name, created_at=0, rows=1, sample_time=None, columns=[])
+        datasets.add(database, "alice", summary, {})
+        return {"dataset": name}
+
+    def succeeded(**more):
+        job = submit(database, **more)
+        commit(database, claim(database), SUCCEEDED)
+        return job
+
+    old, parent = succeeded(data=dataset("of old")), succeeded()
+    with database.write() as connection:
+        connection.execute(schema.jobs.update().values(finished=1.0))
+    recent = succeeded(data=dataset("of recent"))
+    child = submit(database, model={"type": "fitted", "job": parent})
+    assert retention.purge(database, days=1) == 2
+    assert jobs.many(database, [old, parent, recent, child]).keys() == {parent, recent, child}
+    assert [one.id for one in datasets.page(database, "alice", None, 9)] == ["of recent"]
+
+
+def test_the_migrations_make_the_schema(database):
+    with database.read() as connection:
+        assert compare_metadata(MigrationContext.configure(connection), schema.metadata) == []
+
+
+def test_processes_that_start_together_migrate_once_and_lose_no_write(url):
+    script = """
+import sys, alembic.command, sqlalchemy as sa
+from app.store import database, migrate, schema
+store = database.Database(sys.argv[1])
+print(flush=True), input()
+migrate.upgrade(store)
+for _ in range(50):
+    with store.write() as connection:
+        connection.execute(schema.workers.insert().values(id=database.new_id(), slots=0, expires=0))
+"""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    started = [subprocess.Popen([sys.executable, "-c", script, url], **pipes) for _ in range(4)]
+    for process in started:
+        process.stdout.readline()
+    for process in started:
+        os.write(process.stdin.fileno(), b"\n")
+    for process in started:
+        process.communicate()
+        assert process.returncode == 0
+    assert len(Database(url).rows(sa.select(schema.workers))) == 200
+
+
+def test_a_later_format_is_refused_untouched(database):
+    with database.write() as connection:
+        connection.exec_driver_sql("UPDATE alembic_version SET version_num = '99'")
+    with pytest.raises(StartError, match="format 99"):
+        migrate.upgrade(database)
