@@ -19,7 +19,7 @@ KEYS = {"alice": "alice-7f3a9c1e5b", "bob": "bob-2d8e6b4a0c"}
 
 
 class Deployment(Service):
-    """Its own requests are alice's. With `sabotage`, jobs and files can cause faults from within."""
+    """Its own requests are alice's. `sabotage` lets jobs and files cause faults inside it."""
 
     def __init__(self, folder, stack, workers=(2,), sabotage=False, **settings):
         keys = ",".join(f"{owner}:{key}" for owner, key in KEYS.items())
