@@ -7,7 +7,7 @@ from typing import Any, SupportsIndex
 
 import numpy as np
 
-from core.arrays import Array, Indices, Mask, Vector
+from core.arrays import Array, Indices, Mask, Matrix, Vector
 from core.errors import SpecError
 from core.spec.base import suggest
 from core.spec.distributions import Prior, parse_prior
@@ -177,6 +177,14 @@ class Parameters:
                 f"{self.upper[entry]:g}] that the model, its bounds and its prior allow.",
                 "Change the value or widen the range.",
             )
+
+
+def is_semidefinite(matrix: Matrix) -> bool:
+    """Whether a symmetric matrix is a covariance, to rounding and whatever its units."""
+    scale = np.sqrt(np.abs(matrix.diagonal()))
+    scale[scale == 0] = 1e-150
+    scaled = matrix / scale / scale[:, None]
+    return bool(np.isfinite(scaled).all() and np.linalg.eigvalsh(scaled)[0] > -1e-12)
 
 
 def _entry_names(array: Declared) -> list[str]:

@@ -10,6 +10,8 @@ if TYPE_CHECKING:
 # They are named, not imported, so that a job loads only its own.
 FAMILIES = {
     "polynomial": "core.families.polynomial.family:Polynomial",
+    "state_space": "core.families.state_space.family:StateSpace",
+    "bilinear": "core.families.state_space.family:StateSpace",
 }
 
 

@@ -10,6 +10,7 @@ from core.analysis.uncertainty import Asymptotic
 from core.arrays import Matrix, Vector
 from core.errors import SpecError
 from core.forms.dynamics import Dynamics
+from core.forms.linear_gaussian.form import LinearGaussian
 from core.forms.predictor import Predictor
 from core.forms.system import LinearSystem
 from core.forms.transfer import transfer_polynomials
@@ -90,6 +91,14 @@ class Family(ABC):
     def predictors(self, method: PeSpec) -> Sequence[Predictor]:
         """Return the least-squares problems that prediction error solves, one after the other."""
         return ()
+
+    def linear_gaussian(self) -> LinearGaussian | None:
+        """Return the exact likelihood, if the model is linear and Gaussian in its states."""
+        return None
+
+    def rebased(self, theta: Vector, rng: np.random.Generator, size: float = 1.0) -> Vector:
+        """Return the same model after a random change of basis of that size, if one is free."""
+        return theta
 
     def next_orders(self, tried: Sequence[Candidate]) -> OrderSet | None:
         """Return the orders that a search should try next, or None to end it."""

@@ -11,6 +11,9 @@ from core.arrays import Array, Matrix, Vector
 from core.compiled import kernel
 from core.data import Experiment
 from core.forms.dynamics import Track
+from core.forms.linear_gaussian.forecast import forecast
+from core.forms.linear_gaussian.smoother import Matrices, best_mean
+from core.forms.linear_gaussian.steady import innovations_noise
 from core.signals import dot, triangle
 
 _BLOCK = 512
@@ -112,6 +115,8 @@ class LinearSystem:
     def predict(
         self, experiment: Experiment, horizon: int = 1, state: Vector | None = None
     ) -> Track:
+        if np.isnan(experiment.y).any():
+            return self._predict_over_gaps(experiment, horizon, state)
         u, y = experiment.u - self.u0, experiment.y - self.y0
         direct = u @ self.D.T
         drive = u @ self.B.T + (y - direct) @ self.K.T
@@ -123,6 +128,23 @@ class LinearSystem:
             mean[lag:] -= errors[:-lag] @ gain.T
         spread = self._spread(reach)
         return Track(mean, state, spread[np.minimum(np.arange(len(y)), reach - 1)])
+
+    def _predict_over_gaps(
+        self, experiment: Experiment, horizon: int, state: Vector | None
+    ) -> Track:
+        """After a missing output the state is uncertain, and the best gain is no longer K."""
+        n, u, y = len(self.A), experiment.u - self.u0, experiment.y - self.y0
+        silent = self.noise.diagonal() == 0
+        model = Matrices(
+            G=np.vstack([self.A, self.C])[None].copy(),
+            noise=innovations_noise(self.K, self.noise + np.diag(silent))[None].copy(),
+            drive=u @ np.vstack([self.B, self.D]).T,
+            mean=np.zeros(n),
+            covariance=np.zeros((n, n)),
+        )
+        model.mean = best_mean(model, y[: experiment.settle]) if state is None else state.copy()
+        mean, variance = forecast(model, y, horizon)
+        return Track(mean + self.y0, model.mean, variance * ~silent)
 
     @property
     def _output_scale(self) -> Vector:

@@ -14,6 +14,16 @@ if TYPE_CHECKING:
 METHODS: dict[str, tuple[str, ...]] = {
     "pe": (
         "core.methods.pe.method:PredictionError",
+        "core.methods.exact.quasi_newton:QuasiNewton",
+    ),
+    "em": (
+        "core.methods.exact.em:ExpectationMaximisation",
+    ),
+    "filter": (
+        "core.methods.exact.states:KalmanFilter",
+    ),
+    "smooth": (
+        "core.methods.exact.states:KalmanSmoother",
     ),
     "simulate": ("core.analysis.outputs:Outputs",),
     "predict": ("core.analysis.outputs:Outputs",),

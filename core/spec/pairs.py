@@ -7,10 +7,13 @@ _RESPONSES = ("frequency_response", "step_response", "margins")
 
 METHODS: dict[str, tuple[str, ...]] = {
     "polynomial": ("pe", *_OUTPUTS, *_RESPONSES),
+    "state_space": ("pe", "em", "filter", "smooth", *_OUTPUTS, *_RESPONSES),
+    "bilinear": ("pe", "em", "filter", "smooth", *_OUTPUTS),
 }
 
 _NOTHING_LATENT = "A polynomial model has no hidden state."
 REASONS = {("polynomial", method): _NOTHING_LATENT for method in ("em", "filter", "smooth")}
+REASONS |= {("bilinear", method): "Its response depends on the input." for method in _RESPONSES}
 
 
 def check_pair(family: str, method: str) -> None:

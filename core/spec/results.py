@@ -176,6 +176,13 @@ class Plots(Part):
     """The finite transmission zeros of a plant with as many inputs as outputs."""
 
 
+class StateTrack(Part):
+    """A state in each row, with the rows of all experiments end to end; null while unknown."""
+
+    mean: Values
+    std: Values
+
+
 class Channels(Part):
     inputs: list[str]
     outputs: list[str]
@@ -210,6 +217,9 @@ class Result(Part):
 
     outputs: dict[str, Output] | None = None
     """By name, with the rows of all experiments end to end."""
+    states: dict[str, StateTrack] | None = None
+    score: dict[str, Value] | None = None
+    """The gradient of the log-likelihood, by parameter."""
     frequency_response: FrequencyResponse | None = None
     step_response: StepResponse | None = None
     gain_margin: Summary | None = None

@@ -6,6 +6,7 @@ from pydantic import Field
 
 from core.spec.methods.base import MethodSpec
 from core.spec.methods.decisions import FunctionalSpec, MarginsSpec
+from core.spec.methods.em import EmSpec
 from core.spec.methods.pe import PeSpec
 from core.spec.methods.responses import (
     FrequencyResponseSpec,
@@ -13,11 +14,15 @@ from core.spec.methods.responses import (
     SimulateSpec,
     StepResponseSpec,
 )
+from core.spec.methods.states import FilterSpec, SmoothSpec
 
 __all__ = ["AnyMethod", "MethodSpec"]
 
 Method = (
     PeSpec
+    | EmSpec
+    | FilterSpec
+    | SmoothSpec
     | SimulateSpec
     | PredictSpec
     | FrequencyResponseSpec

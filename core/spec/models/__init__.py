@@ -6,7 +6,8 @@ from pydantic import Field
 
 from core.spec.models.fitted import FittedSpec
 from core.spec.models.polynomial import PolynomialSpec
+from core.spec.models.state_space import StateSpaceSpec
 
-Structure = PolynomialSpec
+Structure = PolynomialSpec | StateSpaceSpec
 AnyStructure = Annotated[Structure, Field(discriminator="type")]
 AnyModel = Annotated[Structure | FittedSpec, Field(discriminator="type")]

@@ -1,0 +1,63 @@
+"""A bilinear model with values: linear, with matrices that vary with the input."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from core.arrays import Matrix, Vector
+from core.data import Experiment
+from core.families.state_space.layout import Layout
+from core.forms.dynamics import Track
+from core.forms.linear_gaussian.forecast import forecast
+from core.forms.linear_gaussian.kalman import filter_means
+from core.forms.linear_gaussian.smoother import Matrices, best_mean, constant_gains
+
+
+class Bilinear:
+    """`covariance` is that with which the predictor starts."""
+
+    def __init__(self, layout: Layout, theta: Vector, covariance: Matrix) -> None:
+        self._layout, self._theta, self._covariance = layout, theta, covariance
+
+    def _matrices(self, u: Matrix) -> Matrices:
+        layout, theta = self._layout, self._theta
+        v, noise = layout.regressors(theta, u), theta[layout.noise] + layout.floor
+        G, drive = layout.transitions(theta, v), layout.drive(theta, v)
+        return Matrices(G, noise[None], drive, np.zeros(layout.n), self._covariance)
+
+    def simulate(
+        self, experiment: Experiment, state: Vector | None = None, bands: bool = False
+    ) -> Track:
+        n, p, model = self._layout.n, self._layout.p, self._matrices(experiment.u)
+        model.covariance = np.zeros((n, n))
+        if state is None:
+            variances = model.noise[0].diagonal()[n:]
+            noise = np.diag(np.r_[np.zeros(n), np.where(variances > 0, variances, 1.0)])
+            state = _fitted_state(replace(model, noise=noise[None]), experiment)
+        model.mean, unseen = state, np.full(experiment.y.shape, np.nan)
+        if bands:
+            mean, variance = forecast(model, unseen)
+            return Track(mean, state, variance)
+        gains = constant_gains(np.zeros((n, p)), len(unseen))
+        x = filter_means(model.G, gains, model.drive, state, unseen)[0]
+        return Track(np.einsum("tij,tj->ti", model.G[:, n:], x[:-1]) + model.drive[:, n:], state)
+
+    def predict(
+        self, experiment: Experiment, horizon: int = 1, state: Vector | None = None
+    ) -> Track:
+        model = self._matrices(experiment.u)
+        model.mean = _fitted_state(model, experiment) if state is None else state
+        mean, variance = forecast(model, experiment.y, horizon)
+        return Track(mean, model.mean, variance)
+
+
+def _fitted_state(model: Matrices, experiment: Experiment) -> Vector:
+    """Fit to ever more of the first rows, until the later ones change nothing."""
+    limit, rows, state = experiment.settle or len(experiment), 64, model.mean
+    while not np.isnan(experiment.y[:limit]).all():
+        rows, before = min(4 * rows, limit), state
+        head = replace(model, G=model.G[:rows], drive=model.drive[:rows])
+        state = best_mean(head, experiment.y[:rows])
+        if rows == limit or (state.any() and np.allclose(state, before, rtol=1e-9, atol=0)):
+            break
+    return state

@@ -1,0 +1,110 @@
+"""The state-space and bilinear families."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from core.analysis.uncertainty import Asymptotic
+from core.arrays import Vector
+from core.families.base import Chance, Family, OrderSet
+from core.families.state_space import orders
+from core.families.state_space.bilinear import Bilinear
+from core.families.state_space.layout import Layout
+from core.families.state_space.likelihood import Likelihood
+from core.families.state_space.predictor import Simulator, StatePredictor, StructuredPredictor
+from core.families.state_space.start import Starter
+from core.forms.dynamics import Dynamics
+from core.forms.predictor import Predictor
+from core.forms.system import LinearSystem
+from core.problem import Problem
+from core.spec.methods.pe import PeSpec
+from core.spec.models.state_space import InitialMoments, StateSpaceSpec
+from core.spec.results import Candidate, Message
+
+# With more parameters, a Jacobian costs more than the gradients that can stand in for it.
+_GAUSS_NEWTON_SIZE = 150
+
+
+class StateSpace(Family):
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem)
+        assert isinstance(problem.model, StateSpaceSpec)
+        self.model = problem.model
+        estimated = problem.method.estimates or problem.fit is not None
+        self.layout = Layout(self.model, self.parameters, self.data, estimated)
+
+    @cached_property
+    def _form(self) -> Likelihood:
+        return Likelihood(self.layout)
+
+    @cached_property
+    def _starter(self) -> Starter:
+        return Starter(self._form)
+
+    def linear_gaussian(self) -> Likelihood:
+        return self._form
+
+    def start(self, index: int, chance: Chance) -> Vector:
+        if index < 100 and index < len(self._starter.ranked):
+            return self._starter.ranked[index]
+        return self._starter.at_random(chance())
+
+    def system(self, theta: Vector) -> LinearSystem:
+        """Return the model in innovations form; of a bilinear one, its part about u₀ and x = 0."""
+        layout, n = self.layout, self.layout.n
+        gamma, (K, noise) = theta[layout.gamma], layout.innovations(theta)
+        A, C = gamma[:n, :n].copy(), gamma[n:, :n].copy()
+        B, D = gamma[:n, layout.modulated :], gamma[n:, layout.modulated :]
+        levels = layout.input_offset(theta), layout.output_offset(theta)
+        return LinearSystem(A, B, C, D, K, noise + layout.floor[n:, n:], *levels)
+
+    def dynamics(self, theta: Vector) -> Dynamics:
+        if self.layout.bilinear:
+            return Bilinear(self.layout, theta, self._form.initial_covariance(theta))
+        return self.system(theta)
+
+    def known_state(self, theta: Vector, experiment: int) -> Vector | None:
+        start, parameters = self.model.initial_state, self.parameters
+        if start == "zero":
+            return np.zeros(self.layout.n)
+        if isinstance(start, InitialMoments):
+            mean, covariance = start.arrays(self.layout.n)
+            return None if self.layout.estimated and covariance.any() else mean
+        if start == "diffuse":
+            return None
+        places = self.layout.x0[experiment]
+        stated = ~parameters.free if self.layout.estimated else ~np.isnan(parameters.given)
+        return theta[places] if stated[places].all() else None
+
+    def predictors(self, method: PeSpec) -> Sequence[Predictor]:
+        """Return none where quasi-Newton steps on the exact likelihood are better."""
+        layout, form = self.layout, self._form
+        if method.loss == "quadratic" and method.focus == "prediction":
+            small = self.model.unknowns(self.data, self.parameters) <= _GAUSS_NEWTON_SIZE
+            if not (small and form.is_prediction_error):
+                return ()
+        kind = StatePredictor if layout.free_noise else StructuredPredictor
+        everything = np.ones(self.parameters.size, bool)
+        if method.focus == "prediction":
+            return (kind(form, everything),)
+        rest = ~everything
+        rest[layout.noise] = rest[layout.x0] = True
+        return Simulator(form, everything), kind(form, rest)
+
+    def cautions(self, estimate: Asymptotic) -> list[Message]:
+        return orders.needless_states(self._form, estimate.theta)
+
+    def next_orders(self, tried: Sequence[Candidate]) -> OrderSet | None:
+        return orders.next_order(self.data, self._first_order, tried)
+
+    @cached_property
+    def _first_order(self) -> int:
+        return orders.first_order(self.data, self.model.feedthrough)
+
+    def search_skips(self) -> int:
+        return -(-(self._first_order + orders.BEYOND) // self.layout.p)
+
+    def search_size(self) -> int:
+        # A slow state's initial value reaches past the rows that a search skips.
+        return super().search_size() + self.layout.x0.size

@@ -1,0 +1,130 @@
+"""Where the matrices lie in θ."""
+
+from functools import cached_property
+
+import numpy as np
+
+from core.arrays import Array, Indices, Mask, Matrix, Vector
+from core.data import Data
+from core.forms.linear_gaussian.steady import Steady, steady_state
+from core.parameters import Parameters
+from core.signals import semidefinite_factor, solve_normal
+from core.spec.models.state_space import (
+    StateSpaceSpec,
+    has_free_basis,
+    has_free_noise,
+    noise_places,
+)
+
+# The variance always added to an estimated output, as a share of that output's own: errors this
+# small are rounding. One that others determine exactly gets more, to keep its likelihood regular.
+_FLOOR, _REDUNDANT_FLOOR = 1e-16, 1e-6
+
+
+class Layout:
+    """The places in θ of Γ = [[A, F, B], [C, G, D]], of Π, and of the levels and initial states.
+
+    Γ's first `modulated` columns act on the state. Absent arrays have no places. `estimated` says
+    that the values come from this job or an earlier one, and not from the user.
+    """
+
+    def __init__(
+        self, model: StateSpaceSpec, parameters: Parameters, data: Data, estimated: bool
+    ) -> None:
+        self.model, self.parameters, self.data, self.estimated = model, parameters, data, estimated
+        self.n, self.m, self.p = model.states or 1, len(data.inputs), len(data.outputs)
+        self.bilinear = model.type == "bilinear"
+        names = ("AFB", "CGD") if self.bilinear else ("AB", "CD")
+        self.gamma = np.vstack([np.hstack([*map(parameters.indices, row)]) for row in names])
+        self.modulated = self.gamma.shape[1] - self.m
+        self.G = np.ascontiguousarray(self.gamma[:, : self.n])
+        self.noise = noise_places(parameters)
+        self.y0, self.u0 = self._places("offset"), self._places("input_offset")
+        self.x0 = self._places("x0").reshape(-1, self.n)
+        self.free_noise = has_free_noise(parameters)
+        self.free_basis = has_free_basis(parameters)
+
+    def _places(self, name: str) -> Indices:
+        place = self.parameters.slices.get(name, slice(0, 0))
+        return np.arange(place.start, place.stop)
+
+    def output_offset(self, theta: Vector) -> Vector:
+        return theta[self.y0] if len(self.y0) else np.zeros(self.p)
+
+    def input_offset(self, theta: Vector) -> Vector:
+        return theta[self.u0] if len(self.u0) else np.zeros(self.m)
+
+    def regressors(self, theta: Vector, u: Matrix) -> Matrix:
+        """Return [1, ũ] for each row."""
+        v = np.ones((len(u), 1 + self.m))
+        np.subtract(u, self.input_offset(theta), out=v[:, 1:])
+        return v
+
+    def transitions(self, theta: Vector, v: Matrix) -> Array:
+        """Return [A; C] for all rows, or that of each row of a bilinear model."""
+        if not self.bilinear:
+            return theta[self.G][None]
+        size = self.n + self.p
+        blocks = theta[self.gamma[:, : self.modulated]].reshape(size, -1, self.n).transpose(1, 0, 2)
+        return (v @ blocks.reshape(1 + self.m, -1)).reshape(len(v), size, self.n)
+
+    def drive(self, theta: Vector, v: Matrix) -> Matrix:
+        """Return [B ũ; y₀ + D ũ] for each row."""
+        weights = np.zeros((1 + self.m, self.n + self.p))
+        weights[0, self.n :] = self.output_offset(theta)
+        weights[1:] = theta[self.gamma[:, self.modulated :]].T
+        return np.dot(v, weights)  # type: ignore[no-any-return]
+
+    def signals(self, x: Matrix, v: Matrix) -> Matrix:
+        """Return [z, 1] for each row."""
+        if self.bilinear:
+            x = (v[:, :, None] * x[:, None, :]).reshape(len(x), -1)
+        return np.concatenate([x, v[:, 1:], v[:, :1]], axis=1)
+
+    @cached_property
+    def floor(self) -> Matrix:
+        """What estimation adds to Π, so that no output can have an infinite likelihood."""
+        data, floor = self.data, np.zeros(self.n + self.p)
+        if self.estimated and data.observations:
+            scale = np.hstack([data.input_moments[1], data.output_moments[1]])
+            mean = np.hstack([data.input_moments[0], data.output_moments[0]])
+            z = (np.hstack([data.u, data.y]) - mean) / scale
+            whole = ~np.isnan(z).any(axis=1)
+            z = z[whole] if whole.sum() > 2 * z.shape[1] else np.nan_to_num(z)
+            redundant = semidefinite_factor(z.T @ z, 1e-11).diagonal()[self.m :] == 0
+            floor[self.n :] = np.where(redundant, _REDUNDANT_FLOOR, _FLOOR) * scale[self.m :] ** 2
+        return np.diag(floor * self.parameters.free[self.noise.diagonal()])
+
+    def steady(self, theta: Vector) -> Steady | None:
+        """Return the steady filter of the linear part, if it has one."""
+        found = steady_state(theta[self.G], theta[self.noise] + self.floor)
+        return found if abs(found.P.trace() + found.K.sum()) < 1e200 else None
+
+    def innovations(self, theta: Vector) -> tuple[Matrix, Matrix]:
+        """Return K and Λ of the innovations form, without the floor. If there is none, K is 0."""
+        n, noise = self.n, theta[self.noise]
+        S, R = noise[:n, n:], noise[n:, n:].copy()
+        K = np.array([solve_normal(R, row.copy(), 1e-13) for row in S])
+        left = noise.diagonal()[:n] - (K * S).sum(axis=1)
+        if (np.abs(left) <= 1e-10 * noise.diagonal()[:n]).all() and self.radius(theta, K) <= 1:
+            return K, R
+        if (steady := self.steady(theta)) is None:
+            return np.zeros_like(S), R
+        return steady.K, (steady.F + steady.F.T) / 2 - self.floor[n:, n:]
+
+    def radius(self, theta: Vector, K: Matrix) -> float:
+        """Return the size of the predictor's largest pole."""
+        G = theta[self.G]
+        closed = G[: self.n] - K @ G[self.n :]
+        finite = np.isfinite(closed).all()
+        return float(np.abs(np.linalg.eigvals(closed)).max()) if finite else np.inf
+
+    @cached_property
+    def basis_entries(self) -> Mask | None:
+        """The entries of θ that have no meaning of their own, because the basis is free."""
+        if not self.free_basis:
+            return None
+        mask = np.zeros(self.parameters.size, bool)
+        mask[self.gamma[: self.n]] = mask[self.gamma[:, : self.modulated]] = True
+        mask[self.noise[: self.n]] = mask[self.x0] = True
+        return mask & self.parameters.free

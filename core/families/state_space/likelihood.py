@@ -1,0 +1,233 @@
+"""The exact likelihood of a linear or bilinear model."""
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from core.arrays import Indices, Mask, Matrix, Vector
+from core.families.state_space import information
+from core.families.state_space.charts import Innovations
+from core.families.state_space.layout import Layout
+from core.families.state_space.levels import Levels
+from core.families.state_space.m_step import MStep, Statistics
+from core.families.state_space.volume import ObservedVolume
+from core.forms.linear_gaussian.coordinates import Coordinates
+from core.forms.linear_gaussian.form import Curvature, Evaluation, LinearGaussian
+from core.forms.linear_gaussian.smoother import Matrices, best_mean, inverse_root
+from core.forms.linear_gaussian.steady import Steady, innovations_noise, lyapunov
+from core.spec.models.state_space import InitialMoments
+
+
+class Likelihood(LinearGaussian):
+    """An estimated initial state is that of the steady filter: x[0] ~ N(x0, P∞).
+
+    With no variance instead, x0 could fit the first outputs exactly and R shrink to give them an
+    infinite likelihood. With P∞ the likelihood is the prediction-error criterion.
+    """
+
+    has_m_step = True
+
+    def __init__(self, layout: Layout) -> None:
+        super().__init__(layout.data, layout.parameters, [f"x[{i}]" for i in range(layout.n)])
+        self.layout, self.levels, self.free_basis = layout, Levels(layout), layout.basis_entries
+        n, start = layout.n, layout.model.initial_state
+        given = isinstance(start, InitialMoments)
+        self._moments = (
+            start.arrays(n)
+            if isinstance(start, InitialMoments)
+            else (np.zeros(n), np.zeros((n, n)))
+        )
+        self._diffuse = start == "diffuse"
+        self._innovations = (
+            layout.estimated and layout.free_noise and not (given or layout.bilinear)
+        )
+        # A fit with free noise ends in innovations form, where P∞ is zero, as "zero" asks.
+        self._stationary = start == "estimate" or self._innovations
+        self._volume = ObservedVolume(layout) if self._diffuse and layout.estimated else None
+        self._kept: tuple[Vector, Steady | None] = np.empty(0), None
+        self._v: tuple[bytes | None, list[Matrix]] = None, []
+        self._m_step: MStep | None = None
+
+    def regressors(self, theta: Vector) -> list[Matrix]:
+        if (key := theta[self.layout.u0].tobytes()) != self._v[0]:
+            self._v = key, [self.layout.regressors(theta, part.u) for part in self.data.experiments]
+        return self._v[1]
+
+    def steady(self, theta: Vector) -> Steady | None:
+        if not np.array_equal(theta, self._kept[0]):
+            self._kept = theta.copy(), self.layout.steady(theta)
+        return self._kept[1]
+
+    def initial_mean(self, theta: Vector, experiment: int) -> Vector:
+        return theta[self.layout.x0[experiment]] if len(self.layout.x0) else self._moments[0]
+
+    def initial_covariance(self, theta: Vector) -> Matrix:
+        if (self._stationary or self._diffuse) and (steady := self.steady(theta)) is not None:
+            return steady.P
+        return self._moments[1]
+
+    def matrices(self, theta: Vector) -> list[Matrices]:
+        layout, covariance = self.layout, self.initial_covariance(theta)
+        noise, models = (theta[layout.noise] + layout.floor)[None], []
+        for i, v in enumerate(self.regressors(theta)):
+            mean = self.initial_mean(theta, i)
+            G, drive = layout.transitions(theta, v), layout.drive(theta, v)
+            models.append(Matrices(G, noise, drive, mean, covariance, self._diffuse))
+        return models
+
+    def _total(self, theta: Vector, total: float) -> float:
+        return super()._total(theta, total + (self._volume.value(theta) if self._volume else 0.0))
+
+    def _gradients(self, at: Evaluation) -> tuple[Matrix, Matrix]:
+        """Return the gradients in [Γ, [0; y₀]] and in Π."""
+        layout, n, theta = self.layout, self.layout.n, at.theta
+        size, split = n + layout.p, layout.modulated
+        by_gamma = np.zeros((size, split + layout.m + 1))
+        by_noise, by_start = np.zeros((size, size)), np.zeros((n, n))
+        for v, part in zip(self.regressors(theta), at.smoothed, strict=True):
+            gradient = part.gradient
+            if layout.bilinear:
+                blocks = (v.T @ gradient.G.reshape(len(v), -1)).reshape(-1, size, n)
+                by_gamma[:, :split] += blocks.transpose(1, 0, 2).reshape(size, split)
+            else:
+                by_gamma[:, :n] += gradient.G[0]
+            direct = gradient.drive.T @ v
+            by_gamma[:, split:-1] += direct[:, 1:]
+            by_gamma[:, -1] += direct[:, 0]
+            by_noise, by_start = by_noise + gradient.noise[0], by_start + gradient.covariance
+        if self._stationary and not self._diffuse and (steady := self.steady(theta)) is not None:
+            spread = np.hstack([np.eye(n), -steady.K])
+            L = spread @ theta[layout.G]
+            through = spread.T @ lyapunov(L, by_start)
+            by_gamma[:, :n] += 2 * through @ L @ steady.P
+            by_noise = by_noise + through @ spread
+        if self._volume:
+            by_gamma[:, :n] += self._volume.gradient(theta)
+        return by_gamma, by_noise
+
+    def pull_back(self, at: Evaluation) -> Vector:
+        layout, n, (by_gamma, by_noise) = self.layout, self.layout.n, self._gradients(at)
+        score = np.bincount(layout.noise.ravel(), by_noise.ravel(), len(at.theta)).astype(float)
+        score[layout.gamma] = by_gamma[:, :-1]
+        if len(layout.y0):
+            gamma = at.theta[layout.gamma]
+            score[layout.y0] = by_gamma[n:, -1]
+            score[layout.u0] = -by_gamma[:, -1] @ gamma[:, layout.modulated :]
+            if layout.bilinear:
+                blocks = gamma[:, n : layout.modulated].reshape(len(gamma), layout.m, n)
+                by_G = sum(part.gradient.G.sum(axis=0) for part in at.smoothed)
+                score[layout.u0] -= np.einsum("ijk,ik->j", blocks, by_G)
+        for places, part in zip(layout.x0, at.smoothed, strict=False):
+            score[places] = part.gradient.mean
+        return score
+
+    def statistics(self, at: Evaluation) -> Statistics:
+        layout, split = self.layout, self.layout.modulated
+        moments = np.zeros((split + layout.m + 1,) * 2)
+        for v, part in zip(self.regressors(at.theta), at.smoothed, strict=True):
+            z = layout.signals(part.mean, v)
+            moments += z.T @ z
+            if layout.bilinear:
+                pairs = (v[:, :, None] * v[:, None, :]).reshape(len(v), -1)
+                blocks = pairs.T @ part.covariance.reshape(len(v), -1)
+                blocks = blocks.reshape(1 + layout.m, 1 + layout.m, layout.n, layout.n)
+                moments[:split, :split] += blocks.transpose(0, 2, 1, 3).reshape(split, split)
+            else:
+                moments[:split, :split] += part.covariance[0]
+        return Statistics(*self._gradients(at), moments)
+
+    def maximise(self, at: Evaluation, free: Mask) -> Vector:
+        if self._m_step is None or not np.array_equal(free, self._m_step.free):
+            self._m_step = MStep(self.layout, free)
+        theta = self._m_step(at.theta, self.statistics(at))
+        # The likelihood itself is quadratic in x0, which EM's own step would barely move.
+        for places, part in zip(self.layout.x0, at.smoothed, strict=False):
+            moving = free[places]
+            root = inverse_root(part.precision * moving * moving[:, None])[0]
+            step = root @ (part.gradient.mean @ root)
+            bounds = self.parameters.lower[places], self.parameters.upper[places]
+            theta[places] = (theta[places] + step).clip(*bounds)
+        return theta
+
+    def work(self) -> float:
+        if self._settles:
+            size = self.layout.n + self.layout.p
+            return 2e5 + self.data.rows * (60 + size**2) + len(self.data.experiments) * 40 * size**3
+        return super().work()
+
+    @cached_property
+    def _settles(self) -> bool:
+        return not self.layout.bilinear and self.data.observations == self.data.y.size
+
+    @property
+    def is_prediction_error(self) -> bool:
+        """Whether the likelihood is that of a constant gain K that may take any value."""
+        return self._settles and self._innovations and not self._diffuse
+
+    def covariances(self) -> list[Indices]:
+        return [self.layout.noise]
+
+    def free_entries(self, theta: Vector) -> Mask:
+        return self.levels.free_entries(theta)
+
+    def coordinates(self, theta: Vector) -> Coordinates:
+        if self._innovations:
+            return Innovations(self.layout, self.free_entries(theta), theta)
+        return super().coordinates(theta)
+
+    def curvature(
+        self, coordinates: Coordinates, point: Vector, at: Evaluation
+    ) -> Curvature | None:
+        layout, theta, passes = self.layout, at.theta, []
+        runs = zip(
+            at.models, at.smoothed, self.regressors(theta), self.data.experiments, strict=True
+        )
+        for model, part, v, experiment in runs:
+            model = replace(model, mean=part.mean[0].copy()) if self._diffuse else model
+            passes.append(information.filter_pass(model, v, experiment.y)[0])
+        rows, exact = self.data.observations / layout.p, self._settles and self._stationary
+        if isinstance(coordinates, Innovations):
+            found = information.innovations_information(layout, coordinates, point, passes, rows)
+            return Curvature(*found, exact)
+        if (steady := self.steady(theta)) is None:
+            return None
+        directions = information.Directions(layout, coordinates, point, theta, steady)
+        matrix = information.general_information(directions, passes, steady.F, rows)
+        if layout.bilinear:
+            # Gains that vary with the input tell more of Π than the steady filter shows.
+            own = np.arange(len(matrix))[len(matrix) - len(directions.noise) :]
+            matrix[own, own] += (
+                0.01 * rows * self._noise_units(coordinates, steady)[directions.noise]
+            )
+        return Curvature(directions.basis, matrix, exact)
+
+    def _noise_units(self, coordinates: Coordinates, steady: Steady) -> Vector:
+        """Return, for each entry of Π's factor, the inverse square of its natural size."""
+        spread = (
+            np.diag(innovations_noise(steady.K, steady.F))
+            + np.r_[np.diag(steady.P), 0 * np.diag(steady.F)]
+        )
+        units, factor = np.zeros(self.parameters.size), coordinates.factors[0]
+        variance = np.zeros(self.parameters.size)
+        variance[self.layout.noise.diagonal()] = np.where(spread > 0, spread, np.inf)
+        own = 1 / variance[factor.places.diagonal()]
+        rows = np.maximum.outer(np.arange(len(own)), np.arange(len(own)))
+        units[factor.places] = np.where(factor.raw, np.outer(own, own), own[rows])
+        return units[coordinates.entries]
+
+    def canonical(self, theta: Vector) -> Vector:
+        theta = self.levels.homed(theta).copy()
+        if self._innovations:
+            theta[self.layout.noise] = innovations_noise(*self.layout.innovations(theta))
+        return theta
+
+    def completed(self, theta: Vector) -> Vector:
+        """Fit each initial state that the job does not state to the data."""
+        parameters, theta = self.parameters, theta.copy()
+        unstated = np.isnan(parameters.given) | (parameters.inherited & parameters.free)
+        runs = zip(self.layout.x0, self.matrices(theta), self.data.experiments, strict=False)
+        for places, model, experiment in runs:
+            if unstated[places].any():
+                theta[places] = best_mean(model, experiment.y, unstated[places])
+        return theta

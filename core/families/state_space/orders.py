@@ -1,0 +1,76 @@
+"""How many states the data call for."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from core.arrays import Vector
+from core.data import Data
+from core.families.base import OrderSet
+from core.families.state_space.information import filter_pass
+from core.families.state_space.likelihood import Likelihood
+from core.families.state_space.subspace import Subspace
+from core.forms.linear_gaussian.smoother import inverse_root
+from core.forms.linear_gaussian.steady import lyapunov
+from core.spec.models.state_space import MAX_ORDER
+from core.spec.results import Candidate, Message
+
+# A search goes this far to either side of its best order: a pair of poles may help only together.
+BEYOND = 2
+
+
+def first_order(data: Data, feedthrough: bool) -> int:
+    """Return the order that the canonical correlations suggest."""
+    room = 10
+    while True:
+        order = Subspace(data, room, feedthrough).likely_order()
+        if order < 2 * room or room >= MAX_ORDER:
+            return min(order, MAX_ORDER)
+        room = order
+
+
+def next_order(data: Data, first: int, tried: Sequence[Candidate]) -> OrderSet | None:
+    """Return the untried order nearest the best so far, if one is near enough."""
+    scores = {candidate.orders["order"]: candidate.bic for candidate in tried}
+    fitted = {order: bic for order, bic in scores.items() if bic is not None}
+    best = min(fitted, key=fitted.__getitem__, default=first)
+    assert isinstance(best, int)
+    near = sorted(range(best - BEYOND, best + BEYOND + 1), key=lambda order: abs(order - best))
+    # If the data were too few for every order so far, lower ones are left.
+    lower = [] if fitted else range(best, 0, -1)
+    untried = (
+        order for order in (*near, *lower) if 1 <= order <= MAX_ORDER and order not in scores
+    )
+    order = next(untried, None)
+    return None if order is None else {"order": order}
+
+
+def needless_states(form: Likelihood, theta: Vector) -> list[Message]:
+    """Warn of states that add less to the likelihood than BIC charges for them.
+
+    The eigenvalues of the predicted states' covariance times their observability Gramian are
+    ρ²/(1 - ρ²), for the canonical correlations ρ between past and future.
+    """
+    layout, data, n = form.layout, form.data, form.layout.n
+    if not layout.free_basis or layout.bilinear or (steady := form.steady(theta)) is None:
+        return []
+    moments, G = np.zeros((n, n)), theta[layout.G]
+    runs = zip(form.matrices(theta), form.regressors(theta), data.experiments, strict=True)
+    for model, v, experiment in runs:
+        x = filter_pass(model, v, experiment.y)[0].x
+        x = x - x.mean(axis=0) if len(layout.y0) else x
+        moments += x.T @ x
+    seen = inverse_root(steady.F)[0].T @ G[n:]
+    # A spurious mode is often barely damped, which must not make it count for more.
+    gramian = lyapunov(0.98 * (G[:n] - steady.K @ G[n:]), seen.T @ seen)
+    if not np.isfinite(product := moments @ gramian).all():
+        return []
+    gains = np.abs(np.linalg.eigvals(product))
+    price = (layout.m + 2 * layout.p) * np.log(data.rows)
+    if not (count := np.count_nonzero(gains < np.maximum(price, 1e-15 * gains.max()))):
+        return []
+    message = (
+        f"{count} of the {n} states add almost nothing to the fit: their poles nearly cancel "
+        "against zeros, and are not to be trusted. Lower the order, or set it to 'auto'."
+    )
+    return [Message(code="pole_zero_cancellation", message=message)]

@@ -1,0 +1,156 @@
+"""Starting values: subspace estimates fitted to what the user has given, ranked by likelihood."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+
+from core.arrays import Mask, Matrix, Vector
+from core.errors import EstimationError
+from core.families.state_space.information import filter_pass, tangents_of
+from core.families.state_space.likelihood import Likelihood
+from core.families.state_space.matching import matching_basis
+from core.families.state_space.subspace import Recipe, Subspace
+from core.forms.linear_gaussian.smoother import inverse_root
+from core.forms.linear_gaussian.steady import innovations_noise, lyapunov, steady_state
+from core.forms.system import free_response
+from core.parameters import is_semidefinite
+from core.signals import solve_normal
+
+
+class Starter:
+    def __init__(self, form: Likelihood) -> None:
+        self._form, self._layout, self._parameters = form, form.layout, form.parameters
+        layout, given = form.layout, form.parameters.given
+        self._linear = np.delete(layout.gamma, slice(layout.n, layout.modulated), axis=1)
+        self._stated = given[self._linear]
+        self._stated[layout.n :, layout.n :] = 0.0
+        known = ~np.isnan(self._stated)
+        self._own_basis = bool(known[: layout.n].any() or known[:, : layout.n].any())
+        self._complete = known.all() and not np.isnan(given[layout.noise.diagonal()]).any()
+
+    @cached_property
+    def subspace(self) -> Subspace:
+        layout = self._layout
+        direct = self._parameters.slices["D"]
+        feedthrough = (self._parameters.free | (self._parameters.given**2 > 0))[direct].any()
+        return Subspace(layout.data, layout.n, bool(feedthrough))
+
+    @cached_property
+    def ranked(self) -> list[Vector]:
+        """The starts that the data suggest, the most likely first."""
+        if self._complete:
+            return [
+                self._with_levels(self._theta(self._stated, np.zeros(self._layout.noise.shape)))[0]
+            ]
+        return self._rank(self.subspace.recipes())
+
+    def at_random(self, rng: np.random.Generator) -> Vector:
+        """Return the estimate of other horizons, with its free matrices shaken."""
+        past, future = rng.integers(1, self.subspace.longest + 1, 2).tolist()
+        theta = self._rank([Recipe(past, future, bool(rng.integers(2)))])[0]
+        parameters, places, shaken = self._parameters, self._layout.gamma, theta.copy()
+        shaken[places] *= 1 + 0.2 * rng.normal(size=places.shape) * parameters.free[places]
+        shaken, value = self._with_levels(shaken.clip(parameters.lower, parameters.upper))
+        return shaken if value > -np.inf else theta
+
+    def _rank(self, recipes: list[Recipe]) -> list[Vector]:
+        guesses = (theta for recipe in recipes for theta in self._guesses(recipe))
+        scored = [self._with_levels(theta) for theta in guesses]
+        return [theta for theta, _ in sorted(scored, key=lambda pair: -pair[1])]
+
+    def _guesses(self, recipe: Recipe) -> Iterator[Vector]:
+        n, (gamma, noise) = self._layout.n, self.subspace.estimate(recipe)
+        noise = _central(gamma[:, :n].copy(), noise + self._layout.floor)
+        if self._own_basis:
+            T = matching_basis(gamma, self._stated, n)
+            gamma[:n], noise[:n] = T @ gamma[:n], T @ noise[:n]
+            gamma[:, :n], noise[:, :n] = gamma[:, :n] @ np.linalg.inv(T), noise[:, :n] @ T.T
+        yield (theta := self._theta(gamma, (noise + noise.T) / 2))
+        if self._own_basis or not self._layout.free_noise:
+            # What the user has given may not agree with the subspace model's noise.
+            G, variances = theta[self._layout.G], noise.diagonal()[n:]
+            response = free_response(G[:n], G[n:], 2 * n) ** 2 / variances[:, None]
+            seen = np.nan_to_num(response).sum(axis=(0, 1))
+            for share in (1.0, 1e-3):
+                states = share / np.where(seen > 0, seen, 1.0)
+                yield self._theta(gamma, np.diag(np.r_[states, variances]))
+
+    def _theta(self, gamma: Matrix, noise: Matrix) -> Vector:
+        """Return θ with the user's values in place of the guessed ones."""
+        layout, parameters, data = self._layout, self._parameters, self._layout.data
+        theta, noise_places = np.zeros(parameters.size), layout.noise
+        theta[self._linear], theta[noise_places] = gamma, noise
+        theta[parameters.slices["D"]] *= parameters.free[parameters.slices["D"]]
+        if len(layout.y0):
+            theta[layout.y0], theta[layout.u0] = data.output_moments[0], data.input_moments[0]
+        theta, unstated = parameters.impose(theta), np.isnan(parameters.given)
+        variances = noise_places.diagonal()[unstated[noise_places.diagonal()]]
+        for attempt in range(40):
+            if is_semidefinite(theta[noise_places]):
+                return theta
+            # First drop the guessed correlations, then raise the guessed variances.
+            raised = theta[variances] * (4.0 if attempt else 1.0)
+            theta[noise_places] *= ~unstated[noise_places]
+            theta[variances] = raised
+            theta = parameters.impose(theta)
+        raise EstimationError(
+            "model.parameters",
+            "No covariance [[Q, S], [S', R]] was found that keeps to the values and bounds.",
+            "Give starting values for all of Q, R and S.",
+        )
+
+    def _with_levels(self, theta: Vector) -> tuple[Vector, float]:
+        """Fit what enters the predictions linearly and has no value; also return the likelihood."""
+        layout, parameters = self._layout, self._parameters
+        unstated = np.isnan(parameters.given)
+        unstated[layout.x0] |= parameters.inherited[layout.x0]
+        if not np.isfinite(theta).all():
+            return theta, -np.inf
+        if self._own_basis and not self._complete:
+            inputs = parameters.nuisance.copy()
+            inputs[layout.gamma[:, layout.modulated :]] = True
+            theta = self._regress(theta, inputs & unstated & parameters.free)[0]
+        return self._regress(theta, parameters.nuisance & unstated & self._form.free_entries(theta))
+
+    def _regress(self, theta: Vector, free: Mask) -> tuple[Vector, float]:
+        form, layout = self._form, self._layout
+        if not free.any():
+            return theta, form.log_likelihood(theta)
+        runs = zip(form.matrices(theta), form.regressors(theta), form.data.experiments, strict=True)
+        passes, whites = zip(
+            *(filter_pass(model, v, part.y) for model, v, part in runs), strict=True
+        )
+        white, tangents = (
+            np.concatenate(whites),
+            tangents_of(layout, theta, free, np.empty(0), np.empty(0)),
+        )
+        gram, target = np.zeros((tangents.size, tangents.size)), np.zeros(tangents.size)
+        for rows, columns, values in tangents.blocks(passes):
+            J = values.reshape(len(columns), -1)
+            gram[np.ix_(columns, columns)] += J @ J.T
+            target[columns] -= J @ white[rows].ravel()
+        # In reverse, so that a level that an initial state can mimic stays where it is.
+        step = solve_normal(gram[::-1, ::-1].copy(), target[::-1].copy(), 1e-11)[::-1]
+        moved = theta.copy()
+        moved[tangents.moved] += step[: len(tangents.moved)]
+        moved = moved.clip(self._parameters.lower, self._parameters.upper)
+        return moved, form.log_likelihood(moved)
+
+
+def _central(G: Matrix, noise: Matrix) -> Matrix:
+    """Return a Π of full rank that gives the outputs the same distribution.
+
+    A subspace estimate is nearly in innovations form, where the states are known and EM stands
+    still. Half of the most uncertainty that the outputs allow them is put in instead.
+    """
+    n, (_, F, K) = G.shape[1], steady_state(G, noise)
+    if not np.isfinite(K).all():
+        return noise + 0.01 * np.diag(noise.diagonal())
+    seen = inverse_root(F)[0].T @ G[n:]
+    source = seen.T @ seen
+    source += np.eye(n) * 0.1 * source.trace() / n
+    root = inverse_root(lyapunov(G[:n] - K @ G[n:], source))[0] * np.sqrt(0.5)
+    central = innovations_noise(K, F) - (G @ root) @ (G @ root).T
+    central[:n, :n] += root @ root.T
+    return central if is_semidefinite(central) else noise

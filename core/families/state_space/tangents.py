@@ -1,0 +1,181 @@
+"""The Jacobian of the prediction errors, by one filter for each direction (the paper's §4.1)."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from core.arrays import Array, Indices, Mask, Matrix, Vector
+from core.compiled import kernel
+from core.families.state_space.layout import Layout
+from core.forms.linear_gaussian.algebra import NEGLIGIBLE, product
+from core.forms.linear_gaussian.kalman import Gains
+from core.forms.linear_gaussian.steady import lyapunov
+from core.forms.predictor import Block
+
+# The numbers in a block of the Jacobian, which should stay in the cache.
+_BLOCK = 2**16
+
+
+class Pass(NamedTuple):
+    """A filter's run over one experiment: `x` are its predicted states, `errors` are 0 in gaps."""
+
+    G: Array
+    gains: Gains
+    v: Matrix
+    x: Matrix
+    errors: Matrix
+    y: Matrix
+
+
+@kernel
+def _sensitivities(
+    G: Array,
+    gains: Gains,
+    y: Matrix,
+    first: int,
+    signals: Matrix,
+    source: Indices,
+    vectors: Matrix,
+    extra: Array,
+    states: Matrix,
+) -> Array:
+    """Return ∂ē as (directions, rows, p) from row `first`, and advance ∂x = `states`.
+
+    Direction c adds vectors[:, c] signals[t, source[c]] to [x'; ŷ]; the next ones add `extra[t]`.
+    """
+    (n, count), p, rows = states.shape, y.shape[1], len(signals)
+    values, joint = np.empty((count, rows, p)), np.empty((n + p, count))
+    picked, white = np.empty(len(source)), np.empty((p, count))
+    for t in range(rows):
+        s = gains.slot[first + t]
+        product(joint, G[min(first + t, len(G) - 1)], states)
+        for c in range(len(source)):
+            picked[c] = signals[t, source[c]]
+        for i in range(n + p):
+            for c in range(len(source)):
+                joint[i, c] += vectors[i, c] * picked[c]
+            for c in range(extra.shape[2]):
+                joint[i, len(source) + c] += extra[t, i, c]
+        for i in range(p):
+            for c in range(count):
+                white[i, c] = 0.0
+            for j in range(i + 1):
+                weight = 0.0 if np.isnan(y[first + t, j]) else gains.whiten[s, i, j]
+                for c in range(count):
+                    white[i, c] -= weight * joint[n + j, c]
+            for c in range(count):
+                values[c, t, i] = white[i, c]
+        for i in range(n):
+            for j in range(p):
+                weight = gains.kick[s, j, i]
+                for c in range(count):
+                    joint[i, c] += weight * white[j, c]
+            for c in range(count):
+                # Far above the subnormal numbers, since these values are squared.
+                states[i, c] = 0.0 if joint[i, c] ** 2 < NEGLIGIBLE else joint[i, c]
+    return values
+
+
+class Tangents:
+    """Directions in the `free` entries of a point that holds the gain K in the places of S.
+
+    They come in the order: [A; C], the rest of Γ and y₀, K, u₀, and each experiment's `states`.
+    `moved` is the entry that each moves by one unit, except for the first `local` directions:
+    these are the data-driven local coordinates, `complement` X for X (p, n), which take the place
+    of the entries of [A; C] when the basis is free.
+    """
+
+    def __init__(
+        self, layout: Layout, theta: Vector, free: Mask, complement: Matrix | None, states: Mask
+    ) -> None:
+        n, p = layout.n, layout.p
+        self._layout, self._theta, self._complement, self._states = (
+            layout,
+            theta,
+            complement,
+            states,
+        )
+        constant = np.full((n + p, 1), -1)
+        constant[n : n + len(layout.y0), 0] = layout.y0
+        gain = np.vstack([layout.noise[:n, n:], np.full((p, p), -1)])
+        places = np.hstack([layout.gamma, constant, gain])
+        wanted = (places >= 0) & free[places]
+        wanted[:, :n] &= complement is None
+        source, rows = np.nonzero(wanted.T)
+        self._source, self._vectors = source.copy(), np.eye(n + p)[:, rows].copy()
+        self.local = 0 if complement is None else n * p
+        if complement is not None:
+            self._source = np.concatenate([np.arange(n).repeat(p), source])
+            self._vectors = np.hstack([np.tile(complement, n), self._vectors])
+        self._inputs = np.flatnonzero(free[layout.u0])
+        self.shared = len(self._source) + len(self._inputs)
+        self.size = self.shared + int(states.sum())
+        own = layout.x0[states] if len(layout.x0) else np.empty(0, np.int64)
+        self.moved = np.concatenate([places[rows, source], layout.u0[self._inputs], own])
+
+    def basis(self, entries: Indices) -> Matrix:
+        """Return the directions as moves of `entries`, a sorted superset of what they move."""
+        n, basis = self._layout.n, np.zeros((len(entries), self.local + len(self.moved)))
+        basis[np.searchsorted(entries, self.moved), self.local + np.arange(len(self.moved))] = 1.0
+        if self._complement is not None:
+            rows = np.searchsorted(entries, self._layout.G.T.ravel())
+            basis[rows, : self.local] = np.kron(np.eye(n), self._complement)
+        return basis
+
+    def blocks(self, passes: Sequence[Pass]) -> Iterator[Block]:
+        layout, column = self._layout, self.shared
+        for run, span, own in zip(passes, layout.data.spans, self._states, strict=True):
+            columns = np.concatenate([np.arange(self.shared), column + np.arange(own.sum())])
+            column += own.sum()
+            states = np.hstack([np.zeros((layout.n, self.shared)), np.eye(layout.n)[:, own]])
+            states = np.ascontiguousarray(states)
+            length = max(_BLOCK // max(layout.p * len(columns), 1), 1024 // layout.p + 1)
+            for first in range(0, len(run.y) if len(columns) else 0, length):
+                rows = slice(first, min(first + length, len(run.y)))
+                x = run.x[rows]
+                signals = np.hstack([layout.signals(x, run.v[rows]), run.errors[rows]])
+                values = _sensitivities(
+                    run.G, run.gains, run.y, first, signals, self._source, self._vectors,
+                    self._input_levels(x), states,
+                )  # fmt: skip
+                yield Block(slice(span.start + first, span.start + rows.stop), columns, values)
+
+    def information(self, passes: Sequence[Pass]) -> Matrix:
+        gram = np.zeros((self.size, self.size))
+        for _, columns, values in self.blocks(passes):
+            J = values.reshape(len(columns), -1)
+            if len(columns) == self.size:
+                gram += J @ J.T
+            else:
+                gram[np.ix_(columns, columns)] += J @ J.T
+        return gram
+
+    def _input_levels(self, x: Matrix) -> Array:
+        """Return what a unit of each free u₀ adds to [x'; ŷ] in each row."""
+        layout = self._layout
+        extra = np.empty((len(x), len(layout.gamma), len(self._inputs)))
+        for c, j in enumerate(self._inputs):
+            extra[:, :, c] = -self._theta[layout.gamma[:, layout.modulated + j]]
+            if layout.bilinear:
+                block = layout.gamma[:, (j + 1) * layout.n : (j + 2) * layout.n]
+                extra[:, :, c] -= x @ self._theta[block].T
+        return extra
+
+
+def complement(G: Matrix, K: Matrix, variances: Vector) -> Matrix:
+    """Return U (n + p, p) such that the moves U X of [A; C] are orthogonal to changes of basis.
+
+    In the basis where the predictor's [A - K C; C] has orthonormal columns, U spans the rest.
+    """
+    n, weights = len(K), variances[:, None] ** -0.5
+    L, C = G[:n] - K @ G[n:], weights * G[n:]
+    # A pole on the unit circle would leave no Gramian.
+    shrink = max(1.0, np.abs(np.linalg.eigvals(L)).max() / 0.999)
+    gramian = lyapunov(L / shrink, C.T @ C)
+    size = gramian.diagonal()
+    root = np.linalg.cholesky(gramian + np.diag(np.where(size > 0, 1e-11 * size, 1.0))).T
+    back = np.linalg.inv(root)
+    rest = np.linalg.qr(np.vstack([root @ L / shrink, C]) @ back, mode="complete")[0][:, n:]
+    outputs = rest[n:] / weights
+    return np.vstack([shrink * back @ rest[:n] + K @ outputs, outputs])

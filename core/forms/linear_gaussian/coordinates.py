@@ -1,0 +1,181 @@
+"""Coordinates in which a climb keeps covariances positive semidefinite and can reach their edge."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from core.arrays import Array, Indices, Mask, Matrix, Vector
+from core.forms.linear_gaussian.kalman import RANK_FLOOR
+from core.parameters import Parameters
+from core.signals import semidefinite_factor
+
+# A bounded entry this close to its bound, as a share of its scale, is a coordinate itself.
+_NEAR = 0.05
+
+
+class Factored:
+    """A covariance Π = L L' at `places` in θ.
+
+    A point holds L's entries in the places of Π's. Where `raw`, as for a fixed entry, it holds
+    Π's own entry, and L's follows from it.
+    """
+
+    def __init__(self, places: Indices, raw: Mask) -> None:
+        # What comes first in a triangular factor is the simplest to constrain.
+        order = np.lexsort((-raw.sum(axis=1), ~raw.diagonal()))
+        self.places, self.raw = places[np.ix_(order, order)], raw[np.ix_(order, order)]
+        self._below = np.tri(len(raw), dtype=bool)
+        self._columns = np.flatnonzero((self.raw & self._below).any(axis=0)).tolist()
+
+    def encode(self, theta: Vector) -> Matrix:
+        L = semidefinite_factor(theta[self.places], RANK_FLOOR)
+        return np.where(self.raw, theta[self.places], np.where(self._below, L, L.T))
+
+    def root(self, point: Vector) -> Matrix | None:
+        """Return L, or None if the raw entries allow none."""
+        values = point[self.places]
+        L: Matrix = values * self._below
+        for j in self._columns:
+            left = values[j:, j] - L[j:, :j] @ L[j, :j]
+            if self.raw[j, j]:
+                if left[0] < -1e-12 * values[j, j]:
+                    return None
+                L[j, j] = np.sqrt(left[0]) if left[0] > RANK_FLOOR * values[j, j] else 0.0
+            raw = self.raw[j + 1 :, j]
+            if L[j, j] == 0 and (np.abs(left[1:]) > 1e-9 * np.abs(values[j + 1 :, j]))[raw].any():
+                return None
+            L[j + 1 :, j][raw] = left[1:][raw] * _reciprocal(L[j, j])
+        return L
+
+    def multipliers(self, L: Matrix, gradient: Matrix) -> Matrix:
+        """Return the gradient in Π, changed in its raw entries so that theirs in L is zero."""
+        M = gradient.copy()
+        for j in reversed(self._columns):
+            weights = -L[j + 1 :, j] * _reciprocal(L[j, j])
+            rows = j + 1 + np.flatnonzero(self.raw[j + 1 :, j])
+            M[rows, j] = M[j, rows] = M[rows, j + 1 :] @ weights
+            if self.raw[j, j]:
+                M[j, j] = M[j, j + 1 :] @ weights
+        return M
+
+    def pull(self, L: Matrix, gradient: Matrix) -> Matrix:
+        """Return the gradient in the coordinates, from a symmetric one in Π."""
+        M = self.multipliers(L, gradient)
+        own = (gradient - M) * (2 - np.eye(len(L)))
+        pulled = np.where(self.raw, own, 2 * M @ L)
+        return np.where(self._below, pulled, pulled.T)
+
+    def push(self, L: Matrix, moves: Array) -> Array:
+        """Return the changes of Π for a stack of changes of the coordinates."""
+        dL = moves * self._below
+        for j in self._columns:
+            left = moves[:, j:, j] - dL[:, j:, :j] @ L[j, :j] - dL[:, j, :j] @ L[j:, :j].T
+            if self.raw[j, j]:
+                dL[:, j, j] = 0.5 * left[:, 0] * _reciprocal(L[j, j])
+            left = (left[:, 1:] - dL[:, j, j, None] * L[j + 1 :, j]) * _reciprocal(L[j, j])
+            dL[:, j + 1 :, j] = np.where(self.raw[j + 1 :, j], left, dL[:, j + 1 :, j])
+        half = dL @ L.T
+        return np.where(self.raw, moves, half + half.transpose(0, 2, 1))
+
+
+class Coordinates:
+    """A point is laid out like θ, and only its `entries` move, between `lower` and `upper`.
+
+    A covariance's bounded entries are raw; if `theta` is given, only those near a bound there.
+    """
+
+    has_saddles = True
+
+    def __init__(
+        self,
+        parameters: Parameters,
+        free: Mask,
+        covariances: Sequence[Indices],
+        theta: Vector | None = None,
+    ) -> None:
+        self.parameters = parameters
+        self.lower, self.upper = parameters.lower.copy(), parameters.upper.copy()
+        self.entries = np.flatnonzero(free & (parameters.mirror == np.arange(len(free))))
+        self.factors = [Factored(at, ~free[at] | self._near(theta, at)) for at in covariances]
+        for factor in self.factors:
+            plain = factor.places[~factor.raw]
+            self.lower[plain], self.upper[plain] = -np.inf, np.inf
+
+    def _near(self, theta: Vector | None, places: Indices) -> Mask:
+        lower = self.lower[places]
+        np.fill_diagonal(lower, np.where(lower.diagonal() > 0, lower.diagonal(), -np.inf))
+        if theta is None:
+            return np.asarray(np.isfinite(lower) | np.isfinite(self.upper[places]))
+        values = theta[places]
+        scale = np.sqrt(np.abs(values.diagonal()))
+        room = np.minimum(values - lower, self.upper[places] - values)
+        return np.asarray(room <= _NEAR * np.outer(scale, scale))
+
+    def encode(self, theta: Vector) -> Vector:
+        point = theta.copy()
+        for factor in self.factors:
+            point[factor.places] = factor.encode(theta)
+        return point
+
+    def decode(self, point: Vector) -> Vector | None:
+        """Return θ, or None if the point stands for none that the bounds allow."""
+        theta = point[self.parameters.mirror]
+        for factor in self.factors:
+            if (L := factor.root(theta)) is None:
+                return None
+            theta[factor.places] = np.where(factor.raw, theta[factor.places], L @ L.T)
+        inside = (self.parameters.lower <= theta) & (theta <= self.parameters.upper)
+        return theta if inside.all() else None
+
+    def roots(self, point: Vector) -> list[tuple[Factored, Matrix]]:
+        pairs = ((factor, factor.root(point[self.parameters.mirror])) for factor in self.factors)
+        return [(factor, L) for factor, L in pairs if L is not None]
+
+    def pull(self, point: Vector, score: Vector) -> Vector:
+        """Return the gradient in the point, from that in θ."""
+        gradient = score.copy()
+        for factor, L in self.roots(point):
+            gradient[factor.places] = factor.pull(L, symmetric_score(score, factor.places))
+        return gradient
+
+    def bend(self, point: Vector, score: Vector) -> Matrix:
+        """Return the size of the curvature in the entries that comes from Π being L L'.
+
+        At a singular Π it is all the curvature that some entries of L have.
+        """
+        place = np.full(len(point), -1)
+        place[self.entries] = np.arange(len(self.entries))
+        place, bend = place[self.parameters.mirror], np.zeros((len(self.entries),) * 2)
+        for factor, L in self.roots(point):
+            M = factor.multipliers(L, symmetric_score(score, factor.places))
+            scale = np.sqrt(np.abs(M.diagonal()))
+            scale = np.where(
+                L.any(axis=1), np.linalg.norm(L, axis=1), 1 / np.where(scale > 0, scale, 1.0)
+            )
+            values, vectors = np.linalg.eigh(M * scale * scale[:, None])
+            size = 2 * (vectors * np.abs(values) @ vectors.T) / scale / scale[:, None]
+            for j in range(len(L)):
+                rows = j + np.flatnonzero(~factor.raw[j:, j])
+                own = place[factor.places[rows, j]]
+                bend[np.ix_(own, own)] = size[np.ix_(rows, rows)]
+        return bend
+
+    def push(self, point: Vector, moves: Matrix) -> Matrix:
+        """Return the changes of θ for changes of the entries, one in each row."""
+        changes = np.zeros((len(moves), len(point)))
+        changes[:, self.entries] = moves
+        changes = changes[:, self.parameters.mirror]
+        for factor, L in self.roots(point):
+            changes[:, factor.places] = factor.push(L, changes[:, factor.places])
+        return changes
+
+
+def symmetric_score(score: Vector, places: Indices) -> Matrix:
+    """Return the gradient in a symmetric matrix, some of whose mirror entries share one place."""
+    shared = (places == places.T) & ~np.eye(len(places), dtype=bool)
+    gradient = score[places] / (1 + shared)
+    return np.asarray((gradient + gradient.T) / 2)
+
+
+def _reciprocal(value: float) -> float:
+    return 1 / value if value else 0.0

@@ -1,0 +1,47 @@
+"""Outputs several steps ahead, from the exact filter."""
+
+import numpy as np
+
+from core.arrays import Array, Matrix
+from core.forms.linear_gaussian.kalman import filter_means
+from core.forms.linear_gaussian.smoother import Matrices, gains_of
+
+# An old error no longer matters once its weight has fallen this far below its peak.
+_FORGOTTEN = 1e-14
+
+
+def forecast(model: Matrices, y: Matrix, horizon: int = 1) -> tuple[Matrix, Matrix]:
+    """Return the mean and variance (rows, p) of y[t] given the outputs up to row t - `horizon`.
+
+    Each innovation in between is taken back out of the one-step prediction.
+    """
+    n, rows = len(model.mean), len(y)
+    gains = gains_of(model, y)
+    a, white, _ = filter_means(model.G, gains, model.drive, model.mean, y)
+    A, reach = model.G[:, :n], model.G[:, n:]
+    mean = _apply(reach, a[:-1]) + model.drive[:, n:]
+    variance = ((reach @ gains.P) * reach).sum(axis=2)[gains.slot]
+    variance += np.einsum("tii->ti", model.noise[:, n:, n:])
+    if horizon == 1:
+        return mean, variance
+    kicks = gains.kick[gains.slot]
+    moves, peak = np.einsum("tij,ti->tj", kicks, white), np.zeros(reach.shape[1:])
+    for lag in range(1, min(horizon, rows)):
+        # Entry t of `reach` is C[t + lag] A[t + lag - 1] ... A[t + 1].
+        reach = reach[1:] if len(A) > 1 else reach
+        mean[lag:] -= _apply(reach, moves[:-lag])
+        for kick in kicks[:-lag].transpose(1, 0, 2):
+            variance[lag:] += _apply(reach, kick) ** 2
+        size = np.abs(reach).max(axis=0)
+        peak = np.maximum(peak, size)
+        if lag > n and (size <= _FORGOTTEN * peak).all():
+            break
+        reach = reach @ A[: len(reach)]
+    return mean, variance
+
+
+def _apply(matrices: Array, vectors: Matrix) -> Matrix:
+    """Multiply each row by its own matrix, or all by the only one."""
+    if len(matrices) == 1:
+        return np.asarray(vectors @ matrices[0].T)
+    return np.asarray(np.einsum("tij,tj->ti", matrices, vectors))

@@ -1,0 +1,114 @@
+"""What a family supplies to get the exact likelihood, its score and the states."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from core.arrays import Indices, Mask, Matrix, Vector
+from core.data import Data
+from core.forms.linear_gaussian.coordinates import Coordinates
+from core.forms.linear_gaussian.smoother import Matrices, Smoothed, log_likelihood, smooth
+from core.parameters import Parameters, is_semidefinite
+
+
+@dataclass(slots=True)
+class Evaluation:
+    """The log-likelihood at θ, -inf if there is none, with each experiment's model and smoother."""
+
+    theta: Vector
+    log_likelihood: float
+    models: Sequence[Matrices]
+    smoothed: Sequence[Smoothed]
+
+
+class Curvature(NamedTuple):
+    """The information along the columns of `basis`, which are moves of a point's entries.
+
+    Unless it is `exact` it only guides a climb, and shows which directions have no information.
+    """
+
+    basis: Matrix
+    information: Matrix
+    exact: bool
+
+
+class LinearGaussian(ABC):
+    """A family needs only `matrices` and `pull_back`. The rest makes estimation faster.
+
+    `free_basis` marks the entries of θ that depend on an arbitrary state basis, if there is one.
+    """
+
+    has_m_step = False
+    free_basis: Mask | None = None
+
+    def __init__(self, data: Data, parameters: Parameters, states: Sequence[str]) -> None:
+        self.data, self.parameters, self.states = data, parameters, states
+
+    @abstractmethod
+    def matrices(self, theta: Vector) -> Sequence[Matrices]:
+        """Return the model of each experiment."""
+
+    @abstractmethod
+    def pull_back(self, at: Evaluation) -> Vector:
+        """Return the score, laid out like θ, from the gradients in `at.smoothed`.
+
+        The two mirror entries of a covariance share the derivative of moving both.
+        """
+
+    def log_likelihood(self, theta: Vector) -> float:
+        """Return the log-likelihood from the filter alone."""
+        pairs = zip(self.matrices(theta), self.data.experiments, strict=True)
+        return self._total(theta, sum(log_likelihood(model, part.y) for model, part in pairs))
+
+    def evaluate(self, theta: Vector, variances: bool = False) -> Evaluation:
+        models = self.matrices(theta)
+        pairs = zip(models, self.data.experiments, strict=True)
+        smoothed = [smooth(model, part.y, variances) for model, part in pairs]
+        total = self._total(theta, sum(part.log_likelihood for part in smoothed))
+        return Evaluation(theta, total, models, smoothed)
+
+    def _total(self, theta: Vector, total: float) -> float:
+        """Return the log-likelihood, given the sum of the experiments' own."""
+        return total if abs(total) < np.inf else -np.inf
+
+    def work(self) -> float:
+        """Return the rough cost of `evaluate` in nanoseconds, from the sizes alone."""
+        size = len(self.states) + len(self.data.outputs)
+        return 2e5 + self.data.rows * (500 + 15 * size**2 + size**3 / 5)
+
+    def covariances(self) -> list[Indices]:
+        """Return the places in θ of each matrix that must stay positive semidefinite."""
+        declared = self.parameters.declared.values()
+        return [self.parameters.indices(array.name) for array in declared if array.covariance]
+
+    def allows(self, theta: Vector) -> bool:
+        inside = (self.parameters.lower <= theta) & (theta <= self.parameters.upper)
+        return bool(inside.all()) and all(is_semidefinite(theta[at]) for at in self.covariances())
+
+    def free_entries(self, theta: Vector) -> Mask:
+        """Return the entries to move from θ."""
+        return self.parameters.free
+
+    def coordinates(self, theta: Vector) -> Coordinates:
+        return Coordinates(self.parameters, self.free_entries(theta), self.covariances(), theta)
+
+    def curvature(
+        self, coordinates: Coordinates, point: Vector, at: Evaluation
+    ) -> Curvature | None:
+        """Return the information at a point, or None to have it found by differences."""
+        return None
+
+    def completed(self, theta: Vector) -> Vector:
+        """Return the θ of an analysis, with values for what the job has left to the data."""
+        return theta
+
+    def canonical(self, theta: Vector) -> Vector:
+        """Return a θ of the same likelihood, in the form to be reported."""
+        return theta
+
+    def maximise(self, at: Evaluation, free: Mask) -> Vector:
+        """Return the θ of EM's next iteration, if the form `has_m_step`."""
+        raise TypeError(f"{type(self).__name__} has no M-step")

@@ -1,0 +1,168 @@
+"""The likelihood, its gradient and the states of one experiment."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from core.arrays import Array, Mask, Matrix, Vector
+from core.forms.linear_gaussian.algebra import invert_lower
+from core.forms.linear_gaussian.kalman import (
+    Gains,
+    adjoint_covariances,
+    adjoint_means,
+    filter_gains,
+    filter_means,
+)
+from core.signals import semidefinite_factor
+
+# The outputs say nothing of an initial state of which they leave less than this share unexplained.
+_UNSEEN = 1e-12
+# A diffuse filter starts with this many times the variance that the whole record leaves.
+_VAGUE = 1e9
+
+
+@dataclass(slots=True)
+class Matrices:
+    """One experiment's model, in the shapes of `kalman`, with x[0] ~ N(mean, covariance).
+
+    Arrays are C-ordered and writable. If `diffuse`, x[0] has a flat prior instead; `covariance`
+    then changes nothing, but must leave the first outputs some variance.
+    A gradient has the same fields; that of a covariance treats its entries as unrelated.
+    """
+
+    G: Array
+    noise: Array
+    drive: Matrix
+    mean: Vector
+    covariance: Matrix
+    diffuse: bool = False
+
+
+@dataclass(slots=True)
+class Smoothed:
+    """Given all outputs: the states' `mean` (rows, n) and, if asked for, `variance` (rows, n).
+
+    `covariance` is that of the states in each row, or their sum if G is the same in all.
+    `precision` is minus the Hessian of the log-likelihood in the initial mean.
+    """
+
+    log_likelihood: float
+    gradient: Matrices
+    mean: Matrix
+    variance: Matrix
+    covariance: Array
+    precision: Matrix
+
+
+def gains_of(model: Matrices, y: Matrix) -> Gains:
+    return filter_gains(model.G, model.noise, model.covariance, y)
+
+
+def constant_gains(K: Matrix, rows: int) -> Gains:
+    """Return the gains of x' = A x + drive + K e, with ē = e and a missing output's e zero."""
+    n, p = K.shape
+    return Gains(
+        np.zeros(rows, np.int64), np.zeros((1, n, n)), np.eye(p)[None], K.T.copy()[None], 0.0
+    )
+
+
+def log_likelihood(model: Matrices, y: Matrix) -> float:
+    if model.diffuse:
+        return smooth(model, y).log_likelihood
+    return filter_means(model.G, gains_of(model, y), model.drive, model.mean, y)[2]
+
+
+def smooth(model: Matrices, y: Matrix, variances: bool = False) -> Smoothed:
+    """Run the filter and the smoother. The gradient is that of Fisher's identity.
+
+    A diffuse likelihood is Durbin and Koopman's: the limit of log p(y) + (n/2) log κ for
+    x[0] ~ N(0, κ I).
+    """
+    G, gains, mean = model.G, gains_of(model, y), model.mean
+    variance = np.empty((len(y) if variances else 0, len(mean)))
+    by_G, by_noise, V, N = adjoint_covariances(G, model.noise, gains, variance)
+    if model.diffuse:
+        spread, log_volume = inverse_root(N)
+        mean = mean + spread @ (spread.T @ _pass(G, gains, model.drive, mean, y)[2])
+    x, pull, r, value = _pass(G, gains, model.drive, mean, y)
+    _add_outer(by_G, pull, x)
+    _add_outer(by_noise, pull, pull, 0.5)
+    if not model.diffuse:
+        gradient = Matrices(by_G, by_noise, pull, r, 0.5 * (r[:, None] * r - N))
+        return Smoothed(value, gradient, x, variance, V, N)
+    # The gradient is quadratic in the initial mean, whose posterior has the root `spread`.
+    for column in spread.T:
+        free, free_pull = _free_pass(G, gains, column.copy(), y)
+        _add_outer(by_G, free_pull, free)
+        _add_outer(by_noise, free_pull, free_pull, 0.5)
+        _add_outer(V, free, free)
+        variance[: len(free)] += free[: len(variance)] ** 2
+    gradient = Matrices(by_G, by_noise, pull, np.zeros_like(r), np.zeros_like(N), True)
+    return Smoothed(value + log_volume, gradient, x, variance, V, N)
+
+
+def best_mean(model: Matrices, y: Matrix, free: Mask | None = None) -> Vector:
+    """Return the initial mean that makes the outputs most likely, moving all or `free` entries."""
+    smoothed = smooth(replace(model, diffuse=False), y)
+    spread = inverse_root(smoothed.precision * (1 if free is None else np.outer(free, free)))[0]
+    return model.mean + spread @ (spread.T @ smoothed.gradient.mean)
+
+
+def filtered(model: Matrices, y: Matrix) -> tuple[Matrix, Matrix]:
+    """Return the mean and variance (rows, n) of each state given the outputs up to its row.
+
+    Both are NaN while a diffuse state is still unknown.
+    """
+    n, limit = len(model.mean), np.full(len(model.mean), np.inf)
+    if model.diffuse:
+        first = smooth(model, y, variances=True)
+        seen = first.precision.diagonal()
+        scale = first.variance[0] + 1 / np.where(seen > 0, seen, 1.0)
+        model = replace(model, mean=first.mean[0].copy(), covariance=np.diag(_VAGUE * scale))
+        limit = _VAGUE**0.75 * scale
+    gains = gains_of(model, y)
+    a, white, _ = filter_means(model.G, gains, model.drive, model.mean, y)
+    gain = gains.whiten @ model.G[:, n:] @ gains.P
+    variance = (np.einsum("sii->si", gains.P) - (gain**2).sum(axis=1))[gains.slot]
+    mean = a[:-1]
+    for i, error in enumerate(white.T):
+        mean += gain[gains.slot, i] * error[:, None]
+    unknown = np.logical_and.accumulate(variance > limit)
+    mean[unknown] = variance[unknown] = np.nan
+    return mean, variance
+
+
+def inverse_root(precision: Matrix) -> tuple[Matrix, float]:
+    """Return Z (n, rank) such that Z Z' is a generalised inverse, and the log of Z's volume."""
+    root = semidefinite_factor(precision, _UNSEEN)
+    pivots = root.diagonal()
+    kept = pivots > 0
+    return invert_lower(root)[kept].T, -float(np.log(pivots[kept]).sum())
+
+
+def _pass(
+    G: Array, gains: Gains, drive: Matrix, mean: Vector, y: Matrix
+) -> tuple[Matrix, Matrix, Vector, float]:
+    """Return the smoothed states, λ, r and the log-likelihood."""
+    x, white, value = filter_means(G, gains, drive, mean, y)
+    pull, r = adjoint_means(G, gains, x, white)
+    return x[:-1], pull, r, value
+
+
+def _free_pass(G: Array, gains: Gains, mean: Vector, y: Matrix) -> tuple[Matrix, Matrix]:
+    """Return what an initial mean adds to the smoothed states and to λ, until it has died out."""
+    rows = 256
+    while True:
+        rows = min(rows, len(y))
+        a, white, _ = filter_means(G, gains, np.zeros((rows, G.shape[1])), mean, 0 * y[:rows])
+        if rows == len(y) or (np.abs(a[-1]) <= 1e-13 * np.abs(a).max(axis=0)).all():
+            return a[:-1], adjoint_means(G, gains, a, white)[0]
+        rows *= 4
+
+
+def _add_outer(total: Array, left: Matrix, right: Matrix, weight: float = 1.0) -> None:
+    """Add left[t] right[t]' to each row's matrix, or all of them to the only one."""
+    if len(total) == 1:
+        total[0] += weight * (left.T @ right)
+    else:
+        total[: len(left)] += (weight * left)[:, :, None] * right[:, None, :]

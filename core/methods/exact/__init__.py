@@ -1,0 +1,1 @@
+"""Methods on the exact likelihood of the linear-Gaussian form."""

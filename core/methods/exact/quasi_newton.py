@@ -1,0 +1,113 @@
+"""Maximum likelihood by quasi-Newton steps, each with its gradient from one smoother pass."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from core.arrays import Vector
+from core.errors import EstimationError
+from core.estimate import Estimate
+from core.families.base import Family
+from core.methods.base import State, Step, Tick
+from core.methods.exact.ascent import Ascent
+from core.methods.exact.covariance import estimate_at
+from core.methods.optimiser import Optimiser
+from core.problem import Problem
+from core.spec.methods.base import OptimiserSpec
+from core.spec.progress import Progress
+
+TOLERANCE = 1e-5
+# The nanoseconds of work in one step, which is never less than one iteration.
+_STEP_WORK = 3e7
+
+
+class QuasiNewton(Optimiser):
+    """The state holds `theta`, its `value`, the `trace`, and the `phase` that comes next."""
+
+    algorithm = "quasi-Newton on the exact likelihood"
+    most_iterations = 2000
+
+    def __init__(self, problem: Problem, family: Family) -> None:
+        super().__init__(problem, family)
+        form, spec = family.linear_gaussian(), problem.method
+        assert form is not None and isinstance(spec, OptimiserSpec)
+        self.form, self._max_seconds = form, spec.max_seconds
+        self.tolerance = spec.tolerance or TOLERANCE
+        self.limit = spec.max_iterations or self.most_iterations
+        self.ascent = Ascent(form, self.tolerance)
+        self._per_step = int(np.clip(_STEP_WORK / form.work(), 1, 50))
+
+    @classmethod
+    def suits(cls, problem: Problem, family: Family) -> bool:
+        wanted = {"loss": "quadratic", "focus": "prediction", "predictor": "auto"}
+        plain = all(getattr(problem.method, key, value) == value for key, value in wanted.items())
+        particles = getattr(problem.method, "particles", None)
+        return plain and particles is None and family.linear_gaussian() is not None
+
+    def init(self, tick: Tick) -> State:
+        theta = self.family.start(100 * (tick.branch or 0), tick.rng)
+        value = self.value_at(theta)
+        if value == -np.inf:
+            raise _astray("the likelihood is not finite there")
+        return self.begin({"theta": theta, "value": value, "trace": np.empty(0)})
+
+    def value_at(self, theta: Vector) -> float:
+        return self.form.log_likelihood(theta)
+
+    def begin(self, state: State) -> State:
+        return state | self.ascent.begin(state["theta"], state["value"]) | {"phase": "climbing"}
+
+    def iterate(self, state: State) -> State:
+        """Return the state after one iteration, or after finding that there is none to take."""
+        state, status = self.ascent.iterate(state)
+        return state | {"phase": status}
+
+    def step(self, state: State, tick: Tick) -> Step:
+        late, trace = tick.seconds >= self._max_seconds, list[float]()
+        left = self.limit - len(state["trace"])
+        for _ in range(1 if late else self._per_step):
+            before = state["value"]
+            try:
+                state = self.iterate(state)
+            except FloatingPointError as error:
+                raise _astray(str(error)) from None
+            if state["value"] > before:
+                trace.append(state["value"])
+            if (ended := state["phase"] in ("converged", "stuck")) or len(trace) == left:
+                break
+        state = state | {"trace": np.concatenate([state["trace"], trace])}
+        count = len(state["trace"])
+        progress = Progress(
+            fraction=max(count / self.limit, count / (count + 100)),
+            phase=state["phase"],
+            iteration=count,
+            log_likelihood=state["value"],
+        )
+        return Step(state, progress, done=ended or late or count == self.limit)
+
+    def cost(self, state: State) -> float:
+        return -float(state["value"])
+
+    def theta(self, state: State) -> Vector:
+        return self.form.canonical(state["theta"])
+
+    def estimate(self, state: State) -> Estimate:
+        try:
+            estimate = estimate_at(self.form, state["theta"], self.algorithm)
+        except FloatingPointError as error:
+            raise _astray(str(error)) from None
+        trace = state["trace"] if len(state["trace"]) else np.array([state["value"]])
+        return replace(
+            estimate,
+            converged=state["phase"] == "converged",
+            iterations=len(trace),
+            trace={"log_likelihood": trace},
+        )
+
+
+def _astray(cause: str) -> EstimationError:
+    return EstimationError(
+        "model.parameters",
+        f"The search could not go on from its values: {cause}.",
+        "Give starting values with some noise on every output, or use a lower order.",
+    )

@@ -1,0 +1,58 @@
+"""The `filter` and `smooth` jobs."""
+
+import numpy as np
+
+from core.analysis.states import named_score, states_result
+from core.analysis.uncertainty import uncertainty_of
+from core.errors import EstimationError
+from core.families.base import Family
+from core.forms.linear_gaussian.form import LinearGaussian
+from core.forms.linear_gaussian.smoother import filtered
+from core.methods.base import Analysis, Outcome, State
+from core.problem import Problem
+from core.source import Draws
+
+
+class _Kalman(Analysis):
+    def __init__(self, problem: Problem, family: Family) -> None:
+        super().__init__(problem, family)
+        form = family.linear_gaussian()
+        assert form is not None
+        self.form: LinearGaussian = form
+        self.theta = form.completed(uncertainty_of(problem).theta)
+
+    @classmethod
+    def suits(cls, problem: Problem, family: Family) -> bool:
+        particles = getattr(problem.method, "particles", None)
+        return particles is None and family.linear_gaussian() is not None
+
+
+class KalmanFilter(_Kalman):
+    def result(self, state: State, draws: Draws | None) -> Outcome:
+        form, value = self.form, _finite(self.form.log_likelihood(self.theta))
+        pairs = zip(form.matrices(self.theta), form.data.experiments, strict=True)
+        parts = [filtered(model, experiment.y) for model, experiment in pairs]
+        mean, variance = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
+        algorithm = "square-root Kalman filter"
+        return Outcome(states_result(form.states, mean, variance, value, algorithm))
+
+
+class KalmanSmoother(_Kalman):
+    def result(self, state: State, draws: Draws | None) -> Outcome:
+        form, at = self.form, self.form.evaluate(self.theta, variances=True)
+        value, algorithm = _finite(at.log_likelihood), "square-root Kalman smoother"
+        mean = np.concatenate([part.mean for part in at.smoothed])
+        variance = np.concatenate([part.variance for part in at.smoothed])
+        result = states_result(form.states, mean, variance, value, algorithm)
+        result.score = named_score(form.parameters, form.pull_back(at))
+        return Outcome(result)
+
+
+def _finite(log_likelihood: float) -> float:
+    if log_likelihood == -np.inf:
+        raise EstimationError(
+            "model.parameters",
+            "The likelihood is not finite: an output has no variance, or the states overflow.",
+            "Give every output some noise, and check that unstable states are observed.",
+        )
+    return log_likelihood

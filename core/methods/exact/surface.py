@@ -1,0 +1,144 @@
+"""The log-likelihood over a form's coordinates, and its curvature."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from core.arrays import Mask, Matrix, Vector
+from core.forms.linear_gaussian.coordinates import symmetric_score
+from core.forms.linear_gaussian.form import Curvature, Evaluation, LinearGaussian
+
+# The step of a difference, in standard deviations.
+_STEP = 1e-3
+# Eigenvalues of the information's correlation form below this count as zero.
+_FLAT = 1e-12
+
+
+@dataclass(slots=True)
+class Spot:
+    """The moving entries of a point, and the log-likelihood and its gradient there."""
+
+    x: Vector
+    value: float
+    gradient: Vector
+    at: Evaluation
+
+
+class Surface:
+    """The log-likelihood in the coordinates that the form chooses at `theta`."""
+
+    def __init__(self, form: LinearGaussian, theta: Vector) -> None:
+        self.form, self.coordinates = form, form.coordinates(theta)
+        self._point, entries = self.coordinates.encode(theta), self.coordinates.entries
+        self.origin = self._point[entries]
+        self.lower, self.upper = self.coordinates.lower[entries], self.coordinates.upper[entries]
+
+    def point(self, x: Vector) -> Vector:
+        point = self._point.copy()
+        point[self.coordinates.entries] = x
+        return point
+
+    def spot(self, x: Vector) -> Spot | None:
+        """Return None where there is no model, or no finite likelihood or gradient."""
+        point = self.point(x)
+        if (theta := self.coordinates.decode(point)) is None:
+            return None
+        at = self.form.evaluate(theta)
+        if at.log_likelihood == -np.inf:
+            return None
+        gradient = self.coordinates.pull(point, self.form.pull_back(at))[self.coordinates.entries]
+        return Spot(x, at.log_likelihood, gradient, at) if np.isfinite(gradient).all() else None
+
+    def pinned(self, spot: Spot) -> Mask:
+        """Return the entries that the gradient presses against a bound."""
+        return np.asarray(np.where(spot.gradient > 0, spot.x >= self.upper, spot.x <= self.lower))
+
+    def curvature(self, spot: Spot) -> Curvature:
+        point = self.point(spot.x)
+        if (found := self.form.curvature(self.coordinates, point, spot.at)) is not None:
+            if self.coordinates.has_saddles:
+                bend = self.coordinates.bend(point, self.form.pull_back(spot.at))
+                found.information[...] += found.basis.T @ bend @ found.basis
+            return found
+        basis = np.diag([self._deviation(spot, i) for i in range(len(spot.x))])
+        return Curvature(basis, self.observed(spot, basis), False)
+
+    def escape(self, spot: Spot, tolerance: float) -> tuple[Vector, float] | None:
+        """Return a better θ and its likelihood if more noise in some direction gives one.
+
+        Where a covariance is singular, its factor has no gradient even though it should grow.
+        """
+        form, theta, score = self.form, spot.at.theta, self.form.pull_back(spot.at)
+        for factor in self.coordinates.factors if self.coordinates.has_saddles else ():
+            places, free = factor.places, form.parameters.free[factor.places]
+            gradient = symmetric_score(score, places) * free
+            scale = np.sqrt(theta[places].diagonal())
+            top = np.linalg.eigh(gradient * scale * scale[:, None])[1][:, -1] * scale
+            for vector in (top, *np.eye(len(places))):
+                if not (slope := vector @ gradient @ vector) > 0:
+                    continue
+                best, move = (theta, spot.value + tolerance), np.zeros(len(theta))
+                move[places] = 3 * tolerance / slope * np.outer(vector, vector) * free
+                while (
+                    form.allows(theta + move)
+                    and (value := form.log_likelihood(theta + move)) > best[1]
+                ):
+                    best, move = (theta + move, value), 10 * move
+                if best[0] is not theta:
+                    return best
+        return None
+
+    def observed(self, spot: Spot, basis: Matrix, central: bool = False) -> Matrix:
+        """Return minus the Hessian along columns of about one standard deviation."""
+        changes = np.zeros(basis.shape)
+        for i, column in enumerate(basis.T):
+            changes[:, i] = self._change(spot, _STEP * column, central) / _STEP
+        hessian = basis.T @ changes
+        return np.asarray(-(hessian + hessian.T) / 2)
+
+    def _change(self, spot: Spot, move: Vector, central: bool = False) -> Vector:
+        """Return the change of the gradient over `move`, from whichever sides are allowed."""
+        changes = []
+        for sign in (1, -1):
+            if (other := self.spot(spot.x + sign * move)) is not None:
+                changes.append(sign * (other.gradient - spot.gradient))
+                if not central:
+                    break
+        return np.mean(changes, axis=0) if changes else np.zeros(len(move))
+
+    def _deviation(self, spot: Spot, i: int) -> float:
+        """Return an entry's standard deviation given the others, whatever its units."""
+        size = abs(spot.x[i]) or 1.0
+        deviation, unit = 0.01 * size, np.eye(1, len(spot.x), i)[0]
+        for _ in range(4):
+            step = _STEP * deviation
+            bend = abs(self._change(spot, step * unit)[i]) / step
+            found = min(bend**-0.5 if bend else np.inf, 1e4 * deviation)
+            if 0.1 < found / deviation < 10:
+                return float(found)
+            deviation = found
+        # The likelihood is flat in this entry.
+        return float(min(deviation, size))
+
+
+class Metric:
+    """The damped inverse of a curvature, over the directions that have information and that leave
+    `pinned` entries alone."""
+
+    def __init__(self, curvature: Curvature, pinned: Mask) -> None:
+        basis, information = curvature.basis, curvature.information
+        scale = np.sqrt(np.abs(information.diagonal()))
+        kept = ~basis[pinned].any(axis=0) & (scale > 0) & np.isfinite(scale)
+        scaled = information[np.ix_(kept, kept)] / np.outer(scale[kept], scale[kept])
+        values, vectors = np.linalg.eigh(np.nan_to_num(scaled))
+        seen = np.abs(values) > _FLAT
+        self.pinned, self._values = pinned, np.abs(values[seen])
+        self._directions = basis[:, kept] / scale[kept] @ vectors[:, seen]
+
+    def __call__(self, gradient: Vector, damping: float) -> Vector:
+        weights: Vector = gradient @ self._directions / (self._values + damping)
+        return np.asarray(self._directions @ weights)
+
+    def promise(self, gradient: Vector, damping: float = 0.0) -> float:
+        """Return what a Newton step would gain if the log-likelihood were quadratic."""
+        return 0.5 * float(gradient @ self(gradient, damping))

@@ -1,0 +1,17 @@
+"""Expectation-maximisation."""
+
+from typing import Literal
+
+from core.spec.methods.base import OptimiserSpec
+from core.spec.methods.states import Particles, Smoother
+
+
+class EmSpec(OptimiserSpec):
+    """Maximise the likelihood by alternating a smoother with a regression on its states."""
+
+    type: Literal["em"]
+    accelerate: bool = True
+    """Extrapolate, and finish with gradient steps. False is the textbook iteration."""
+    particles: Particles | None = None
+    """For models that are not linear and Gaussian. Others use them only if this is given."""
+    smoother: Smoother = "auto"
