@@ -66,8 +66,7 @@ def resolve(spec: JobSpec, source: Source) -> Problem:
         validation = select(spec.validation, source, "validation", _channels(data))
         _require_outputs(validation, "validation")
     if fit:
-        summaries = (fit.result.parameters or {}).items()
-        values = {name: s.value for name, s in summaries if s.value is not None}
+        values = _inheritance(spec, fit, data)
         layout = Parameters(model.declare(data), model.parameters, values, spec.model.parameters)
         model = _amended(model, spec.model)
     else:
@@ -95,6 +94,20 @@ def _fit(model: FittedSpec, source: Source) -> Fit:
             "Name a pe, em or mcmc job, and wait for it to succeed first.",
         )
     return fit
+
+
+def _inheritance(spec: JobSpec, fit: Fit, data: Data) -> dict[str, float]:
+    """Return a fit's values. A new estimation about another mean input finds its own levels."""
+    summaries = fit.result.parameters or {}
+    values = {name: s.value for name, s in summaries.items() if s.value is not None}
+    inputs = [s for name, s in summaries.items() if name.partition("[")[0] == "input_offset"]
+    means = [summary.value for summary in inputs if summary.fixed]
+    if spec.method.estimates and 0 < len(means) == len(inputs):
+        named = {name.partition("[")[0] for name in spec.model.parameters}
+        levels = {"input_offset", "offset", "x0"}
+        if means != data.input_moments[0].tolist() and not named & levels:
+            return {name: v for name, v in values.items() if name.partition("[")[0] not in levels}
+    return values
 
 
 def _amended(model: Structure, changes: Structure | FittedSpec) -> Structure:
