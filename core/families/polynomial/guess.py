@@ -16,6 +16,8 @@ from core.parameters import Parameters
 
 MOST_STARTS = 12
 _QUICK = 10
+# Of a long record, the first start reads only this many rows. If they mislead, others follow.
+_WINDOW = 50_000
 
 
 def standardised(data: Data, records: list[Record], centre: bool) -> tuple[Matrix, Indices]:
@@ -57,6 +59,10 @@ class Guesser:
         prefilter = theta[:0]
         if not self._linear:
             model = self._long[0]
+            if index == 0 and z.shape[1] > _WINDOW:
+                first = (z.shape[1] - _WINDOW) // 2
+                z = z[:, first : first + _WINDOW].copy()
+                edges = np.unique((edges - first).clip(0, _WINDOW))
             whiten = index % 2 == 0
             if index > 1:
                 rng = np.random.default_rng(index) if index < MOST_STARTS else chance()
