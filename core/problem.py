@@ -14,7 +14,7 @@ from core.spec.job import JobSpec
 from core.spec.methods import Method
 from core.spec.models import Structure
 from core.spec.models.fitted import FittedSpec
-from core.spec.pairs import check_pair
+from core.spec.pairs import check_pair, check_sampler
 from core.spec.results import Channels
 
 
@@ -44,7 +44,8 @@ class Problem:
     @property
     def storage(self) -> int:
         """The most bytes of draws that the job can store."""
-        return 8 * self.method.stored_draws() * int(self.parameters.independent.sum())
+        columns = int(self.parameters.independent.sum())
+        return 8 * self.method.stored_draws(columns) * columns
 
     def with_model(self, model: Structure) -> Self:
         """Return the same problem for other orders."""
@@ -58,6 +59,7 @@ def resolve(spec: JobSpec, source: Source) -> Problem:
     model = fit.result.model if fit else spec.model
     assert model is not None and not isinstance(model, FittedSpec)
     check_pair(model.family, spec.method.type)
+    check_sampler(model.family, getattr(spec.method, "sampler", "auto"))
     data = _data(spec, source, model, fit.result.channels if fit else None)
     validation = None
     if spec.validation is not None:

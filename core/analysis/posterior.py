@@ -46,7 +46,7 @@ class Posterior:
         entries = np.flatnonzero(self.drawn & (source >= 0))
         return entries, source[entries]
 
-    def _thetas(self, chain: int, most: int) -> Iterator[Matrix]:
+    def thetas(self, chain: int, most: int) -> Iterator[Matrix]:
         """Yield one chain's share of `most` evenly spaced draws."""
         (chains, length), (entries, columns), seen = self.draws.shape, self._places, 0
         stride = math.ceil(chains * length / max(most, chains))
@@ -60,9 +60,7 @@ class Posterior:
     def sample(self, function: Callable[[Matrix], Matrix], rng: np.random.Generator) -> Array:
         most = min(MOST_DRAWS, _ROOM // function(self.theta[None]).size)
         chains = range(self.draws.shape[0])
-        return np.stack(
-            [np.concatenate(list(map(function, self._thetas(c, most)))) for c in chains]
-        )
+        return np.stack([np.concatenate(list(map(function, self.thetas(c, most)))) for c in chains])
 
     def bounds(self, function: Function) -> Bounds:
         """Return means and quantiles; for a curve too long to hold, normal limits."""
@@ -70,7 +68,7 @@ class Posterior:
         room = _ROOM // max(centre.size, 1)
         most = min(self.curves, max(room, 200))
         chains = range(self.draws.shape[0])
-        curves = (function(t) for c in chains for block in self._thetas(c, most) for t in block)
+        curves = (function(t) for c in chains for block in self.thetas(c, most) for t in block)
         if room >= 200:
             stack = np.array(list(curves))
             lower, upper = np.quantile(stack, [0.025, 0.975], axis=0)

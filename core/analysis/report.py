@@ -88,7 +88,7 @@ def report(problem: Problem, family: Family, estimate: Estimate) -> Result:
                 "optimum. Raise max_iterations or max_seconds, or lower the order.",
             )
         )
-    result.notes = estimate.notes + _held(parameters, held, ~parameters.free & (std != 0))
+    result.notes = estimate.notes + held_notes(parameters, held, ~parameters.free & (std != 0))
     return result
 
 
@@ -129,7 +129,7 @@ def _criteria(problem: Problem, estimate: Estimate, result: Result) -> Criteria:
     )
 
 
-def _held(parameters: Parameters, held: Mask, freed: Mask) -> list[Message]:
+def held_notes(parameters: Parameters, held: Mask, freed: Mask) -> list[Message]:
     if not (names := [parameters.names[i] for i in np.flatnonzero(held)]):
         return []
     message = f"{verdict.listed(names)} could not be separated from the rest, and so is fixed."

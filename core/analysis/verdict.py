@@ -103,7 +103,7 @@ def about_residuals(
                 yield Message(
                     code="outlier",
                     message=f"{count} errors in {output!r} are over {_OUTLIER:g} standard "
-                    f"deviations, the worst from {_row_name(data, row)}. Mark bad values as "
+                    f"deviations, the worst from {row_name(data, row)}. Mark bad values as "
                     "missing, or use the huber loss.",
                 )
 
@@ -152,7 +152,7 @@ def about_parameters(
         )
 
 
-def _row_name(data: Data, row: int) -> str:
+def row_name(data: Data, row: int) -> str:
     i = next(i for i, span in enumerate(data.spans) if row < span.stop)
     name = f"row {data.experiments[i].first_row + row - data.spans[i].start}"
     return name if len(data.experiments) == 1 else f"{name} of experiment {i}"

@@ -9,6 +9,7 @@ import numpy as np
 from core.analysis.uncertainty import Asymptotic
 from core.arrays import Matrix, Vector
 from core.errors import SpecError
+from core.forms.bayesian import Bayesian
 from core.forms.dynamics import Dynamics
 from core.forms.linear_gaussian.form import LinearGaussian
 from core.forms.predictor import Predictor
@@ -99,6 +100,10 @@ class Family(ABC):
     def rebased(self, theta: Vector, rng: np.random.Generator, size: float = 1.0) -> Vector:
         """Return the same model after a random change of basis of that size, if one is free."""
         return theta
+
+    def bayesian(self) -> Bayesian | None:
+        """Return the default priors and the likelihoods that MCMC needs."""
+        return None
 
     def next_orders(self, tried: Sequence[Candidate]) -> OrderSet | None:
         """Return the orders that a search should try next, or None to end it."""

@@ -25,6 +25,7 @@ METHODS: dict[str, tuple[str, ...]] = {
     "smooth": (
         "core.methods.exact.states:KalmanSmoother",
     ),
+    "mcmc": ("core.methods.mcmc.method:Mcmc",),
     "simulate": ("core.analysis.outputs:Outputs",),
     "predict": ("core.analysis.outputs:Outputs",),
     "frequency_response": ("core.analysis.responses:Response",),

@@ -6,9 +6,18 @@ _OUTPUTS = ("simulate", "predict", "functional")
 _RESPONSES = ("frequency_response", "step_response", "margins")
 
 METHODS: dict[str, tuple[str, ...]] = {
-    "polynomial": ("pe", *_OUTPUTS, *_RESPONSES),
+    "polynomial": ("pe", "mcmc", *_OUTPUTS, *_RESPONSES),
     "state_space": ("pe", "em", "filter", "smooth", *_OUTPUTS, *_RESPONSES),
     "bilinear": ("pe", "em", "filter", "smooth", *_OUTPUTS),
+}
+
+_LINEAR, _NONLINEAR = ("metropolis", "nuts", "gibbs"), ("metropolis", "nuts", "pmmh", "pgas")
+SAMPLERS = {
+    "polynomial": ("metropolis", "nuts"),
+    "state_space": _LINEAR,
+    "bilinear": _LINEAR,
+    "equations": _NONLINEAR,
+    "hammerstein_wiener": _NONLINEAR,
 }
 
 _NOTHING_LATENT = "A polynomial model has no hidden state."
@@ -24,4 +33,13 @@ def check_pair(family: str, method: str) -> None:
             "method.type",
             f"{method!r} does not apply to {family} models. {reason}".rstrip(),
             f"Use one of {', '.join(METHODS[family])}.",
+        )
+
+
+def check_sampler(family: str, sampler: str) -> None:
+    if sampler != "auto" and sampler not in SAMPLERS[family]:
+        raise SpecError(
+            "method.sampler",
+            f"{sampler!r} does not apply to {family} models.",
+            f"Use one of auto, {', '.join(SAMPLERS[family])}.",
         )

@@ -118,6 +118,27 @@ class Timing(Part):
     summary_seconds: float
 
 
+class Sampling(Part):
+    """What an MCMC job ran. Counts of iterations and draws are for each chain."""
+
+    sampler: Literal["metropolis", "gibbs", "nuts", "pmmh", "pgas"]
+    chains: int
+    warmup: int
+    draws: int
+    thin: int
+    particles: int | None
+    acceptance: Value
+    """Of the random walk or of the NUTS trajectories, after warm-up."""
+    independent_acceptance: Value
+    divergences: int
+    evaluations: int
+    """Of the likelihood or its gradient, by all chains after warm-up."""
+    ess: Value
+    """The least bulk effective sample size of any identifiable quantity."""
+    r_hat: Value
+    """The largest."""
+
+
 class Candidate(Part):
     """A row of the table of an order search."""
 
@@ -214,6 +235,9 @@ class Result(Part):
     converged: bool | None = None
     iterations: int | None = None
     trace: dict[str, Values] | None = None
+    sampling: Sampling | None = None
+    priors: dict[str, str] | None = None
+    """The prior of each parameter that was drawn, whether given or default."""
 
     outputs: dict[str, Output] | None = None
     """By name, with the rows of all experiments end to end."""

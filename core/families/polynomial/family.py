@@ -9,6 +9,7 @@ from core.analysis.uncertainty import Asymptotic
 from core.arrays import Mask, Matrix, Vector
 from core.families.base import Chance, Family, OrderSet
 from core.families.polynomial import orders, realisation
+from core.families.polynomial.bayesian import PolynomialBayesian
 from core.families.polynomial.cancellation import cancellations
 from core.families.polynomial.guess import Guesser
 from core.families.polynomial.predictor import PolynomialPredictor
@@ -57,6 +58,10 @@ class Polynomial(Family):
 
     def predictors(self, method: PeSpec) -> Sequence[Predictor]:
         return self._simulation if method.focus == "simulation" else (self._prediction,)
+
+    def bayesian(self) -> PolynomialBayesian:
+        noise = self.model.noise.distribution
+        return PolynomialBayesian(self.structure, self.parameters, self.data, self.records, noise)
 
     def start(self, index: int, chance: Chance) -> Vector:
         simulation = getattr(self.problem.method, "focus", None) == "simulation"

@@ -7,6 +7,7 @@ from pydantic import Field
 from core.spec.methods.base import MethodSpec
 from core.spec.methods.decisions import FunctionalSpec, MarginsSpec
 from core.spec.methods.em import EmSpec
+from core.spec.methods.mcmc import McmcSpec
 from core.spec.methods.pe import PeSpec
 from core.spec.methods.responses import (
     FrequencyResponseSpec,
@@ -20,6 +21,7 @@ __all__ = ["AnyMethod", "MethodSpec"]
 
 Method = (
     PeSpec
+    | McmcSpec
     | EmSpec
     | FilterSpec
     | SmoothSpec

@@ -23,8 +23,8 @@ class MethodSpec(Spec):
     def check(self, data: Data, parameters: Parameters) -> None:
         """Raise SpecError if an option does not suit the model's channels or parameters."""
 
-    def stored_draws(self) -> int:
-        """Return the most draws that the job can store, over all chains."""
+    def stored_draws(self, parameters: int = 1) -> int:
+        """Return the most draws of so many parameters that the job can store, over all chains."""
         return 0
 
 

@@ -11,10 +11,13 @@ from core.errors import SpecError
 from core.parameters import Parameters
 from core.spec.base import NOT_BOOLEAN, Spec
 from core.spec.methods import MethodSpec
+from core.spec.methods.mcmc import McmcSpec
 from core.spec.models.base import ModelSpec, operating_point, state_shape
 from core.spec.parameters import Declared
 
 MAX_ORDER = 500
+# Under uniform noise a random walk must draw each missing output that reaches later errors.
+MAX_BOUNDED_GAPS = 50
 
 Count = Annotated[int, Field(ge=0, le=MAX_ORDER), NOT_BOOLEAN]
 Order = Count | Literal["auto"]
@@ -180,6 +183,8 @@ class PolynomialSpec(ModelSpec):
             raise SpecError(
                 "method.focus", "There is no input to simulate from.", "Use 'prediction'."
             )
+        if isinstance(method, McmcSpec) and self.noise.distribution == "uniform":
+            _check_bounded_noise(data, n, method.sampler)
         variance = parameters.slices["noise_variance"].start
         if method.estimates and parameters.given[variance] == 0:
             raise parameters.error(variance, "is zero.", "Give a positive value.")
@@ -188,3 +193,20 @@ class PolynomialSpec(ModelSpec):
         # With missing outputs the Jacobian is held whole.
         whole = data.rows * parameters.size if np.isnan(data.y).any() else 0
         return super().memory(data, parameters, method) + 16 * whole
+
+
+def _check_bounded_noise(data: Data, n: Orders, sampler: str) -> None:
+    if sampler == "nuts":
+        raise SpecError(
+            "method.sampler",
+            "Under uniform noise the likelihood has no gradient for 'nuts' to follow.",
+            "Use 'auto' or 'metropolis'.",
+        )
+    if n.na + n.nc + n.nd and (gaps := data.rows - data.observations) > MAX_BOUNDED_GAPS:
+        raise SpecError(
+            "data.outputs",
+            f"{gaps} outputs are missing. Under uniform noise, a model with an A, C or D must draw "
+            f"each of them, and the limit is {MAX_BOUNDED_GAPS}.",
+            "Give the complete stretches as separate experiments, or use an 'oe' model or another "
+            "noise distribution.",
+        )

@@ -1,0 +1,147 @@
+"""A polynomial model as the samplers see it."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from core.analysis.verdict import row_name
+from core.arrays import Vector
+from core.data import Data
+from core.errors import EstimationError, JobError
+from core.families.polynomial import density as d
+from core.families.polynomial import kernels as k
+from core.families.polynomial.structure import Record, Structure
+from core.forms.bayesian import Bayesian, Frame, Likelihood, weak_normal, weak_variance
+from core.forms.density import Density
+from core.parameters import Parameters
+from core.spec.distributions import Prior
+
+_NOISES = {
+    "gaussian": d.GAUSSIAN,
+    "student_t": d.STUDENT_T,
+    "laplace": d.LAPLACE,
+    "uniform": d.UNIFORM,
+}
+
+
+class PolynomialBayesian(Bayesian):
+    def __init__(
+        self,
+        structure: Structure,
+        parameters: Parameters,
+        data: Data,
+        records: list[Record],
+        noise: str,
+    ) -> None:
+        super().__init__(parameters)
+        self._s, self._data, self._records, self._noise = structure, data, records, _NOISES[noise]
+        n = structure.orders
+        self._spreading = data.observations < data.rows and n.na + n.nc + n.nd > 0
+        # An integrator that the user has fixed lies on the unit circle itself.
+        self._radius = 1.0 if parameters.free[: structure.coefficients].all() else 1 + 1e-6
+
+    def assumptions(self, frame: Frame) -> list[str]:
+        n = self._s.orders
+        names = " and ".join(name for name, degree in (("F", sum(n.nf)), ("C", n.nc)) if degree)
+        return [f"The prior keeps the roots of {names} inside the unit circle."] if names else []
+
+    def admits(self, theta: Vector) -> bool:
+        return k.is_stable(theta, self._s.layout, False, self._radius, np.empty(len(theta)))
+
+    def preferred(self, theta: Vector) -> tuple[str, ...]:
+        if self._noise == d.UNIFORM:
+            return ("metropolis",)
+        return (
+            ("nuts",) if self._spreading and self._noise != d.GAUSSIAN else ("metropolis", "nuts")
+        )
+
+    def default_priors(self, theta: Vector) -> list[Prior | None]:
+        s, data = self._s, self._data
+        (u_mean, u_scale), (y_mean, y_scale) = data.input_moments, data.output_moments
+        centres, scales = np.zeros(len(theta)), np.ones(len(theta))
+        if s.offset == k.ABSENT:
+            u_scale, y_scale = np.hypot(u_mean, u_scale), np.hypot(y_mean, y_scale)
+        else:
+            levels = slice(s.offset, s.offset + 1 + len(u_mean))
+            centres[levels], scales[levels] = [*y_mean, *u_mean], [*y_scale, *u_scale]
+        for part in (s.a, *s.f, s.c, s.d):
+            # No coefficient of a stable polynomial exceeds the binomial one.
+            degree = part.stop - part.start
+            scales[part] = [min(math.comb(degree, lag + 1), 1000) for lag in range(degree)]
+        for b, scale in zip(s.b, u_scale, strict=True):
+            scales[b] = y_scale[0] / scale
+        scales[s.x0] = y_scale[0]
+        priors: list[Prior | None] = list(map(weak_normal, centres, scales, theta))
+        priors[s.variance] = weak_variance(y_scale[0], theta[s.variance])
+        if self._noise == d.STUDENT_T:
+            priors[s.variance + 1] = Prior("gamma", (2.0, 0.1))
+        return priors
+
+    def exact(self, theta: Vector) -> Likelihood:
+        return self._likelihood(theta, self._noise, bridged=self._noise == d.GAUSSIAN)
+
+    def differentiable(self, theta: Vector) -> Likelihood | None:
+        return None if self._noise == d.UNIFORM else self._likelihood(theta, self._noise)
+
+    def stand_in(self, theta: Vector, index: int) -> Likelihood | None:
+        if self._noise == d.LAPLACE and index == 0:
+            return self._likelihood(theta, d.GAUSSIAN)
+        # At the truth Σ |e/h|^p is near N/p, so a power well above N leaves every error within h.
+        if self._noise == d.UNIFORM and (power := 2 * 4.0**index) < 2000 * self._data.rows:
+            return self._likelihood(theta, d.SOFT, power=power)
+        return None
+
+    def impossible(self, point: Vector) -> JobError:
+        if self._noise != d.UNIFORM:
+            return super().impossible(point)
+        sizes = []
+        for i, record in enumerate(self._records):
+            work = np.empty((k.PER_INPUT + 2 * len(record.u), len(record.y)))
+            k.prediction_errors(point, self._s.layout, False, i, record.u, record.y, work)
+            sizes.append(np.abs(work[k.E]))
+        size = np.where(np.isnan(self._data.y[:, 0]), 0.0, np.concatenate(sizes))
+        row = int(size.argmax())
+        return EstimationError(
+            "model.noise",
+            "No parameter values were found that keep every error within the limit of the uniform "
+            f"noise, ±{math.sqrt(3 * point[self._s.variance]):.4g}. The largest, {size[row]:.4g}, "
+            f"is in {row_name(self._data, row)}.",
+            "Mark that value as missing, raise or free noise_variance, or use student_t noise.",
+        )
+
+    def _likelihood(
+        self, theta: Vector, noise: int, bridged: bool = False, power: float = 0.0
+    ) -> Likelihood:
+        s, data, size = self._s, self._data, self.parameters.size
+        treatment = (d.BRIDGED if bridged else d.HIDDEN) if self._spreading else d.DROPPED
+        count = data.rows if treatment == d.HIDDEN else data.observations
+        settings = [
+            noise,
+            power,
+            treatment,
+            self._radius,
+            len(self._records),
+            count,
+            s.variance,
+            size,
+        ]
+        arrays: list[Any] = [s.layout, np.array(settings), np.empty(size)]
+        guesses = [np.empty(0)]
+        for record in self._records:
+            rows = len(record.y)
+            missing = np.zeros(rows, bool) if record.missing is None else record.missing
+            work = np.empty((k.PER_INPUT + 2 * len(record.u), rows))
+            arrays += [record.u, record.y.copy(), missing, np.flatnonzero(missing)]
+            arrays += [work, np.empty((4, rows))]
+            if treatment == d.HIDDEN:
+                guesses.append(record.y[missing])
+        hidden = np.concatenate(guesses)
+        per_row = 4 + 0.3 * s.coefficients + (treatment == d.BRIDGED) * (10 + s.orders.states**2)
+        return Likelihood(
+            Density(d.log_likelihood, size + len(hidden), arrays),
+            cost=100 * len(self._records) + data.rows * per_row,
+            smooth=noise != d.UNIFORM and treatment != d.BRIDGED,
+            hidden=hidden,
+            spread=np.full(len(hidden), math.sqrt(theta[s.variance])),
+        )

@@ -1,0 +1,133 @@
+"""What a family offers to the samplers: default priors, and its likelihood in up to four ways."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from core.arrays import Indices, Mask, Vector
+from core.errors import EstimationError, JobError
+from core.estimate import Estimate
+from core.forms.density import Density
+from core.parameters import Parameters
+from core.spec.distributions import Prior
+from core.spec.methods import Method
+from core.spec.methods.pe import PeSpec
+
+# A default prior is this many times as wide as the data suggest.
+WIDE = 10.0
+
+
+@dataclass(frozen=True)
+class Likelihood:
+    """log p(y, z | θ), whose point is θ and then any hidden values z; -inf where there is none.
+
+    `cost` is the rough time of a value in nanoseconds, from sizes alone. `smooth` says that there
+    is a gradient, in which each mirror entry of a covariance has half of the pair's derivative.
+    `hidden` holds a start for z, and `spread` the rough size of its uncertainty. A likelihood that
+    is not `peaked` has no maximum worth finding.
+    """
+
+    density: Density
+    cost: float
+    smooth: bool
+    hidden: Vector = field(default_factory=lambda: np.empty(0))
+    spread: Vector = field(default_factory=lambda: np.empty(0))
+    peaked: bool = True
+
+
+@dataclass(frozen=True)
+class Frame:
+    """The entries of θ that a job draws; the others stay as in `theta`, where it also starts.
+
+    `blind` entries are not identifiable, and `basis` ones depend on an arbitrary state basis.
+    With a `rank`, each covariance has that rank, and its first `rank` columns determine it.
+    """
+
+    theta: Vector
+    moving: Mask
+    blind: Mask
+    basis: Mask
+    rank: int = 0
+
+
+class Bayesian(ABC):
+    def __init__(self, parameters: Parameters) -> None:
+        self.parameters = parameters
+
+    def optimiser(self, sampler: str) -> Method | None:
+        """Return the method whose estimate is the start, or None for the family's own guess."""
+        return PeSpec(type="pe")
+
+    def frame(self, theta: Vector, estimate: Estimate | None, sampler: str) -> Frame:
+        """Levels and initial states that the estimate held stay held, unless they have a prior."""
+        p, nothing = self.parameters, np.zeros(len(theta), bool)
+        if estimate is None:
+            return Frame(theta, p.free, nothing, nothing)
+        informed = nothing.copy()
+        informed[list(p.priors)] = True
+        informed |= np.isfinite(p.lower) & np.isfinite(p.upper)
+        moved = estimate.factor.any(axis=1) | estimate.undetermined
+        moving = moved | (p.free & (informed | ~p.nuisance))
+        # A prior on one of the entries that the data confound may settle them all.
+        blind = nothing if (estimate.undetermined & informed).any() else estimate.undetermined
+        return Frame(theta, moving, blind, nothing)
+
+    @abstractmethod
+    def default_priors(self, theta: Vector) -> Sequence[Prior | None]:
+        """Return a weak prior for each entry, scaled to the data. None is flat, which is proper
+        only off the diagonal of a covariance."""
+
+    def covariances(self) -> list[Indices]:
+        """Return the places in θ of each matrix that must stay positive semidefinite."""
+        declared = self.parameters.declared.values()
+        return [self.parameters.indices(array.name) for array in declared if array.covariance]
+
+    def exact(self, theta: Vector) -> Likelihood | None:
+        """Return the likelihood for Metropolis steps, with as few hidden values as may be."""
+        return None
+
+    def differentiable(self, theta: Vector) -> Likelihood | None:
+        """Return a likelihood that is `smooth`."""
+        return found if (found := self.exact(theta)) and found.smooth else None
+
+    def estimated(self, particles: int) -> Likelihood | None:
+        """Return the log of an unbiased estimate of the likelihood, which depends on its key."""
+        return None
+
+    def stand_in(self, theta: Vector, index: int) -> Likelihood | None:
+        """Return ever closer smooth likelihoods to climb, if the real one has corners or cliffs."""
+        return None
+
+    def preferred(self, theta: Vector) -> Sequence[str]:
+        """Return the samplers for `auto` to try in turn; the last must work on any posterior."""
+        return ("metropolis", "nuts")
+
+    def admits(self, theta: Vector) -> bool:
+        """Whether θ, which is within its bounds, meets the `assumptions`."""
+        return True
+
+    def assumptions(self, frame: Frame) -> list[str]:
+        """Return the limits on θ that no single prior states."""
+        return []
+
+    def impossible(self, point: Vector) -> JobError:
+        """Return the error for a likelihood that is zero even at the best point found."""
+        return EstimationError(
+            "model.parameters",
+            "The data are impossible under the model at its starting values.",
+            "Give other starting values, or wider bounds and priors.",
+        )
+
+
+def weak_normal(centre: float, scale: float, estimate: float) -> Prior:
+    """Return a prior for a quantity of about `scale`, widened if need be to hold the estimate."""
+    return Prior("normal", (float(centre), float(max(WIDE * scale, 3 * abs(estimate - centre)))))
+
+
+def weak_variance(scale: float, estimate: float, alone: bool = True) -> Prior:
+    """Return a prior for the variance of a signal of about `scale`: that of a half-normal standard
+    deviation, or for one that is not `alone` the diagonal part of a Wishart density."""
+    rate = 0.5 / float(max((WIDE * scale) ** 2, 9 * estimate))
+    return Prior("gamma", (0.5, rate)) if alone else Prior("exponential", (rate,))

@@ -1,0 +1,1 @@
+"""Markov chain Monte Carlo: samplers that know a model only by its log density."""

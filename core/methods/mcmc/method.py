@@ -1,0 +1,137 @@
+"""MCMC as a method: the lead prepares and judges, and each chain is a branch."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from core.families.base import Family
+from core.methods.base import Method, Outcome, State, Step, Tick
+from core.methods.mcmc import chain
+from core.methods.mcmc.judgement import Judge, require_movement
+from core.methods.mcmc.posterior import Shape
+from core.methods.mcmc.preparation import Preparation
+from core.methods.mcmc.report import report
+from core.problem import Problem
+from core.source import Draws
+from core.spec.methods.mcmc import DEFAULT_ESS, McmcSpec
+from core.spec.progress import Progress
+
+# The stopping rule is first tested at this many draws in each chain, and then at multiples of it.
+_CHECK = 250
+# Before the end, a chain has this many iterations in which to show that it can move.
+_PATIENCE = 2000
+
+
+class Mcmc(Method):
+    """A chain's state is the lead's with its own added. It runs to `until` draws, unless the job
+    names their number. `setup` and `seconds` are the time used by the lead and by the chain."""
+
+    def __init__(self, problem: Problem, family: Family) -> None:
+        super().__init__(problem, family)
+        model = family.bayesian()
+        assert isinstance(problem.method, McmcSpec) and model is not None
+        self._spec = problem.method
+        self._preparation = Preparation(problem, family, model, problem.method)
+        self._names: Sequence[str] = ()
+
+    @classmethod
+    def suits(cls, problem: Problem, family: Family) -> bool:
+        return family.bayesian() is not None
+
+    @property
+    def draw_names(self) -> Sequence[str]:
+        return self._names
+
+    def init(self, tick: Tick) -> State:
+        return {"phase": "start"}
+
+    def step(self, state: State, tick: Tick) -> Step:
+        if tick.branch is not None:
+            return self._step_chain(chain.copied(state), tick)
+        state = self._preparation.advance(state, tick)
+        if state["phase"] != "ready":
+            return Step(state, Progress(phase="start"))
+        state |= {"until": _CHECK, "setup": tick.seconds}
+        return self._send(state, [state] * self._spec.chains, Progress(phase="warm-up", draws=0))
+
+    def _send(self, state: State, chains: list[State], progress: Progress) -> Step:
+        drawn = self._preparation.plan(state).space.drawn
+        self._names = [self.family.parameters.names[entry] for entry in drawn]
+        until = {"until": state["until"]}
+        return Step(state, progress, branches=[old | until for old in chains])
+
+    def _time_used(self, state: State) -> float:
+        """Return the share that a chain has used of its equal part of the time."""
+        left = max(self._spec.seconds - state["setup"], 0.1 * self._spec.seconds)
+        return float(state["seconds"] * self._spec.chains / left)
+
+    def _step_chain(self, state: State, tick: Tick) -> Step:
+        spec, sampler, draws = self._spec, self._preparation.sampler(state), None
+        if "iteration" not in state:
+            state |= chain.begin(sampler, Shape.of(state), state["warmup"], tick.rng())
+        state["seconds"], until = tick.seconds, spec.draws or state["until"]
+        used = self._time_used(state)
+        if state["iteration"] < state["warmup"] and used > 0.6:
+            state["warmup"] = state["iteration"]
+            chain.end_window(state)
+        late = used >= 1 and state["kept"] > 0
+        if state["iteration"] < state["warmup"]:
+            chain.warm(sampler, state)
+        elif state["kept"] < until and not late:
+            draws = chain.draw(sampler, state, until, spec.thin)
+        done = late or state["kept"] >= until
+        return Step(state, self._progress(state, until, used), done, draws)
+
+    def _progress(self, state: State, until: int, used: float) -> Progress:
+        spec, kept = self._spec, state["kept"]
+        ess = None if state["basis"].any() else chain.running_ess(state)
+        ess = ess and ess * spec.chains
+        if spec.draws is None and ess:
+            until = max(until, kept * (spec.target_ess or DEFAULT_ESS) / ess)
+        progress = Progress(
+            fraction=min(max(state["iteration"] / (state["warmup"] + until * spec.thin), used), 1),
+            phase="warm-up" if state["iteration"] < state["warmup"] else "sampling",
+            iteration=state["iteration"],
+            draws=kept,
+            acceptance=chain.acceptance(state["tally"]),
+            ess=ess,
+        )
+        if progress.acceptance is None and "last_window" in state:
+            progress.acceptance = chain.acceptance(state["last_window"])
+        return progress
+
+    def join(self, state: State, branches: list[State], draws: Draws | None, tick: Tick) -> Step:
+        assert draws is not None
+        spec, kept = self._spec, draws.shape[1]
+        late = any(self._time_used(branch) >= 1 for branch in branches)
+        state = state | {
+            "tallies": np.array([branch["tally"] for branch in branches]),
+            "best": max(branches, key=lambda branch: branch["best_value"])["best"],
+            "warmed": min(branch["warmup"] for branch in branches),
+            "late": late and kept < (spec.draws or math.inf),
+        }
+        progress = Progress(phase="sampling", draws=kept)
+        if not late and spec.draws is not None and kept < spec.draws:
+            return self._send(state, branches, progress)
+        most = spec.stored_draws(int(self.family.parameters.independent.sum())) // spec.chains
+        if not late and spec.draws is None and kept < most:
+            if kept * spec.thin >= _PATIENCE:
+                require_movement(state["tallies"], kept * spec.thin)
+            judge = self._judge(state, draws)
+            progress.ess, shortfall = judge.shortfall()
+            if shortfall > 1:
+                growth = min(max(1.1 * shortfall, 1.3), 4.0)
+                state["until"] = min(_CHECK * math.ceil(kept * growth / _CHECK), most)
+                return self._send(state, branches, progress)
+        require_movement(state["tallies"], kept * spec.thin)
+        return Step(state, progress, done=True)
+
+    def _judge(self, state: State, draws: Draws) -> Judge:
+        space = self._preparation.plan(state).space
+        return Judge(self._spec, self.family, space, draws, space.full(state["best"]))
+
+    def result(self, state: State, draws: Draws | None) -> Outcome:
+        assert draws is not None
+        plan, sampler = self._preparation.plan(state), self._preparation.sampler(state)
+        return Outcome(report(self.problem, plan, sampler, self._judge(state, draws), state))

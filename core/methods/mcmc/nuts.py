@@ -1,0 +1,261 @@
+"""The No-U-Turn sampler, with multinomial choice along the trajectory (Betancourt, 2017).
+
+Momenta are whitened by the state's shape, which warm-up fits to the spread of both the draws and
+their gradients: for a Gaussian that is exact after as many draws as there are coordinates.
+"""
+
+import math
+
+import numpy as np
+
+from core.arrays import Matrix, Vector
+from core.compiled import kernel
+from core.forms.density import GRADIENT, POINT, SLOPE, evaluate, vector
+from core.methods.base import State
+from core.methods.mcmc import sampler as s
+from core.methods.mcmc.posterior import Posterior, Shape
+from core.methods.mcmc.sampler import STEP_NANOSECONDS, Sampler, Stretch, accumulate, tune
+from core.random import fill_normal, split, uniform
+
+MAX_DEPTH = 10
+# An error in the energy above this is a divergence.
+_DIVERGENCE = 1000.0
+# The rows of the work array. An end of the trajectory is three: x, the force and the momentum.
+_CHOSEN, _CANDIDATE, _ENDS, _TOTAL, _PART, _MARKS = 0, 2, 4, 10, 11, 12
+_WORK = _MARKS + 2 * MAX_DEPTH
+
+
+@kernel
+def _copy(target: Matrix, source: Matrix) -> None:
+    """Fill `target` from the first rows of `source`."""
+    for i in range(len(target)):
+        for j in range(target.shape[1]):
+            target[i, j] = source[i, j]
+
+
+@kernel
+def _force(density: int, root: Matrix, scales: Vector, x: Vector, force: Vector) -> float:
+    """Return the log density at x, and set `force` to its whitened gradient."""
+    point, slope, dense = vector(density, POINT), vector(density, SLOPE), len(root)
+    for j in range(len(x)):
+        point[j] = x[j]
+    value = evaluate(density, GRADIENT, 0)
+    for k in range(dense):
+        force[k] = 0.0
+    for j in range(dense):
+        rate = slope[j]
+        for k in range(dense):
+            force[k] += root[j, k] * rate
+    rest, rates = force[dense:], slope[dense:]
+    for j in range(len(scales)):
+        rest[j] = scales[j] * rates[j]
+    return value
+
+
+@kernel
+def _leapfrog(
+    density: int, root: Matrix, scales: Vector, step: float, work: Matrix, end: int
+) -> tuple[float, float]:
+    """Move one end, add its momentum to the part's, and return log density and kinetic energy."""
+    x, force, p, part, dense = work[end], work[end + 1], work[end + 2], work[_PART], len(root)
+    for j in range(len(x)):
+        p[j] += 0.5 * step * force[j]
+    for j in range(dense):
+        move = 0.0
+        for k in range(dense):
+            move += root[j, k] * p[k]
+        x[j] += step * move
+    rest, speeds = x[dense:], p[dense:]
+    for j in range(len(scales)):
+        rest[j] += step * scales[j] * speeds[j]
+    value, energy = _force(density, root, scales, x, force), 0.0
+    for j in range(len(x)):
+        p[j] += 0.5 * step * force[j]
+        part[j] += p[j]
+        energy += 0.5 * p[j] * p[j]
+    return value, energy
+
+
+@kernel
+def _turned(first: Vector, last: Vector, through_first: Vector, through_last: Vector) -> bool:
+    """Whether a stretch has turned back, given the momenta at its ends and their running sums."""
+    at_first = at_last = 0.0
+    for j in range(len(first)):
+        total = through_last[j] - through_first[j] + first[j]
+        at_first, at_last = at_first + total * first[j], at_last + total * last[j]
+    return at_first <= 0 or at_last <= 0
+
+
+@kernel
+def _transition(
+    density: int, key: int, root: Matrix, scales: Vector, work: Matrix, tally: Vector
+) -> float:
+    """Replace the chosen point by one of a new trajectory; return the mean acceptance along it."""
+    total, part, momentum = work[_TOTAL], work[_PART], work[_ENDS + 2]
+    chosen, drawn = work[_CHOSEN:_CANDIDATE], work[_CANDIDATE:_ENDS]
+    counter = len(total)
+    fill_normal(key, counter - len(total), momentum)
+    start = tally[s.LOG_DENSITY]
+    for j in range(len(total)):
+        total[j] = momentum[j]
+        start -= 0.5 * momentum[j] * momentum[j]
+    _copy(work[_ENDS : _ENDS + 2], chosen)
+    _copy(work[_ENDS + 3 : _TOTAL], work[_ENDS:])
+    # A step that varies cannot fall in tune with the period of a Gaussian.
+    step = math.exp(tally[s.LOG_STEP]) * (0.85 + 0.3 * uniform(key, counter))
+    weight, acceptance, leaves, counter, moved, going = 1.0, 0.0, 0, counter + 1, False, True
+    for depth in range(MAX_DEPTH):
+        forward = uniform(key, counter) < 0.5
+        end, part_weight, candidate, marks = _ENDS + 3 * forward, 0.0, 0.0, 0
+        counter += 2
+        choice = uniform(key, counter - 1)
+        for j in range(len(part)):
+            part[j] = 0.0
+        for leaf in range(1 << depth):
+            value, energy = _leapfrog(density, root, scales, step if forward else -step, work, end)
+            error = value - energy - start
+            tally[s.EVALUATIONS] += 1
+            if not error > -_DIVERGENCE:
+                # Meeting the edge of the posterior's support is no failure of the integrator.
+                tally[s.DIVERGENT] += value > -np.inf
+                leaves += value > -np.inf or leaves == 0
+                going = False
+                break
+            own = math.exp(min(error, 600.0))
+            acceptance, leaves, part_weight = (
+                acceptance + min(own, 1.0),
+                leaves + 1,
+                part_weight + own,
+            )
+            counter += 1
+            if uniform(key, counter - 1) * part_weight <= own:
+                _copy(drawn, work[end:])
+                candidate = value
+            # An even leaf begins subtrees, and an odd one ends as many as it has trailing ones.
+            if leaf % 2 == 0:
+                at = _MARKS + 2 * marks
+                _copy(work[at : at + 1], work[end + 2 :])
+                _copy(work[at + 1 : at + 2], work[_PART:])
+                marks += 1
+                continue
+            ones, mark = leaf, marks
+            while ones % 2 and going:
+                ones, mark = ones // 2, mark - 1
+                at = _MARKS + 2 * mark
+                going = not _turned(work[at], work[end + 2], work[at + 1], part)
+            marks = mark + 1
+            if not going:
+                break
+        if not going:
+            break
+        if choice * weight < part_weight:
+            _copy(chosen, drawn)
+            tally[s.LOG_DENSITY], moved = candidate, True
+        weight += part_weight
+        for j in range(len(total)):
+            total[j] += part[j]
+        if _turned(momentum, work[_ENDS + 5], momentum, total):
+            break
+        tally[s.DEEP] += depth == MAX_DEPTH - 1
+    tally[s.MOVES] += moved
+    return acceptance / leaves
+
+
+@kernel
+def _sample(
+    density: int,
+    key: int,
+    first: int,
+    target: float,
+    budget: float,
+    x: Vector,
+    root: Matrix,
+    scales: Vector,
+    tally: Vector,
+    rows: Matrix,
+    forces: Matrix,
+    values: Vector,
+) -> int:
+    """Fill rows until `budget` gradients are spent, and return how many there are."""
+    work, limit, count = np.empty((_WORK, len(x))), tally[s.EVALUATIONS] + budget, 0
+    for j in range(len(x)):
+        work[_CHOSEN, j] = x[j]
+    tally[s.LOG_DENSITY] = _force(density, root, scales, x, work[_CHOSEN + 1])
+    while count < len(rows) and tally[s.EVALUATIONS] < limit:
+        acceptance = _transition(density, split(key, first + count), root, scales, work, tally)
+        tally[s.TRIED] += 1
+        tally[s.ACCEPTED] += acceptance
+        if target > 0:
+            tune(tally, acceptance - target)
+        values[count] = tally[s.LOG_DENSITY]
+        for j in range(rows.shape[1]):
+            rows[count, j] = work[_CHOSEN, j]
+        for j in range(forces.shape[1]):
+            forces[count, j] = work[_CHOSEN + 1, j]
+        count += 1
+    for j in range(len(x)):
+        x[j] = work[_CHOSEN, j]
+    return count
+
+
+class Nuts(Sampler):
+    def __init__(self, posterior: Posterior, target: float | None = None) -> None:
+        super().__init__(posterior)
+        self._target = target or 0.8
+
+    @property
+    def description(self) -> str:
+        hidden = len(self.posterior.likelihood.hidden)
+        return f"NUTS on the parameters and {hidden} hidden values" if hidden else "NUTS"
+
+    def default_warmup(self) -> int:
+        return 300 + 3 * self.posterior.dense
+
+    def begin(self, shape: Shape, x: Vector, rng: np.random.Generator) -> State:
+        state = super().begin(shape, x, rng)
+        state["tally"][[s.LOG_STEP, s.MEAN_LOG_STEP]] = -0.25 * math.log(len(x))
+        return state
+
+    def run(self, state: State, count: int, tuning: bool) -> Stretch:
+        p = self.posterior
+        width = p.size if tuning else p.space.size
+        count = self.affordable(count, 2 * p.cost, width)
+        rows, forces = np.empty((count, width)), np.empty((count, width * tuning))
+        values, budget = np.empty(count), STEP_NANOSECONDS / (2 * p.cost)
+        arrays = [*(state[name] for name in ("x", "root", "scales", "tally")), rows, forces, values]
+        handle, target = p.density.handle, self._target * tuning
+        count = _sample(handle, state["key"], state["iteration"], target, budget, *arrays)
+        return Stretch(rows[:count], values[:count], forces[:count])
+
+    def observe(self, state: State, stretch: Stretch) -> None:
+        assert stretch.slopes is not None
+        both, dense = (
+            np.stack([Shape.of(state).whiten(stretch.rows), stretch.slopes]),
+            len(state["root"]),
+        )
+        outer = both[:, :, :dense].transpose(0, 2, 1) @ both[:, :, :dense]
+        squares = np.square(both[:, :, dense:]).sum(axis=1)
+        accumulate(state, n=len(stretch.rows), both=both.sum(axis=1), outer=outer, squares=squares)
+
+    def refit(self, state: State) -> None:
+        """Take the geometric mean of the draws' covariance and the inverse of their gradients'."""
+        n, dense = state["sum_n"], len(state["root"])
+        means = state["sum_both"] / n
+        centre = state["centre"] + Shape.of(state).move(means[0])
+        outer = state["sum_outer"] / n - means[:, :dense, None] * means[:, None, :dense]
+        # Where a window has seen nothing, the ridge keeps the shape as it was.
+        ridge = min(1e-3 * np.trace(outer[0]) / dense, 1e-3) + (dense / n) ** 2 * 0.1
+        spread, pull = outer + ridge * np.eye(dense)
+        squares = np.maximum(state["sum_squares"] / n - means[:, dense:] ** 2, 0) + 1 / n
+        if not (np.isfinite(outer).all() and np.isfinite(squares).all()):
+            return
+        half = _power(pull, 0.5)
+        change = np.linalg.solve(half, _power(half @ spread @ half, 0.25))
+        scales = state["scales"] * (squares[0] / squares[1]) ** 0.25
+        state.update(centre=centre, root=state["root"] @ change, scales=scales)
+
+
+def _power(symmetric: Matrix, exponent: float) -> Matrix:
+    values, axes = np.linalg.eigh(symmetric)
+    power: Matrix = axes * np.maximum(values, 1e-14 * values[-1]) ** exponent @ axes.T
+    return power

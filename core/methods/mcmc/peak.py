@@ -1,0 +1,120 @@
+"""The posterior's mode and its curvature there, by Newton's method in whitened coordinates.
+
+Each round takes the Hessian by differences along the columns of the last round's root, so that it
+is accurate in any units and however strong the correlations are.
+"""
+
+import numpy as np
+
+from core.arrays import Matrix, Vector
+from core.forms.density import GRADIENT
+from core.methods.base import State
+from core.methods.mcmc.posterior import Posterior, Shape
+from core.methods.mcmc.sampler import STEP_NANOSECONDS
+
+_ROUNDS = 25
+# The step of a difference, in standard deviations.
+_STEP = 0.01
+
+
+def begin(shape: Shape) -> State:
+    return vars(shape) | {"round": 0, "done": 0, "hessian": np.zeros_like(shape.root)}
+
+
+def advance(posterior: Posterior, state: State) -> tuple[State, bool]:
+    """Do a step's work, and return whether the climb has ended. Round 0 finds each scale alone."""
+    x, root, hessian = state["centre"], state["root"].copy(), state["hessian"].copy()
+    size, value, done, rounds = len(root), posterior.density(x), state["done"], state["round"]
+    cost = (posterior.cost + 2000) * (6 if posterior.likelihood.smooth else 4 * size)
+    ended = not np.isfinite(value)
+    for _ in range(max(int(STEP_NANOSECONDS / cost), 1)):
+        if ended:
+            break
+        if rounds == 0:
+            root[:, done] *= width(posterior, x, value, root[:, done])
+        else:
+            hessian[done] = _curvature(posterior, x, root, root[:, done])
+        done += 1
+        if done == size and rounds:
+            x, value, root, ended = _newton(posterior, x, value, root, hessian)
+        if done == size:
+            done, rounds, ended = 0, rounds + 1, ended or rounds == _ROUNDS
+    state = state | {"centre": x, "root": root, "hessian": hessian, "done": done, "round": rounds}
+    return state, ended
+
+
+def _moved(x: Vector, move: Vector) -> Vector:
+    moved = x.copy()
+    moved[: len(move)] += move
+    return moved
+
+
+def width(posterior: Posterior, x: Vector, value: float, direction: Vector) -> float:
+    """Return the multiple of `direction` that changes the log density by about a half."""
+    length = 1.0
+    for _ in range(30):
+        changes = [
+            abs(posterior.density(_moved(x, s * direction)) - value) for s in (length, -length)
+        ]
+        change = max((c for c in changes if c < np.inf), default=np.inf)
+        if 0.1 < change < 2:
+            break
+        length *= min(max((0.5 / max(change, 1e-12)) ** 0.5, 0.03), 30.0)
+    return length
+
+
+def _slope(posterior: Posterior, x: Vector, root: Matrix) -> Vector:
+    """Return the gradient along the columns of `root`; it is not finite beyond a wall."""
+    density = posterior.density
+    if posterior.likelihood.smooth:
+        inside = np.isfinite(density(x, GRADIENT))
+        return density.slope[: len(root)] @ root if inside else np.full(len(root), np.nan)
+    sides = np.array([[density(_moved(x, s * move)) for move in root.T] for s in (_STEP, -_STEP)])
+    if not np.isfinite(sides).all():
+        halves = (sides - density(x)) * [[1], [-1]] / _STEP
+        return np.where(np.isfinite(halves[0]), halves[0], halves[1])
+    slope: Vector = (sides[0] - sides[1]) / (2 * _STEP)
+    return slope
+
+
+def _curvature(posterior: Posterior, x: Vector, root: Matrix, direction: Vector) -> Vector:
+    """Return a row of minus the Hessian, from one side if there is a wall on the other."""
+    ahead, behind = (_slope(posterior, _moved(x, s * direction), root) for s in (_STEP, -_STEP))
+    if np.isfinite(row := (behind - ahead) / (2 * _STEP)).all():
+        return np.asarray(row)
+    here = _slope(posterior, x, root)
+    return (here - ahead if np.isfinite(ahead).all() else behind - here) / _STEP
+
+
+def _newton(
+    posterior: Posterior, x: Vector, value: float, root: Matrix, hessian: Matrix
+) -> tuple[Vector, float, Matrix, bool]:
+    """Whiten by the Hessian and climb with it; return x, its value, the root, and if it ends."""
+    hessian = np.where(np.isfinite(hessian), hessian, np.eye(len(root)))
+    curvatures, axes = np.linalg.eigh((hessian + hessian.T) / 2)
+    curvatures = np.maximum(np.abs(curvatures), 1e-4)
+    root, first = root @ axes / np.sqrt(curvatures), value
+    for _ in range(8):
+        slope = _slope(posterior, x, root)
+        if not slope @ slope > 0.02:
+            break
+        x, gain = _search(posterior, x, value, root @ slope)
+        value += gain
+        if gain < 0.01:
+            break
+    return x, value, root, value - first < 0.2 and 0.01 < curvatures.min() <= curvatures.max() < 1e3
+
+
+def _search(posterior: Posterior, x: Vector, value: float, move: Vector) -> tuple[Vector, float]:
+    """Return the best of a halving or doubling series of moves, and what it gains."""
+    best, gain, length = x, 0.0, 1.0
+    for _ in range(30):
+        trial = _moved(x, length * move)
+        if (change := posterior.density(trial) - value) > gain:
+            best, gain = trial, change
+            length *= 2.0 if length >= 1 else 0.5
+        elif gain > 0:
+            break
+        else:
+            length /= 2
+    return best, gain

@@ -1,0 +1,178 @@
+"""The result of an MCMC job."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from core.analysis import plots
+from core.analysis.report import describe, held_notes
+from core.analysis.summaries import Diagnostics, summarise
+from core.analysis.verdict import listed
+from core.arrays import Vector
+from core.methods.base import State
+from core.methods.mcmc import sampler as s
+from core.methods.mcmc.chain import acceptance
+from core.methods.mcmc.judgement import LEAST_ITERATIONS, R_HAT, Judge, stuck, varies
+from core.methods.mcmc.plan import Plan
+from core.methods.mcmc.sampler import Sampler
+from core.problem import Problem
+from core.spec.results import Covariance, Message, Result, Sampling, Summary
+
+_CURVES = 200
+# More divergences than this share of the iterations mean that part of the posterior is missed.
+_DIVERGENT = 0.01
+
+
+def report(problem: Problem, plan: Plan, sampler: Sampler, judge: Judge, state: State) -> Result:
+    spec, frame, parameters = plan.spec, plan.frame, problem.parameters
+    theta, log_likelihood = _representative(plan, judge)
+    result = describe(problem, judge.family, theta)
+    plots.add_responses(result, judge.family, judge.posterior(theta, _CURVES))
+    result.uncertainty, result.algorithm = "draws", sampler.description
+    result.log_likelihood, result.priors = log_likelihood, plan.space.statements()
+    watched = _drawn_summaries(judge)
+    result.parameters = _all_summaries(judge, theta, watched)
+    result.covariance = _covariance(judge, list(watched))
+    if derived := _derived_summaries(judge):
+        result.derived = derived
+    if judge.free_basis:
+        watched = watched | {name: v for name, v in derived.items() if v.std}
+    found = {name: _diagnostics(summary) for name, summary in watched.items()}
+    ess, r_hat, shortfall = judge.worst(found)
+    tallies, (chains, kept) = state["tallies"], judge.draws.shape
+    total = tallies.sum(axis=0)
+    result.iterations = state["warmed"] + kept * spec.thin
+    result.sampling = Sampling(
+        sampler=state["sampler"],
+        chains=chains,
+        warmup=state["warmed"],
+        draws=kept,
+        thin=spec.thin,
+        particles=state["particles"] or None,
+        acceptance=acceptance(tallies),
+        independent_acceptance=total[s.JUMPED] / total[s.JUMPS] if total[s.JUMPS] else None,
+        divergences=int(total[s.DIVERGENT]),
+        evaluations=int(total[s.EVALUATIONS]),
+        ess=ess if found else None,
+        r_hat=r_hat if found else None,
+    )
+    sound = total[s.DIVERGENT] <= _DIVERGENT * total[s.TRIED]
+    result.converged = bool(shortfall <= 1 and sound and not state["late"])
+    result.warnings += _about_identifiability(judge)
+    result.warnings += _about_trajectories(total)
+    if shortfall > 1 or state["late"]:
+        result.warnings.append(_not_converged(judge, found, state["late"]))
+    held = parameters.free & ~frame.moving & ~frame.basis
+    result.notes = held_notes(parameters, held, frame.moving & ~parameters.free)
+    assumptions = plan.model.assumptions(frame)
+    result.notes += [Message(code="prior", message=text) for text in assumptions]
+    return result
+
+
+def _representative(plan: Plan, judge: Judge) -> tuple[Vector, float | None]:
+    """Return the mean if it is a model as good as most draws, else the best draw; and its
+    log-likelihood, where that has a closed form."""
+    mean, exact = plan.space.full(judge.moments[0]), plan.model.exact(plan.frame.theta)
+    arbitrary = judge.free_basis or (judge.blind & ~plan.space.parameters.nuisance).any()
+    if exact is None or len(exact.hidden):
+        sound = not arbitrary and plan.model.admits(mean)
+        return mean if sound else judge.best, None
+    at_best, at_mean = exact.density(judge.best), exact.density(mean)
+    if arbitrary or not at_mean > at_best - 2 * plan.space.size - 10:
+        return judge.best, at_best
+    return mean, at_mean
+
+
+def _drawn_summaries(judge: Judge) -> dict[str, Summary]:
+    summaries = {}
+    for name, column in judge.columns():
+        still = np.flatnonzero(column.min(axis=1) == column.max(axis=1))
+        if len(still) and column.shape[1] >= LEAST_ITERATIONS:
+            raise stuck(f"Chain {still[0]} is stuck: {name!r} never changed in it")
+        summaries[name] = summarise(column)
+    return summaries
+
+
+def _all_summaries(judge: Judge, theta: Vector, drawn: dict[str, Summary]) -> dict[str, Summary]:
+    parameters, frame, summaries = judge.family.parameters, judge.space.frame, {}
+    for entry, (name, value) in enumerate(zip(parameters.names, theta.tolist(), strict=True)):
+        if (twin := parameters.names[parameters.mirror[entry]]) in drawn:
+            summaries[name] = drawn[twin]
+        elif frame.moving[entry] or frame.basis[entry]:
+            summaries[name] = Summary(value=value, std=None, interval=None)
+        else:
+            summaries[name] = Summary(value=value, std=0.0, interval=(value, value), fixed=True)
+    return summaries
+
+
+def _covariance(judge: Judge, names: list[str]) -> Covariance:
+    columns = {name: i for i, name in enumerate(judge.draws.names)}
+    kept = [columns[name] for name in names]
+    return Covariance(names=names, matrix=judge.moments[1][np.ix_(kept, kept)].tolist())
+
+
+def _derived_summaries(judge: Judge) -> dict[str, Summary]:
+    """Where parameters are not identifiable, poles and gains may not be either."""
+    doubtful = (judge.blind & ~judge.family.parameters.nuisance).any()
+    summaries = {}
+    for name, draws in judge.derived.items():
+        middle = float(np.median(draws))
+        if not np.isfinite(middle):
+            summaries[name] = Summary(value=None, std=None, interval=None)
+        elif not varies(draws):
+            summaries[name] = Summary(value=middle, std=0.0, interval=(middle, middle))
+        elif doubtful and not name.startswith("innovation"):
+            summaries[name] = Summary(value=middle, std=None, interval=None)
+        else:
+            summaries[name] = summarise(draws)
+    return summaries
+
+
+def _diagnostics(summary: Summary) -> Diagnostics:
+    return Diagnostics(*np.array([summary.ess_bulk, summary.ess_tail, summary.r_hat], float))
+
+
+def _about_identifiability(judge: Judge) -> Iterator[Message]:
+    parameters = judge.family.parameters
+    blind = judge.blind & parameters.independent & ~parameters.nuisance
+    if names := [parameters.names[i] for i in np.flatnonzero(blind)]:
+        yield Message(
+            code="not_identifiable",
+            message=f"The data do not determine {listed(names)}: their draws follow the default "
+            "priors, and are not summarised. Fix some of them, give them priors, lower the order, "
+            "or use richer inputs.",
+        )
+
+
+def _about_trajectories(total: Vector) -> Iterator[Message]:
+    if total[s.DIVERGENT]:
+        yield Message(
+            code="divergences",
+            message=f"{total[s.DIVERGENT]:.0f} of {total[s.TRIED]:.0f} trajectories diverged, so a "
+            "narrow part of the posterior may be under-sampled. Raise target_acceptance towards "
+            "0.99, give tighter priors, or lower the order.",
+        )
+    if total[s.DEEP] > 0.1 * total[s.TRIED]:
+        yield Message(
+            code="long_trajectories",
+            message=f"{total[s.DEEP]:.0f} of {total[s.TRIED]:.0f} trajectories were cut at the "
+            "greatest length, which slows the chains but does not bias them. Use a longer warmup "
+            "or tighter priors.",
+        )
+
+
+def _not_converged(judge: Judge, found: dict[str, Diagnostics], late: bool) -> Message:
+    ess, r_hat, _ = judge.worst(found)
+    failing = [name for name, one in found.items() if judge.worst({name: one})[2] > 1]
+    kept = judge.draws.shape[1]
+    cause = "The time ran out" if late else "The chains ended"
+    remedy = "Raise max_seconds" if late else "Extend the job"
+    message = (
+        f"{cause} after {kept} draws each, with a least ESS of {ess:.0f} ({judge.wanted_ess:.0f} "
+        f"wanted) and a largest R-hat of {r_hat:.3f} (under {R_HAT} wanted)."
+    )
+    if failing:
+        message += f" The summaries of {listed(failing)} are not yet reliable."
+    if 1.1 < r_hat < np.inf and kept >= 1000:
+        message += " The chains disagree: the posterior may have several modes."
+    return Message(code="not_converged", message=f"{message} {remedy}, or give tighter priors.")
