@@ -13,6 +13,7 @@ from core.methods.base import Method, Outcome, State, Step, Tick
 from core.methods.optimiser import Optimiser
 from core.problem import require_rows
 from core.source import Draws
+from core.spec.methods.base import OptimiserSpec
 from core.spec.methods.pe import PeSpec
 from core.spec.models import Structure
 from core.spec.progress import Progress
@@ -20,6 +21,8 @@ from core.spec.results import Candidate
 
 _TABLE = TypeAdapter(list[Candidate])
 _FIT = "fit_"
+# A ranking needs no more of the log-likelihood than this; the chosen model is fitted again.
+_TOLERANCE = 0.01
 
 
 class Search(Method):
@@ -60,8 +63,10 @@ class Search(Method):
         if self._current is None or self._current[0] != orders:
             problem = self.problem.with_model(self.family.with_orders(orders))
             method = problem.method
-            if method.type not in ("pe", "em"):
-                problem = replace(problem, method=PeSpec(type="pe"))
+            if not isinstance(method, OptimiserSpec):
+                method = PeSpec(type="pe")
+            rough = {"tolerance": method.tolerance or _TOLERANCE}
+            problem = replace(problem, method=method.model_copy(update=rough))
             require_rows(problem.data, problem.model.unknowns(problem.data, problem.parameters))
             optimiser = method_for(problem, family_for(problem))
             assert isinstance(optimiser, Optimiser)

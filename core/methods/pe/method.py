@@ -21,6 +21,8 @@ TOLERANCE = 1e-4
 _STEP_WORK = 2e8
 # Optima whose losses differ by less than this count as one.
 _SAME = 0.05
+# A restart that is still behind the best after this many iterations is given up.
+_TRIAL = 50
 
 
 class PredictionError(Optimiser):
@@ -33,6 +35,7 @@ class PredictionError(Optimiser):
         super().__init__(problem, family)
         assert isinstance(problem.method, PeSpec)
         self._spec = problem.method
+        self._limit = problem.method.max_iterations or MAX_ITERATIONS
         self._stages = family.predictors(problem.method)
         # Errors this small are rounding, and the likelihood of noise-free data must stay finite.
         self._floor = np.square(1e-10 * problem.data.output_moments[1])
@@ -46,7 +49,7 @@ class PredictionError(Optimiser):
     def init(self, tick: Tick) -> State:
         # Numbers below 100 are kept for the first branch's own second thoughts.
         theta = self.family.start(100 * (tick.branch or 0), tick.rng)
-        return self._begin({"tried": 0, "found": 0, "best_cost": np.inf}, theta)
+        return self._begin({"tried": 0, "found": 0, "spent": 0, "best_cost": np.inf}, theta)
 
     def _begin(self, state: State, theta: Vector) -> State:
         fresh = {"thetas": np.empty((0, len(theta))), "trace": np.empty(0), "converged": True}
@@ -78,7 +81,7 @@ class PredictionError(Optimiser):
         if not ended:
             return Step(state, progress)
         state = self._keep_best(state)
-        in_time = tick.seconds < self._spec.max_seconds and self._spec.max_iterations is None
+        in_time = tick.seconds < self._spec.max_seconds and state["spent"] < self._limit
         theta, tried, found = state["best_thetas"][-1], state["tried"], state["found"]
         doubted = in_time and not tick.branch
         if doubted and self.family.second_thoughts(theta, tried, found, len(state["best_trace"])):
@@ -97,7 +100,9 @@ class PredictionError(Optimiser):
             raise FloatingPointError("the predictions are not finite there")
         settings = state["damping"], state["slow"], state["walled"]
         descent = Descent(predictor, point, errors, loss, self._floor, *settings)
-        left = (self._spec.max_iterations or MAX_ITERATIONS) - state["iteration"]
+        left = self._limit - state["iteration"]
+        if state["iteration"] >= _TRIAL and min(state["cost"], loss.value) > state["best_cost"]:
+            left = 1
         trace, converged = list[float](), False
         while not converged and len(trace) < min(left, 1 if late else self._per_step):
             converged = descent.iterate(self._spec.tolerance or TOLERANCE)
@@ -108,6 +113,7 @@ class PredictionError(Optimiser):
             "slow": descent.slow,
             "walled": descent.walled,
             "iteration": state["iteration"] + len(trace),
+            "spent": state["spent"] + len(trace),
         }
         if not predictor.interim and np.isinf(state["cost"]):
             state["trace"] = np.concatenate([state["trace"], trace])
