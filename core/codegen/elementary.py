@@ -22,6 +22,16 @@ _HALF_PI = (math.pi / 2, 6.123233995736766e-17, -1.4973849048591698e-33)
 _ROOT_HALF_BITS = 0x3FE6A09E667F3BCD
 
 
+class _Splat:
+    """A vector of one constant, which llvmlite would spell out for each lane."""
+
+    def __init__(self, kind: Any, one: Any) -> None:
+        self.type, self._text = kind, f"splat ({one})"
+
+    def get_reference(self) -> str:
+        return self._text
+
+
 class Arithmetic:
     """Instructions on doubles, or with a `width` on vectors of them. Numbers are constants."""
 
@@ -38,7 +48,7 @@ class Arithmetic:
 
     def _constant(self, element: Any, kind: Any, x: float) -> Value:
         one = ir.Constant(element, x)
-        return ir.FormattedConstant(kind, f"splat ({one})") if self.width else one
+        return _Splat(kind, one) if self.width else one
 
     def add(self, a: Value, b: Value) -> Value:
         return self.builder.fadd(self.number(a), self.number(b), flags=["contract"])

@@ -127,6 +127,8 @@ def _simplified(op: str, a: Node, b: Node = ZERO, c: Node = ZERO) -> Node | None
             return a
         case "neg" if a.op == "neg":
             return a.args[0]
+        case "abs" if a.op == "sqrt":
+            return a
         case "log" if a.op == "exp":
             return a.args[0]
         case "pow" if b.op == "constant":

@@ -41,12 +41,12 @@ def _times_log(count: Node, x: Node) -> Node:
 
 
 def _normal(x: Node, mean: Node, sd: Node) -> Node:
-    z = (x - mean) / sd
+    z = (x - mean) * (1 / sd)
     return (-_LOG_ROOT_2PI - log(sd)) - 0.5 * z * z
 
 
 def _student_t(x: Node, df: Node, loc: Node, scale: Node) -> Node:
-    z = (x - loc) / scale
+    z = (x - loc) * (1 / scale)
     level = _lgamma((df + 1) / 2) - _lgamma(df / 2) - 0.5 * log(df * math.pi) - log(scale)
     return level - (df + 1) / 2 * apply("log1p", z * z / df)
 
@@ -209,6 +209,14 @@ class Law:
         places = _CENTRE_AND_SPREAD.get(self.name)
         return self.args[places[1]] if places else None
 
+    @property
+    def centre(self) -> Node:
+        """The point to which a law shrinks with its spread; the mean of the others."""
+        if self.name not in _CENTRE_AND_SPREAD:
+            return self.mean
+        centre = self.args[_CENTRE_AND_SPREAD[self.name][0]]
+        return exp(centre) if self.name == "lognormal" else centre
+
     def from_normal(self, z: Node) -> Node | None:
         """Return a draw made of a standard normal z, if it is a smooth function of one."""
         if self.name not in ("normal", "lognormal"):
@@ -224,10 +232,7 @@ def point(value: Node) -> Law:
 def law(name: str, *args: Node) -> Law:
     """Return a distribution; one with no spread is a point."""
     made = Law(name, args)
-    if made.spread is not ZERO:
-        return made
-    centre = args[_CENTRE_AND_SPREAD[name][0]]
-    return point(exp(centre) if name == "lognormal" else centre)
+    return point(made.centre) if made.spread is ZERO else made
 
 
 def gaussian(mean: Node, variance: Node) -> Law:

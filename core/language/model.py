@@ -1,0 +1,107 @@
+"""A state-space model as a graph: what the compiler is given, by a user's equations or a family."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+from core.language.graph import Node, depends, is_affine, ordered, variable, variables
+from core.language.laws import Law, substituted
+from core.language.operations import Table
+
+# Operations in a model, and in any one function that is derived from it.
+MAX_NODES, MAX_DERIVED_NODES = 10_000, 200_000
+
+# The row number from 1, the time from 0, and the number of the substep within the row from 0.
+ROW, TIME, PHASE = variable("#row"), variable("#time"), variable("#phase")
+# The sample time, and the time from one step to the next.
+SAMPLE_TIME, STEP_TIME = variable("#dt"), variable("#h")
+
+
+@dataclass(frozen=True)
+class Model:
+    """x[0] ~ initial, x[s+1] ~ transition(x[s], u[s]), y[s] ~ outputs(x[s], u[s]).
+
+    `parameters` are variables laid out like θ, and `inputs` and `outputs` like the data's channels.
+    Given their arguments all laws are independent. A row of data is `substeps` steps, and is
+    measured at the first. States whose name starts with # are not reported. `fields` name the
+    initial, transition and output laws, in that order, in messages.
+    """
+
+    parameters: tuple[Node, ...]
+    inputs: tuple[Node, ...]
+    states: tuple[Node, ...]
+    initial: tuple[Law, ...]
+    transition: tuple[Law, ...]
+    outputs: tuple[Law, ...]
+    substeps: int = 1
+    fields: tuple[str, ...] = ()
+
+    @property
+    def laws(self) -> tuple[Law, ...]:
+        return self.initial + self.transition + self.outputs
+
+    @cached_property
+    def nodes(self) -> list[Node]:
+        return ordered(arguments(self.laws))
+
+    @cached_property
+    def tables(self) -> tuple[Table, ...]:
+        return tuple(dict.fromkeys(n.value for n in self.nodes if isinstance(n.value, Table)))
+
+    def with_values(self, values: Mapping[Node, Node]) -> Self:
+        """Return the model with expressions in place of some variables."""
+        laws, n = substituted(self.laws, values), len(self.states)
+        return replace(self, initial=laws[:n], transition=laws[n : 2 * n], outputs=laws[2 * n :])
+
+    @property
+    def has_process_noise(self) -> bool:
+        return any(law.random for law in self.transition)
+
+    @property
+    def has_random_start(self) -> bool:
+        return any(law.random for law in self.initial)
+
+    @property
+    def is_gaussian(self) -> bool:
+        return all(law.name in ("normal", "point") for law in self.laws)
+
+    @cached_property
+    def is_linear_gaussian(self) -> bool:
+        """Whether the Kalman filter is exact."""
+        return (
+            self.is_gaussian
+            and is_affine([law.mean for law in self.laws], self.states)
+            and not depends([law.variance for law in self.laws], self.states)
+        )
+
+    @cached_property
+    def memory(self) -> int | None:
+        """The steps after which the random states alone fix all states, or None if they never do.
+
+        It is 0 if every state is random, and the length of the longest chain of delays otherwise.
+        """
+        pairs = zip(self.states, self.transition, strict=True)
+        left = {x: variables(law.args) for x, law in pairs if not law.random}
+        depth = 0
+        while left:
+            waiting = {x: reads for x, reads in left.items() if not reads.isdisjoint(left)}
+            if len(waiting) == len(left):
+                return None
+            left, depth = waiting, depth + 1
+        return depth
+
+    def spreads(self, laws: Sequence[Law] | None = None) -> list[int]:
+        """Return the parameters that do nothing but widen laws, among them one of `laws`."""
+        others = variables(a for law in self.laws for a in law.args if a is not law.spread)
+        chosen = self.laws if laws is None else laws
+        wide = variables(law.spread for law in chosen if law.spread is not None)
+        return [i for i, p in enumerate(self.parameters) if p in wide and p not in others]
+
+    def field(self, index: int) -> str:
+        """Return the place in the job of `laws[index]`."""
+        return self.fields[index] if self.fields else "model"
+
+
+def arguments(laws: Iterable[Law]) -> list[Node]:
+    return [arg for law in laws for arg in law.args]
