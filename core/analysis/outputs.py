@@ -7,7 +7,7 @@ import numpy as np
 from core.analysis.bounds import Bounds
 from core.analysis.derived import exported
 from core.analysis.scores import scores, tracks
-from core.analysis.uncertainty import Uncertainty, uncertainty_of
+from core.analysis.uncertainty import Asymptotic, Uncertainty, uncertainty_of
 from core.arrays import Array, Matrix, Vector
 from core.errors import EstimationError, SpecError
 from core.families.base import Family
@@ -30,6 +30,9 @@ class Outputs(Analysis):
 
     def result(self, state: State, draws: Draws | None) -> Outcome:
         family, data, uncertainty = self.family, self.problem.data, uncertainty_of(self.problem)
+        if family.rough and isinstance(uncertainty, Asymptotic):
+            # A short difference would measure only the particles' noise.
+            uncertainty = replace(uncertainty, step=1.0)
         theta = uncertainty.theta
         self._check_stated(theta)
         centre = self._tracks(theta, bands=True)

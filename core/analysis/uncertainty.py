@@ -43,6 +43,7 @@ class Asymptotic:
     theta: Vector
     factor: Matrix
     blind: Matrix
+    step: float = _STEP
 
     @property
     def kind(self) -> Literal["asymptotic", "none"]:
@@ -52,8 +53,11 @@ class Asymptotic:
         """Return the delta method's answer, with no bounds on what the data do not determine."""
         value = function(self.theta)
         variance, unseen = np.zeros((2, *value.shape))
-        for step in _STEP * self.factor.T:
-            variance += np.square((function(self.theta + step) - value) / _STEP)
+        for step in self.step * self.factor.T:
+            change = function(self.theta + step) - value
+            if self.step > _STEP and not np.isfinite(change).all():
+                change = function(self.theta - step) - value
+            variance += np.square(change / self.step)
         for step in _STEP * self.blind.T:
             change = function(self.theta + step) - function(self.theta - step)
             unseen += np.square(change / (2 * _STEP))
@@ -74,7 +78,7 @@ class Asymptotic:
             return self
         factor = np.zeros((len(self.theta), rows.sum()))
         factor[rows] = triangle(self.factor[rows].T).T
-        return type(self)(self.theta, factor, self.blind)
+        return type(self)(self.theta, factor, self.blind, self.step)
 
 
 def uncertainty_of(problem: Problem) -> Uncertainty:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
@@ -19,6 +19,9 @@ from core.problem import Problem
 from core.spec.methods.pe import PeSpec
 from core.spec.models import Structure
 from core.spec.results import Candidate, Message
+
+if TYPE_CHECKING:
+    from core.forms.nonlinear.form import Nonlinear
 
 # A generator is made only when a start needs one.
 Chance: TypeAlias = Callable[[], np.random.Generator]
@@ -96,6 +99,15 @@ class Family(ABC):
     def linear_gaussian(self) -> LinearGaussian | None:
         """Return the exact likelihood, if the model is linear and Gaussian in its states."""
         return None
+
+    def nonlinear(self) -> "Nonlinear | None":
+        """Return the model for particle methods, if it is given as a graph."""
+        return None
+
+    @property
+    def rough(self) -> bool:
+        """Whether `dynamics` averages over particles, and so is not smooth in θ."""
+        return False
 
     def rebased(self, theta: Vector, rng: np.random.Generator, size: float = 1.0) -> Vector:
         """Return the same model after a random change of basis of that size, if one is free."""

@@ -15,15 +15,20 @@ METHODS: dict[str, tuple[str, ...]] = {
     "pe": (
         "core.methods.pe.method:PredictionError",
         "core.methods.exact.quasi_newton:QuasiNewton",
+        "core.methods.scoring:Scoring",
     ),
     "em": (
         "core.methods.exact.em:ExpectationMaximisation",
+        "core.methods.particle.em:ParticleEm",
     ),
     "filter": (
         "core.methods.exact.states:KalmanFilter",
+        "core.methods.particle.states:ParticleFilter",
     ),
     "smooth": (
         "core.methods.exact.states:KalmanSmoother",
+        "core.methods.particle.states:ExactSmoother",
+        "core.methods.particle.states:PathSmoother",
     ),
     "mcmc": ("core.methods.mcmc.method:Mcmc",),
     "simulate": ("core.analysis.outputs:Outputs",),

@@ -9,6 +9,7 @@ METHODS: dict[str, tuple[str, ...]] = {
     "polynomial": ("pe", "mcmc", *_OUTPUTS, *_RESPONSES),
     "state_space": ("pe", "em", "filter", "smooth", *_OUTPUTS, *_RESPONSES),
     "bilinear": ("pe", "em", "filter", "smooth", *_OUTPUTS),
+    "equations": ("pe", "em", "filter", "smooth", *_OUTPUTS),
 }
 
 _LINEAR, _NONLINEAR = ("metropolis", "nuts", "gibbs"), ("metropolis", "nuts", "pmmh", "pgas")
@@ -23,6 +24,7 @@ SAMPLERS = {
 _NOTHING_LATENT = "A polynomial model has no hidden state."
 REASONS = {("polynomial", method): _NOTHING_LATENT for method in ("em", "filter", "smooth")}
 REASONS |= {("bilinear", method): "Its response depends on the input." for method in _RESPONSES}
+REASONS |= {("equations", method): "They need not be linear." for method in _RESPONSES}
 
 
 def check_pair(family: str, method: str) -> None:

@@ -224,6 +224,8 @@ class Result(Part):
     derived: dict[str, Summary] | None = None
     """Quantities that do not depend on a state basis: gains, poles, the innovation covariance."""
     log_likelihood: Value = None
+    log_likelihood_mcse: Value = None
+    """The Monte Carlo standard error of a log-likelihood that particle EM reports."""
     criteria: Criteria | None = None
     fit: Fits | None = None
     residuals: dict[str, ResidualTests] | None = None

@@ -43,6 +43,8 @@ class LinearGaussian(ABC):
 
     has_m_step = False
     free_basis: Mask | None = None
+    # The rows that are the user's, where the form has others between them.
+    reported: slice | Indices = slice(None)
 
     def __init__(self, data: Data, parameters: Parameters, states: Sequence[str]) -> None:
         self.data, self.parameters, self.states = data, parameters, states

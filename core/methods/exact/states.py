@@ -33,8 +33,8 @@ class KalmanFilter(_Kalman):
         pairs = zip(form.matrices(self.theta), form.data.experiments, strict=True)
         parts = [filtered(model, experiment.y) for model, experiment in pairs]
         mean, variance = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
-        algorithm = "square-root Kalman filter"
-        return Outcome(states_result(form.states, mean, variance, value, algorithm))
+        algorithm, rows = "square-root Kalman filter", form.reported
+        return Outcome(states_result(form.states, mean[rows], variance[rows], value, algorithm))
 
 
 class KalmanSmoother(_Kalman):
@@ -43,7 +43,8 @@ class KalmanSmoother(_Kalman):
         value, algorithm = _finite(at.log_likelihood), "square-root Kalman smoother"
         mean = np.concatenate([part.mean for part in at.smoothed])
         variance = np.concatenate([part.variance for part in at.smoothed])
-        result = states_result(form.states, mean, variance, value, algorithm)
+        rows = form.reported
+        result = states_result(form.states, mean[rows], variance[rows], value, algorithm)
         result.score = named_score(form.parameters, form.pull_back(at))
         return Outcome(result)
 

@@ -15,3 +15,7 @@ class EmSpec(OptimiserSpec):
     particles: Particles | None = None
     """For models that are not linear and Gaussian. Others use them only if this is given."""
     smoother: Smoother = "auto"
+    """With particles: `exact` weighs all pairs, and `linear`, the default, draws paths."""
+    averaging: bool = False
+    """With particles and no acceleration: stochastic approximation, in which the steps of the
+    second half of the iterations shrink so that their noise averages out."""

@@ -3,6 +3,7 @@
 from typing import Literal
 
 from core.spec.methods.base import OptimiserSpec
+from core.spec.methods.states import Particles
 
 
 class PeSpec(OptimiserSpec):
@@ -14,3 +15,5 @@ class PeSpec(OptimiserSpec):
     """Fit one step ahead, or fit the plant to the output simulated from the inputs alone."""
     predictor: Literal["auto", "extended", "particle"] = "auto"
     """For nonlinear models with process noise: the extended Kalman or the particle predictor."""
+    particles: Particles | None = None
+    """For the particle predictor, which giving this chooses."""

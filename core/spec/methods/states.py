@@ -8,7 +8,7 @@ from core.spec.base import NOT_BOOLEAN
 from core.spec.methods.base import MethodSpec
 
 Particles = Annotated[int, Field(ge=2, le=10**7), NOT_BOOLEAN]
-Smoother = Literal["auto"]
+Smoother = Literal["auto", "exact", "linear"]
 
 
 class FilterSpec(MethodSpec):
@@ -26,3 +26,4 @@ class SmoothSpec(MethodSpec):
     particles: Particles | None = None
     """For models that are not linear and Gaussian. Others use them only if this is given."""
     smoother: Smoother = "auto"
+    """With particles: `exact` weighs all pairs, and `linear`, the default, draws paths."""

@@ -1,0 +1,1 @@
+"""Models given as a graph of equations: a user's own, or those that another family writes."""

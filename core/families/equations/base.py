@@ -1,0 +1,120 @@
+"""All that a family gets by giving its model as a graph."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from core.arrays import Vector
+from core.families.base import Family
+from core.forms.dynamics import Dynamics
+from core.forms.linear_gaussian.form import LinearGaussian
+from core.forms.nonlinear.dynamics import NonlinearDynamics
+from core.forms.nonlinear.form import Nonlinear
+from core.forms.nonlinear.likelihood import Likelihood
+from core.forms.nonlinear.linearised import Linearised
+from core.forms.nonlinear.particle_predictor import ParticlePredictor
+from core.forms.nonlinear.shooting import PlainNoise, Shooting
+from core.forms.nonlinear.skeleton import own_state
+from core.forms.predictor import Predictor
+from core.language.model import Model
+from core.problem import Problem
+from core.spec.methods.pe import PeSpec
+from core.spec.models.graph_checks import MAX_EXTENDED_STATES, without_zero_noise
+
+# Particles are used if they find this much more log-likelihood in each measurement than the
+# extended Kalman filter does: to estimate from a start, and to predict at an estimate.
+_TO_ESTIMATE, _TO_PREDICT = 0.25, 0.05
+_PROBE_STEPS, _PROBE_PARTICLES = 2000, 500
+
+
+class GraphFamily(Family):
+    """A subclass gives `graph` and `start`; every method and analysis follows."""
+
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem)
+        self._stages: Sequence[Predictor] | None = None
+        self._kalman_predicts: bool | None = None
+
+    @abstractmethod
+    def graph(self) -> Model: ...
+
+    @cached_property
+    def form(self) -> Nonlinear:
+        model = without_zero_noise(self.graph(), self.parameters, self.problem.method)
+        return Nonlinear(model, self.data)
+
+    @cached_property
+    def first_guess(self) -> Vector:
+        return self.start(0, lambda: np.random.default_rng(0))
+
+    def nonlinear(self) -> Nonlinear:
+        return self.form
+
+    def linear_gaussian(self) -> LinearGaussian | None:
+        return self._linear
+
+    @cached_property
+    def _linear(self) -> Linearised | None:
+        model = self.form.model
+        random = model.has_process_noise or model.has_random_start
+        return (
+            Linearised(self.form, self.parameters) if random and model.is_linear_gaussian else None
+        )
+
+    def dynamics(self, theta: Vector) -> Dynamics:
+        def kalman_predicts() -> bool:
+            # The first θ decides, so that bands do not straddle two predictors.
+            if self._kalman_predicts is None:
+                asked = getattr(self.problem.method, "predictor", None)
+                suffices = asked != "particle" and self._kalman_suffices(theta, _TO_PREDICT)
+                self._kalman_predicts = asked == "extended" or suffices
+            return self._kalman_predicts
+
+        own = self.problem.method.estimates or self.problem.fit is None
+        return NonlinearDynamics(self.form, theta, kalman_predicts, own)
+
+    @property
+    def rough(self) -> bool:
+        return self.form.model.has_process_noise and not self.form.model.is_linear_gaussian
+
+    def known_state(self, theta: Vector, experiment: int) -> Vector | None:
+        form = self.form
+        if form.model.has_random_start:
+            return None
+        signals = form.timeline.signals[form.timeline.spans[experiment]]
+        return own_state(form.model, form.constants(theta), signals)
+
+    def _kalman_suffices(self, theta: Vector, margin: float) -> bool:
+        model = self.form.model
+        if len(model.states) > MAX_EXTENDED_STATES or model.is_linear_gaussian:
+            return len(model.states) <= MAX_EXTENDED_STATES
+        probe = self.form.head(_PROBE_STEPS)
+        kalman = Likelihood(probe, np.empty(0, int), "extended").value(theta)
+        particles = probe.filter(theta, 0, _PROBE_PARTICLES).log_likelihood
+        return kalman >= particles - margin * probe.data.observations
+
+    def predictors(self, method: PeSpec) -> Sequence[Predictor]:
+        """Where there is none, the errors' variance is part of the model: use its likelihood."""
+        if self._stages is None:
+            self._stages = self._predictors(method)
+        return self._stages
+
+    def _predictors(self, method: PeSpec) -> Sequence[Predictor]:
+        form, theta = self.form, self.first_guess
+        noisy = form.model.has_process_noise
+        asked = "particle" if method.particles else method.predictor
+        if method.focus == "prediction" and asked != "particle" and self._linear:
+            return ()
+        if noisy and method.focus == "prediction":
+            if asked == "extended" or (
+                asked == "auto" and self._kalman_suffices(theta, _TO_ESTIMATE)
+            ):
+                return ()
+            return (ParticlePredictor(form, self.parameters, method.particles or 1000),)
+        noise = PlainNoise.of(form, self.parameters, theta)
+        if noise is None and not noisy:
+            return ()
+        stages = (True, False) if form.model.states else (False,)
+        return [Shooting(form, self.parameters, noise, theta, interim) for interim in stages]

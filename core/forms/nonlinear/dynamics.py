@@ -1,0 +1,142 @@
+"""Simulation and prediction of a model with values."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+import numpy as np
+
+from core.arrays import Array, Matrix, Vector
+from core.data import Experiment
+from core.forms.dynamics import Track
+from core.forms.nonlinear.extended import carry_at, forecaster
+from core.forms.nonlinear.form import Nonlinear
+from core.forms.nonlinear.skeleton import by_state, carry_of, fit_state, growth, own_state, skeleton
+from core.language.graph import symbols
+from core.language.laws import point
+
+# With process noise, only the first rows say anything of the first state by simulation alone.
+_REMEMBERED = 20
+_UNSTABLE = 1e4
+
+# From a filter's state, None at first, over some steps of some signals: the outputs' means and
+# variances (steps, 2, ny) before each is measured, and the filter's state afterwards.
+Pass: TypeAlias = Callable[[Array | None, Matrix, slice], tuple[Array, Array]]
+
+
+@dataclass(frozen=True)
+class NonlinearDynamics:
+    """Outputs are means over the noise: exact for linear or deterministic models, and otherwise
+    over particles with fixed random numbers, or by the extended Kalman filter if `extended`.
+
+    A random initial state keeps its own distribution in the form's own experiments if `own`.
+    """
+
+    form: Nonlinear
+    theta: Vector
+    extended: Callable[[], bool]
+    own: bool
+
+    def simulate(
+        self, experiment: Experiment, state: Vector | None = None, bands: bool = False
+    ) -> Track:
+        form, model = self._on(experiment), self.form.model
+        start, known = self._start(form, state)
+        if not model.has_process_noise and (known or not model.has_random_start):
+            return self._track(form, self._noiseless(form, start), start)
+        run = self._pass(form, start if known else None, model.is_linear_gaussian)
+        return self._track(form, run(None, form.timeline.unmeasured(), slice(None))[0], start)
+
+    def predict(
+        self, experiment: Experiment, horizon: int = 1, state: Vector | None = None
+    ) -> Track:
+        form, model = self._on(experiment), self.form.model
+        (start, known), signals = self._start(form, state), form.timeline.signals
+        if model.has_process_noise:
+            keeps = state is None and model.has_random_start and self._is_own(experiment)
+            run = self._pass(form, start if known and not keeps else None, self.extended())
+        elif (
+            len(start)
+            and growth(by_state(model, form.constants(self.theta), signals, start)[2]) > _UNSTABLE
+        ):
+            # The least doubt of the first state lets the filter hold an unstable plant.
+            run = self._pass(form, start, True, 1e-10 * (start**2 + np.mean(start**2) + 1e-20))
+        else:
+            return self._track(form, self._noiseless(form, start), start)
+        if horizon == 1:
+            return self._track(form, run(None, signals, slice(None))[0], start)
+        return self._track(form, _ahead(form, run, horizon), start)
+
+    def _on(self, experiment: Experiment) -> Nonlinear:
+        return Nonlinear(self.form.model, replace(self.form.data, experiments=(experiment,)))
+
+    def _is_own(self, experiment: Experiment) -> bool:
+        return self.own and any(experiment is other for other in self.form.data.experiments)
+
+    def _start(self, form: Nonlinear, state: Vector | None) -> tuple[Vector, bool]:
+        """Return the first state, and whether it is given or fitted rather than the model's own."""
+        model, constants, line = form.model, form.constants(self.theta), form.timeline
+        guess = own_state(model, constants, line.signals)
+        if state is not None:
+            return np.concatenate([state, guess[len(state) :]]), True
+        rows = line.experiments[0].settle or (_REMEMBERED if model.has_process_noise else len(line))
+        head = line.signals[: (rows - 1) * line.substeps + 1]
+        if np.isnan(line.y[: len(head)]).all():
+            return guess, False
+        return fit_state(model, constants, head, guess, self.form.data.output_moments[1]), True
+
+    def _noiseless(self, form: Nonlinear, start: Vector) -> Array:
+        signals, carry = form.timeline.signals, carry_of(form.model, start)
+        results = skeleton(form.model).run(form.constants(self.theta), signals, carry)
+        return results.reshape(len(signals), 2, -1)
+
+    def _pass(
+        self, form: Nonlinear, start: Vector | None, kalman: bool, doubt: Vector | None = None
+    ) -> Pass:
+        model, theta = form.model, self.theta
+        if kalman:
+            recursion, constants = forecaster(model), form.constants(theta)
+            first = np.zeros(recursion.size)
+            if start is not None:
+                first = carry_at(start, 0 * start if doubt is None else doubt)
+
+            def by_kalman(
+                carry: Array | None, signals: Matrix, steps: slice
+            ) -> tuple[Array, Array]:
+                carry = (first if carry is None else carry).copy()
+                results = recursion.run(constants, signals[steps], carry)
+                return results.reshape(len(results), 2, len(model.outputs)), carry
+
+            return by_kalman
+        if start is not None:
+            given = symbols("start", len(start))
+            model = replace(
+                model, parameters=(*model.parameters, *given), initial=tuple(map(point, given))
+            )
+            form, theta = Nonlinear(model, form.data), np.concatenate([theta, start])
+        count = int(np.clip(4e6 // len(form.timeline), 200, 4000))
+
+        def by_particles(cloud: Array | None, signals: Matrix, steps: slice) -> tuple[Array, Array]:
+            run = form.filter(
+                theta, 0, count, steps=steps, cloud=cloud, signals=signals, forecasts=True
+            )
+            return run.forecasts, run.cloud
+
+        return by_particles
+
+    @staticmethod
+    def _track(form: Nonlinear, forecasts: Array, start: Vector) -> Track:
+        rows = forecasts[form.timeline.measured]
+        return Track(rows[:, 0].copy(), start[: len(form.reported)], rows[:, 1].copy())
+
+
+def _ahead(form: Nonlinear, run: Pass, horizon: int) -> Array:
+    """Return forecasts whose measured steps have seen only the rows `horizon` earlier."""
+    line, n = form.timeline, form.timeline.substeps
+    blank, reach = line.unmeasured(), horizon * n
+    forecasts = np.full((len(line), 2, len(form.model.outputs)), np.nan)
+    forecasts[:reach], state = run(None, blank, slice(0, reach))[0], None
+    for step in range(0, len(line) - reach, n):
+        state = run(state, line.signals, slice(max(step - n + 1, 0), step + 1))[1]
+        forecasts[step + reach] = run(state, blank, slice(step + 1, step + reach + 1))[0][-1]
+    return forecasts

@@ -1,0 +1,161 @@
+"""The particle filter, as kernels that serve every model.
+
+A cloud is (states + 1, lanes), with the log weights in its last row. `code` is `Proposal.code`, and
+`constants` and `signals` are those of `timeline`. What is drawn at a step depends on the key and on
+the step's number alone, so a run may be cut anywhere.
+"""
+
+import math
+
+import numpy as np
+
+from core.arrays import Array, Indices, Matrix, Vector
+from core.codegen.loops import WIDTH
+from core.codegen.native import call
+from core.compiled import kernel
+from core.forms.nonlinear.weights import gather, moments, normalise, rank, systematic
+from core.random import draw, fill_normal, split, uniform
+
+# The columns of a trace: log p(y | earlier y), the effective sample size, and the number of
+# particles that were lost to an overflow or to an argument out of range.
+GAIN, SIZE, BROKEN = range(3)
+# The entries of `code`.
+_MOVE, _ARGUMENTS, _NORMALS, _FORECASTS, _DRAWS = range(5)
+
+
+@kernel
+def workspace(code: Indices, lanes: int) -> tuple[Vector, Matrix]:
+    """Return the `noise` and `scratch` arrays of `propagate`."""
+    draws = (len(code) - _DRAWS) // 2
+    noise = np.zeros((code[_NORMALS] + draws) * lanes + 32)
+    return noise, np.zeros((max(3 * draws, code[_FORECASTS]), lanes))
+
+
+@kernel
+def propagate(
+    code: Indices,
+    constants: Vector,
+    signal: Vector,
+    key: int,
+    before: Matrix,
+    after: Matrix,
+    noise: Vector,
+    scratch: Matrix,
+) -> None:
+    """Move a cloud into the step of one row of signals, and weigh it; `after` may be `before`."""
+    lanes = before.shape[1]
+    normals = code[_NORMALS] * lanes
+    # A length that the vector loop divides leaves nothing for its slow tail.
+    fill_normal(key, 1, noise[: (normals + 31) // 32 * 32])
+    if len(code) > _DRAWS:
+        call(code[_ARGUMENTS], 1, lanes, (constants, signal, before, scratch))
+    for j in range((len(code) - _DRAWS) // 2):
+        law, own = code[_DRAWS + 2 * j + (signal[0] == 0)], split(key, j)
+        for i in range(lanes if law >= 0 else 0):
+            a, b, c = scratch[3 * j, i], scratch[3 * j + 1, i], scratch[3 * j + 2, i]
+            noise[normals + j * lanes + i] = draw(law, own, i, a, b, c)
+    call(code[_MOVE], 1, lanes, (constants, signal, before, noise, after, scratch))
+
+
+@kernel
+def _resample(
+    cloud: Matrix, weights: Vector, count: int, total: float, u: float, sort: int, parents: Indices
+) -> None:
+    if sort < 0:
+        systematic(weights, count, total, u, parents)
+        return
+    order, ranked = rank(cloud[sort], weights, count, total), np.empty(count)
+    for i in range(count):
+        ranked[i] = weights[order[i]]
+    systematic(ranked, count, total, u, parents)
+    for i in range(len(parents)):
+        parents[i] = order[parents[i]]
+
+
+@kernel
+def sweep(
+    code: Indices,
+    constants: Vector,
+    signals: Matrix,
+    offset: int,
+    key: int,
+    count: int,
+    sort: int,
+    cloud: Matrix,
+    trace: Matrix,
+    states: Array,
+    forecasts: Array,
+    history: Array,
+    ancestors: "np.ndarray[tuple[int, int], np.dtype[np.int32]]",
+) -> int:
+    """Take `count` particles through `signals`, whose first is step `offset`, in place in `cloud`.
+
+    Return the number of steps passed before all weights vanished. Particles are resampled when
+    half their weight is wasted; with `sort` ≥ 0 at every step, in the order of that state, which
+    makes the outcome nearly continuous in θ. The last four arrays are filled unless they are empty:
+    means and variances (steps, 2, n) of states and of outputs before they are measured, each cloud,
+    and each particle's parent.
+    """
+    n, lanes = len(cloud) - 1, cloud.shape[1]
+    noise, scratch = workspace(code, lanes)
+    spare, parents = np.zeros((n + 1, lanes)), np.empty(lanes + 2, np.int64)
+    weights, even = np.empty(lanes), np.zeros(lanes)
+    for i in range(count):
+        even[i] = 1.0
+    logs, moved = cloud[n], spare[:n]
+    total, level, size, _ = normalise(logs, count, weights)
+    for t in range(len(signals)):
+        own = split(key, offset + t)
+        fresh = signals[t, 0] != 0 or sort >= 0 or size < 0.5 * count
+        if fresh:
+            _resample(cloud, weights, count, total, uniform(own, 0), sort, parents)
+            gather(cloud, parents, moved)
+            total, level = count, math.log(count)
+        propagate(
+            code, constants, signals[t], own, spare if fresh else cloud, cloud, noise, scratch
+        )
+        if len(forecasts):
+            _forecast(scratch, logs, even if fresh else weights, forecasts[t])
+        before = level
+        total, level, size, trace[t, BROKEN] = normalise(logs, count, weights)
+        trace[t, GAIN], trace[t, SIZE] = level - before, size
+        if total == 0:
+            return t
+        for j in range(n if len(states) else 0):
+            states[t, 0, j], states[t, 1, j] = moments(cloud[j], weights, total)
+        if len(history):
+            for j in range(n + 1):
+                for i in range(lanes):
+                    history[t, j, i] = cloud[j, i]
+            for i in range(lanes):
+                ancestors[t, i] = parents[i] if fresh else i
+    return len(signals)
+
+
+@kernel
+def _forecast(rows: Matrix, logs: Vector, weights: Vector, out: Matrix) -> None:
+    outputs, sound, total = out.shape[1], np.empty(len(weights)), 0.0
+    for i in range(len(weights)):
+        sound[i] = weights[i] if logs[i] < math.inf else 0.0
+        total += sound[i]
+    for j in range(outputs):
+        out[0, j], spread = moments(rows[j], sound, total)
+        out[1, j] = spread + moments(rows[outputs + j], sound, total)[0]
+
+
+@kernel
+def log_likelihood(
+    code: Indices, constants: Vector, signals: Matrix, key: int, count: int, states: int
+) -> float:
+    """Return the log of an unbiased estimate of the likelihood, or -inf."""
+    cloud = np.zeros((states + 1, (count + WIDTH - 1) // WIDTH * WIDTH))
+    trace, none = np.empty((len(signals), 3)), np.empty((0, 0, 0))
+    # `count * 0` is an integer like any other, where a literal would compile `sweep` again.
+    zero, unset = count * 0, np.empty((0, 0), np.int32)
+    passed = sweep(
+        code, constants, signals, zero, key, count, zero - 1, cloud, trace, none, none, none, unset
+    )  # fmt: skip
+    total = 0.0
+    for t in range(min(passed + 1, len(signals))):
+        total += trace[t, GAIN]
+    return total

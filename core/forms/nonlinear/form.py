@@ -1,0 +1,178 @@
+"""A model bound to data: the filter, and what to say when it fails."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from core.arrays import Array, Indices, Matrix, Vector
+from core.codegen.native import padded
+from core.data import Data
+from core.errors import EstimationError
+from core.forms.nonlinear.filter import BROKEN, GAIN, SIZE, sweep
+from core.forms.nonlinear.proposal import proposal
+from core.forms.nonlinear.scoring import Box
+from core.forms.nonlinear.timeline import Symbolic, Timeline, constants, timeline
+from core.language.evaluate import evaluate
+from core.language.graph import Node, depends
+from core.language.model import ROW, SAMPLE_TIME, STEP_TIME, TIME, Model
+from core.parameters import Parameters
+from core.spec.results import Message
+
+# With fewer effective particles than this, a row's likelihood rests on one of them.
+_COLLAPSED = 1.5
+
+
+@dataclass
+class Filtered:
+    """The arrays of `filter.sweep` for `count` particles; all weights vanished at `failed`."""
+
+    count: int
+    cloud: Matrix
+    trace: Matrix
+    states: Array
+    forecasts: Array
+    history: Array
+    ancestors: NDArray[np.int32]
+    failed: int | None = None
+
+    @property
+    def log_likelihood(self) -> float:
+        return -np.inf if self.failed is not None else float(self.trace[:, GAIN].sum())
+
+
+class Nonlinear:
+    """A family offers this form to get particle filters, smoothers, EM and PE."""
+
+    def __init__(self, model: Model, data: Data) -> None:
+        self.model, self.data = model, data
+
+    @cached_property
+    def timeline(self) -> Timeline:
+        return timeline(self.data.experiments, self.data.sample_time, self.model.substeps)
+
+    def constants(self, theta: Vector) -> Vector:
+        return constants(self.model, theta, self.data.sample_time)
+
+    def values(self, theta: Vector) -> dict[str, float]:
+        """Return the constants by name, for the NumPy evaluator."""
+        nodes = (*self.model.parameters, SAMPLE_TIME, STEP_TIME)
+        return {n.value: x for n, x in zip(nodes, self.constants(theta).tolist(), strict=False)}
+
+    def is_constant(self, node: Node) -> bool:
+        """Whether an expression is the same for all states and steps."""
+        return not depends([node], [*self.model.states, *self.model.inputs, ROW, TIME])
+
+    @property
+    def reported(self) -> list[str]:
+        """The names of the first states, which are those that the user knows of."""
+        return [x.value for x in self.model.states if not x.value.startswith("#")]
+
+    @property
+    def guided(self) -> bool:
+        return proposal(self.model, forecast=False).guided
+
+    def head(self, steps: int) -> "Nonlinear":
+        """Return the form on the first experiment's first rows, of at most that many steps."""
+        first, rows = self.data.experiments[0], max(steps // self.model.substeps, 2)
+        part = replace(first, u=first.u[:rows], y=first.y[:rows])
+        return Nonlinear(self.model, replace(self.data, experiments=(part,)))
+
+    def box(self, parameters: Parameters, entries: Indices, reach: float = 0.9) -> Box:
+        soft = np.isin(entries, self.model.spreads())
+        return Box(parameters.lower[entries], parameters.upper[entries], soft, reach)
+
+    def filter(
+        self,
+        theta: Vector,
+        key: int,
+        count: int,
+        *,
+        steps: slice = slice(None),
+        cloud: Matrix | None = None,
+        signals: Matrix | None = None,
+        states: bool = False,
+        forecasts: bool = False,
+        history: bool = False,
+        sort: bool = False,
+    ) -> Filtered:
+        """Filter over `steps` of the data or other `signals`, going on from a `cloud`."""
+        model, lanes, first = self.model, padded(count), steps.start or 0
+        signals = (self.timeline.signals if signals is None else signals)[steps]
+        n, length = len(model.states), len(signals)
+        run = Filtered(
+            count,
+            np.zeros((n + 1, lanes)) if cloud is None else cloud.copy(),
+            np.zeros((length, 3)),
+            np.full((length * states, 2, n), np.nan),
+            np.full((length * forecasts, 2, len(model.outputs)), np.nan),
+            np.empty((length * history, n + 1, lanes)),
+            np.empty((length * history, lanes), np.int32),
+        )
+        randoms = [i for i, law in enumerate(model.transition) if law.random] or [0]
+        moves = proposal(model, forecast=forecasts)
+        passed = sweep(
+            moves.code, self.constants(theta), signals, first, key, count,
+            randoms[0] if sort and n else -1,
+            run.cloud, run.trace, run.states, run.forecasts, run.history, run.ancestors,
+        )  # fmt: skip
+        run.failed = None if passed == length else first + passed
+        return run
+
+    def failure(self, run: Filtered, theta: Vector) -> EstimationError:
+        """Return the error for a run that failed, naming the row and the equation."""
+        assert run.failed is not None
+        field, overflowed = self._culprit(run.cloud[:, : run.count], theta, run.failed)
+        place = self.timeline.place(run.failed)
+        if overflowed:
+            return EstimationError(
+                field,
+                f"At {place} this equation overflows or is undefined for every particle.",
+                "Check the values of the parameters, and guard roots and logarithms with max().",
+            )
+        return EstimationError(
+            field,
+            f"At {place} the particles' weights collapsed: none could have given the measurement.",
+            "Mark the value as missing if it is wrong, or allow more noise or more particles.",
+        )
+
+    def cautions(self, trace: Matrix, theta: Vector, key: int, count: int) -> Iterator[Message]:
+        """Yield the warnings for a whole run that gave `trace`."""
+
+        def culprit(step: int) -> str:
+            cloud = self.filter(theta, key, count, steps=slice(step + 1)).cloud
+            return self._culprit(cloud[:, :count], theta, step)[0]
+
+        if (broken := np.flatnonzero(trace[:, BROKEN])).size:
+            yield Message(
+                code="particles_lost",
+                message=f"{culprit(broken[0])} overflows or is undefined for some particles, first "
+                f"at {self.timeline.place(broken[0])}. They were given no weight. Guard roots and "
+                "logarithms with max().",
+            )
+        if count >= 20 and (rows := np.flatnonzero(trace[:, SIZE] < _COLLAPSED)).size:
+            worst = rows[trace[rows, GAIN].argmin()]
+            yield Message(
+                code="weight_collapse",
+                message=f"The weights collapsed onto one particle in {len(rows)} of the rows, "
+                f"worst at {self.timeline.place(worst)} in {culprit(worst)}, so the "
+                "log-likelihood is probably too low. Look for an outlier, or use more particles.",
+            )
+
+    def _culprit(self, cloud: Matrix, theta: Vector, step: int) -> tuple[str, bool]:
+        """Return the equation that did most harm at a step, and whether it gave no number."""
+        model, symbolic, signal = self.model, Symbolic(self.model), self.timeline.signals[step]
+        n = len(model.states)
+        for i in np.flatnonzero(~np.isfinite(cloud[:n]).all(axis=1)).tolist():
+            return model.field(i if signal[0] else n + i), True
+        known = zip((*symbolic.signals.reads, *model.states), (*signal, *cloud[:n]), strict=True)
+        values = self.values(theta) | {node.value: value for node, value in known}
+        others = range(len(model.outputs))
+        alone = [symbolic.measured(model.outputs, [j for j in others if j != i]) for i in others]
+        densities = evaluate(alone, values)
+        for i, density in enumerate(densities):
+            if not (density < np.inf).all():
+                return model.field(2 * n + i), True
+        return model.field(2 * n + int(np.argmin([np.mean(d) for d in densities]))), False

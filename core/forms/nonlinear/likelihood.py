@@ -1,0 +1,128 @@
+"""Likelihoods that a recursion gives without particles, with their score and information."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from core.arrays import Indices, Matrix, Vector
+from core.codegen.native import padded
+from core.forms.nonlinear.extended import extended
+from core.forms.nonlinear.form import Nonlinear
+from core.forms.nonlinear.recursion import Recursion
+from core.forms.nonlinear.scoring import Quadratic
+from core.forms.nonlinear.skeleton import HOLD, noiseless
+from core.forms.nonlinear.timeline import Symbolic, by_structure
+from core.language.graph import (
+    ZERO,
+    Node,
+    apply,
+    is_known,
+    log,
+    maximum,
+    minimum,
+    sqrt,
+    total,
+    where,
+)
+from core.language.laws import Law, Terms
+from core.language.model import Model
+
+# Exact for deterministic states; the extended Kalman filter; and that filter about a given path.
+Kind: TypeAlias = Literal["deterministic", "extended", "anchored"]
+
+# Steps at a time, so that their sensitivities stay in the cache.
+_CHUNK = 4096
+# A robust loss's corner; E[z ψ(z)] for a normal z, by which it is divided so that variances keep
+# their meaning; and the half-width over which its curvature is averaged.
+_ROBUST = {"huber": (1.345, 0.82137, 1.345), "absolute": (0.003, 0.0023937, 0.4)}
+
+
+def _robust(law: Law, y: Node, loss: str) -> tuple[Node, Terms, list[Node]]:
+    """Return minus the loss, the information that bounds it, and the weights of its curvature."""
+    corner, scale, window = _ROBUST[loss]
+    sd = sqrt(law.variance)
+    size = apply("abs", y - law.mean) / sd
+    inner, unit = minimum(size, corner), 1 / (scale * law.variance)
+    value = -inner * (size - 0.5 * inner) / scale - log(sd) - 0.9189385332046727
+    terms = [(corner / maximum(size, corner) * unit, law.mean), (1.5 / law.variance, sd)]
+    return (
+        value,
+        terms,
+        [(size < window) * (corner / window) * unit, (1 + (size < corner)) * inner * size * unit],
+    )
+
+
+def _scored(step: Symbolic, laws: Sequence[Law], loss: str) -> tuple[list[Node], list[Node]]:
+    """Return the step's value and the information's expressions; and two sets of their weights."""
+    values, moving, bounds, bends = [], [], [], []
+    for law, y in zip(laws, step.y, strict=True):
+        if loss == "quadratic":
+            value, terms = law.log_density(y), law.information
+            curvature = [weight for weight, _ in terms]
+        else:
+            value, terms, curvature = _robust(law, y, loss)
+        values.append(where(is_known(y), value, 0))
+        moving += [where(is_known(y), argument, 0) for _, argument in terms]
+        bounds += [where(is_known(y), weight, 0) for weight, _ in terms]
+        bends += [where(is_known(y), weight, 0) for weight in curvature]
+    return [total(values), *moving], bounds + bends
+
+
+@by_structure
+def _recursion(model: Model, kind: Kind, loss: str) -> Recursion:
+    step = Symbolic(model)
+    if kind == "deterministic":
+        results, weights = _scored(step, step.outputs(states := noiseless(step)), loss)
+        return Recursion(step, [*model.states, HOLD], [*states, ZERO], results, extras=weights)
+    ekf = extended(step, anchored=kind == "anchored")
+    results, weights = _scored(step, ekf.innovations, loss)
+    return Recursion(step, ekf.carried, ekf.following, results, ekf.given, weights)
+
+
+@dataclass(frozen=True)
+class Likelihood:
+    """The log-likelihood, or minus a robust loss of the standardised errors, in `free` entries."""
+
+    form: Nonlinear
+    free: Indices
+    kind: Kind
+    loss: str = "quadratic"
+
+    def value(self, theta: Vector) -> float:
+        recursion = _recursion(self.form.model, self.kind, self.loss)
+        signals, carry = self.form.timeline.signals, np.zeros(recursion.size)
+        value = float(recursion.run(self.form.constants(theta), signals, carry)[:, 0].sum())
+        return value if np.isfinite(value) else -np.inf
+
+    def evaluate(self, theta: Vector, path: Matrix | None = None) -> Quadratic:
+        return self._sums(theta, path, False)[0]
+
+    def sandwich(self, theta: Vector) -> tuple[Matrix, Matrix]:
+        """Return the mean curvature, and the sum of the outer products of each step's score."""
+        model, outer = self._sums(theta, None, True)
+        return model.information, outer
+
+    def _sums(self, theta: Vector, path: Matrix | None, bends: bool) -> tuple[Quadratic, Matrix]:
+        recursion, size = _recursion(self.form.model, self.kind, self.loss), len(self.free)
+        constants, signals = self.form.constants(theta), self.form.timeline.signals
+        series = signals if path is None else np.hstack([np.roll(path, 1, axis=0), path])
+        by_theta = np.zeros((len(theta), padded(size)))
+        by_theta[self.free, np.arange(size)] = 1.0
+        carry, by_carry = np.zeros(recursion.size), np.zeros((recursion.size, padded(size)))
+        value, score, (information, outer) = 0.0, np.zeros(size), np.zeros((2, size, size))
+        for start in range(0, len(signals), _CHUNK):
+            part = slice(start, start + _CHUNK)
+            results, slopes = recursion.differentiate(
+                constants, signals[part], carry, by_theta, by_carry, series[part]
+            )
+            terms, scores = slopes.shape[1] - 1, slopes[:, 0, :size]
+            weights = results[:, 1 + terms :].reshape(len(results), 2, terms)[:, int(bends)]
+            rows = np.where(
+                slopes[:, 1:, :size], slopes[:, 1:, :size] * np.sqrt(weights)[:, :, None], 0
+            )
+            information += (J := rows.reshape(-1, size)).T @ J
+            value, score = value + results[:, 0].sum(), score + scores.sum(axis=0)
+            outer += scores.T @ scores if bends else 0.0
+        return Quadratic(float(value), score, information), outer

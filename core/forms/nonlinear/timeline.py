@@ -1,0 +1,124 @@
+"""Data as one row of signals for each step, and the model as expressions of such a row."""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar, cast
+
+import numpy as np
+
+from core.arrays import Indices, Matrix, Vector
+from core.codegen.loops import Loops, Slot
+from core.codegen.native import Function, compile_loops
+from core.data import Experiment
+from core.language.graph import Node, is_known, substitute, symbols, total, variable, where
+from core.language.laws import Law, substituted
+from core.language.model import PHASE, ROW, SAMPLE_TIME, STEP_TIME, TIME, Model
+
+F = TypeVar("F", bound=Callable[..., object])
+
+# Column 0 of the signals: 1 at the first step of an experiment.
+FIRST = variable("#first")
+
+
+def by_structure(build: F) -> F:
+    """Remember what is built from a model; equal equations give equal `Model`s."""
+    return cast(F, functools.lru_cache(maxsize=32)(build))
+
+
+class Symbolic:
+    """The step into the state of one row of signals, from the states `model.states` before it."""
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self.now = [ROW, TIME, PHASE, *model.inputs]
+        before, self.y = symbols("before", len(self.now)), symbols("y", len(model.outputs))
+        self.signals = Slot([FIRST, *self.now, *before, *self.y], moves=True)
+        self.transition = substituted(model.transition, dict(zip(self.now, before, strict=True)))
+
+    def entering(self, part: Callable[[Law, int], Node]) -> list[Node]:
+        """Return `part(law, i)` for each state i, of its initial law or its transition."""
+        pairs = enumerate(zip(self.model.initial, self.transition, strict=True))
+        return [where(FIRST, part(first, i), part(later, i)) for i, (first, later) in pairs]
+
+    def at(self, roots: Sequence[Node], states: Sequence[Node]) -> list[Node]:
+        return substitute(roots, dict(zip(self.model.states, states, strict=True)))
+
+    def outputs(self, states: Sequence[Node]) -> tuple[Law, ...]:
+        return substituted(self.model.outputs, dict(zip(self.model.states, states, strict=True)))
+
+    def measured(self, laws: Sequence[Law], skip: Sequence[int] = ()) -> Node:
+        """Return the log density of the outputs that are not missing."""
+        pairs = enumerate(zip(laws, self.y, strict=True))
+        return total(
+            where(is_known(y), law.log_density(y), 0)
+            for i, (law, y) in pairs
+            if law.random and i not in skip
+        )
+
+    def compile(self, *slots: Slot) -> Function:
+        """Return a function whose first array is `constants`."""
+        fixed = [*self.model.parameters, SAMPLE_TIME, STEP_TIME]
+        return compile_loops(Loops(fixed, self.model.tables, slots))
+
+
+def constants(model: Model, theta: Vector, sample_time: float) -> Vector:
+    """Return the first array of every compiled function. It begins with θ."""
+    tables = [table.columns.ravel() for table in model.tables]
+    return np.concatenate([theta, [sample_time, sample_time / model.substeps], *tables])
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """`signals` (steps, columns) of all experiments, end to end, with the outputs last.
+
+    `measured` is the step of each row of data, and `spans` are the steps of each experiment.
+    """
+
+    signals: Matrix
+    measured: Indices
+    spans: tuple[slice, ...]
+    experiments: Sequence[Experiment]
+    substeps: int
+
+    def __len__(self) -> int:
+        return len(self.signals)
+
+    @property
+    def y(self) -> Matrix:
+        return self.signals[:, -self.experiments[0].y.shape[1] :]
+
+    def unmeasured(self) -> Matrix:
+        """Return the signals with every output missing."""
+        signals = self.signals.copy()
+        signals[:, -self.y.shape[1] :] = np.nan
+        return signals
+
+    def place(self, step: int) -> str:
+        """Return the dataset's name for the row that a step leads to."""
+        i = next(i for i, span in enumerate(self.spans) if step < span.stop)
+        row = self.experiments[i].first_row - (self.spans[i].start - step) // self.substeps
+        return f"row {row}" if len(self.spans) == 1 else f"row {row} of experiment {i}"
+
+
+def timeline(experiments: Sequence[Experiment], sample_time: float, substeps: int) -> Timeline:
+    parts = [_signals(experiment, sample_time, substeps) for experiment in experiments]
+    ends = np.cumsum([len(part) for part in parts]).tolist()
+    spans = tuple(slice(end - len(part), end) for part, end in zip(parts, ends, strict=True))
+    measured = np.concatenate([np.arange(span.start, span.stop, substeps) for span in spans])
+    signals = parts[0] if len(parts) == 1 else np.concatenate(parts)
+    return Timeline(signals, measured, spans, experiments, substeps)
+
+
+def _signals(experiment: Experiment, sample_time: float, substeps: int) -> Matrix:
+    step = np.arange(max((len(experiment) - 1) * substeps + 1, 0))
+    width = 3 + experiment.u.shape[1]
+    signals = np.empty((len(step), 1 + 2 * width + experiment.y.shape[1]))
+    now, before, y = signals[:, 1 : 1 + width], signals[:, 1 + width :], signals[:, 1 + 2 * width :]
+    row, now[:, 2] = np.divmod(step, substeps)
+    signals[:, 0], now[:, 0], now[:, 1] = step == 0, row + 1, step * sample_time / substeps
+    now[:, 3:] = experiment.u[row]
+    before[:1, :width], before[1:, :width] = now[:1], now[:-1]
+    y[:] = np.nan
+    y[::substeps] = experiment.y
+    return signals

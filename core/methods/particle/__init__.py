@@ -1,0 +1,1 @@
+"""Methods on the nonlinear form: particle filtering, smoothing and EM."""

@@ -1,0 +1,99 @@
+"""Prediction error where the errors' variance is part of the model: by Fisher scoring."""
+
+import numpy as np
+
+from core.arrays import Vector
+from core.errors import EstimationError
+from core.estimate import Estimate
+from core.families.base import Family
+from core.forms.nonlinear.likelihood import Kind, Likelihood
+from core.forms.nonlinear.scoring import LEAST_DAMPING, Climb, Quadratic, ascend
+from core.information import invert_information
+from core.methods.base import State, Step, Tick
+from core.methods.optimiser import Optimiser
+from core.methods.pe.method import MAX_ITERATIONS, TOLERANCE
+from core.problem import Problem
+from core.spec.methods.pe import PeSpec
+from core.spec.progress import Progress
+
+# The steps of data that one step of the method goes through.
+_STEP_WORK = 50_000
+
+
+class Scoring(Optimiser):
+    """The extended Kalman predictor, or the exact likelihood of deterministic states."""
+
+    def __init__(self, problem: Problem, family: Family) -> None:
+        super().__init__(problem, family)
+        form, spec = family.nonlinear(), problem.method
+        assert form is not None and isinstance(spec, PeSpec)
+        self._form, self._spec, self._free = form, spec, np.flatnonzero(family.parameters.free)
+        self._random = form.model.has_process_noise or form.model.has_random_start
+        kind: Kind = "extended" if self._random else "deterministic"
+        self._likelihood = Likelihood(form, self._free, kind, spec.loss)
+        self._box = form.box(family.parameters, self._free)
+
+    @classmethod
+    def suits(cls, problem: Problem, family: Family) -> bool:
+        return family.nonlinear() is not None
+
+    def init(self, tick: Tick) -> State:
+        theta = self.family.start(100 * (tick.branch or 0), tick.rng)
+        if not self._likelihood.evaluate(theta).finite:
+            if (run := self._form.filter(theta, 0, 100)).failed is not None:
+                raise self._form.failure(run, theta)
+            raise EstimationError(
+                "model.parameters",
+                "The predictor, or its slope, is not finite at the starting values.",
+                "Start every spread above zero and nearer the truth, or use 'em'.",
+            )
+        return {"theta": theta, "damping": LEAST_DAMPING, "trace": np.empty(0)}
+
+    def step(self, state: State, tick: Tick) -> Step:
+        theta, trace, spec = state["theta"].copy(), state["trace"].tolist(), self._spec
+
+        def evaluate(x: Vector) -> Quadratic:
+            theta[self._free] = x
+            return self._likelihood.evaluate(theta)
+
+        at = Climb(x := theta[self._free], evaluate(x), state["damping"])
+        limit = 0 if tick.seconds >= spec.max_seconds else spec.max_iterations or MAX_ITERATIONS
+        for _ in range(int(np.clip(_STEP_WORK // len(self._form.timeline), 1, 50))):
+            at = ascend(evaluate, self._box, at, spec.tolerance or TOLERANCE)
+            trace.append(at.model.value)
+            if done := at.converged or len(trace) >= limit:
+                break
+        theta[self._free] = at.x
+        state = {"theta": theta, "damping": at.damping, "trace": np.array(trace)}
+        progress = Progress(
+            fraction=len(trace) / (len(trace) + 20),
+            phase="scoring",
+            iteration=len(trace),
+            log_likelihood=trace[-1],
+        )
+        return Step(state | {"converged": at.converged}, progress, done=done)
+
+    def cost(self, state: State) -> float:
+        return -float(state["trace"][-1])
+
+    def theta(self, state: State) -> Vector:
+        return np.array(state["theta"])
+
+    def estimate(self, state: State) -> Estimate:
+        theta, free, trace = state["theta"], self._free, state["trace"]
+        curvature, outer = self._likelihood.sandwich(theta)
+        inverse = invert_information(curvature, self.family.parameters.nuisance[free])
+        root = inverse.factor
+        if self._spec.loss != "quadratic":
+            values, vectors = np.linalg.eigh(root.T @ outer @ root)
+            root = root @ vectors * np.sqrt(values.clip(0))
+        factor, blind = (np.zeros((len(theta), part.shape[1])) for part in (root, inverse.blind))
+        factor[free], blind[free] = root, inverse.blind
+        what = "the extended Kalman predictor" if self._random else "the exact likelihood"
+        value = Likelihood(self._form, free, self._likelihood.kind).value(theta)
+        return Estimate(
+            theta, factor, np.asarray(blind.any(axis=1)), value, root.shape[1],
+            f"Fisher scoring on {what}",
+            converged=bool(state["converged"]), iterations=len(trace),
+            trace={"log_likelihood": trace}, blind=blind,
+        )  # fmt: skip
