@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from core.arrays import Array, Matrix, Vector
 from core.run import Run, Slice
+from core.sampling import Clock
 from core.source import Fit
 from core.spec.job import JobSpec
 from core.spec.results import Result
@@ -18,6 +19,7 @@ from core.spec.results import Result
 class ArrayTable:
     columns: Mapping[str, Vector]
     sample_time: float | None = None
+    clock: Clock | None = None
 
     @property
     def rows(self) -> int:

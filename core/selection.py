@@ -7,6 +7,7 @@ import numpy as np
 from core.arrays import Matrix, Vector
 from core.data import Data, Experiment
 from core.errors import SpecError
+from core.sampling import Grid, first_break
 from core.source import Source, Table
 from core.spec.base import suggest
 from core.spec.data import DataSpec
@@ -15,6 +16,8 @@ from core.spec.results import Channels
 
 # Sums of squares of larger or smaller signals would leave the range of a double.
 LARGEST, SMALLEST = 1e75, 1e-75
+# Resampling may make a large record at most this many times longer.
+GROWTH = 4
 
 
 def select(
@@ -46,21 +49,28 @@ def select(
                 f"The column {min(both)!r} is both an input and an output.",
                 "Remove it from one of them.",
             )
+        step = _sample_time(spec, table, like)
         if like is None:
             like = Channels(
                 inputs=list(inputs),
                 outputs=list(outputs or unnamed_outputs),
-                sample_time=table.sample_time or 1.0,
+                sample_time=step or 1.0,
             )
-        if table.sample_time and abs(table.sample_time / like.sample_time - 1) > 0.01:
+        if step and abs(step / like.sample_time - 1) > 0.01:
             raise SpecError(
                 f"{place}.dataset",
-                f"Its sample time is {table.sample_time:g}, the model's {like.sample_time:g}.",
-                "Use records of one sample time, or state `sample_time` when uploading each.",
+                f"Its sample time is {step:g}, the model's {like.sample_time:g}.",
+                "Set `resample` to the model's, or state `sample_time` when uploading each.",
             )
         parts.append(_experiment(spec, table, place, inputs, outputs, like))
     assert like is not None
     return Data(tuple(parts), tuple(like.inputs), tuple(like.outputs), like.sample_time)
+
+
+def _sample_time(spec: DataSpec, table: Table, like: Channels | None) -> float | None:
+    if not isinstance(spec.resample, bool):
+        return spec.resample
+    return like.sample_time if spec.resample and like and table.sample_time else table.sample_time
 
 
 def _columns(
@@ -105,10 +115,12 @@ def _experiment(
             f"[{start}, {stop}) is not a range of rows in a dataset of {table.rows}.",
             f"Give a start below the end, and an end of at most {table.rows}.",
         )
-    if spec.settle and spec.settle >= stop - start:
+    grid = _grid(spec, table, place, slice(start, stop), like.sample_time)
+    rows = grid.rows if grid else stop - start
+    if spec.settle and spec.settle >= rows:
         raise SpecError(
             f"{place}.settle",
-            f"Settling over {spec.settle} rows leaves none of the {stop - start} to score.",
+            f"Settling over {spec.settle} rows leaves none of the {rows} to score.",
             "Settle over fewer rows.",
         )
     if like.inputs and not inputs:
@@ -137,7 +149,43 @@ def _experiment(
                     "Choose other rows, or set `fill_inputs` to 'hold' or 'linear' in the data.",
                 )
             u[:, i] = filled(u[:, i], hold=spec.fill_inputs == "hold")
+    if grid:
+        u, y = grid.applied(u, linear=spec.fill_inputs == "linear"), grid.measured(y)
     return Experiment(u, y, start, spec.settle)
+
+
+def _grid(spec: DataSpec, table: Table, place: str, rows: slice, step: float) -> Grid | None:
+    """Return the grid that `resample` asks for; without it, require rows that are even."""
+    clock, usual = table.clock, table.sample_time or 1.0
+    if not spec.resample and (clock is None or clock.even):
+        return None
+    if clock is None:
+        times = usual * np.arange(rows.stop - rows.start, dtype=float)
+    else:
+        times = clock.scale * table.column(clock.column)[rows]
+    found = first_break(times, usual, rows.start)
+    if found and clock and not spec.resample:
+        raise SpecError(
+            f"{place}.resample",
+            f"The rows are not evenly spaced in {clock.column!r}: {found.cause}.",
+            "Set `resample` to true, choose `rows` that are even, or upload the file with "
+            "time=none if that column is wrong.",
+        )
+    if not found and (isinstance(spec.resample, bool) and abs(step / usual - 1) <= 0.01):
+        return None
+    if (lost := np.isnan(times) | (np.diff(times, prepend=times[0]) < 0)).any():
+        raise SpecError(
+            f"{place}.rows",
+            f"The time is missing, or goes back, in row {rows.start + lost.argmax()}.",
+            "Give the rows before and after it as two experiments.",
+        )
+    if (grid := Grid(times, usual, step)).rows > max(GROWTH * len(times), 100_000):
+        raise SpecError(
+            f"{place}.resample",
+            f"A sample time of {step:g} would make {grid.rows} rows of {len(times)}.",
+            "Use a longer one, or give the rows on each side of a long gap as an experiment.",
+        )
+    return grid
 
 
 def filled(signal: Vector, hold: bool = False) -> Vector:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from core.arrays import Array, Matrix, Vector
+from core.sampling import Clock
 from core.spec.results import Result
 
 
@@ -16,6 +17,9 @@ class Table(Protocol):
 
     @property
     def sample_time(self) -> float | None: ...
+
+    @property
+    def clock(self) -> Clock | None: ...
 
     @property
     def names(self) -> Sequence[str]: ...

@@ -115,7 +115,11 @@ def _store(caller: Context, file: UploadFile, kind: str, options: tables.Options
         limits.require(settings, "max_columns", columns, "body", "It has {} columns")
         limits.require(settings, "max_values", rows * columns, "body", "It has {} values")
 
-    record = _columns(body, options, settings) if is_json else tables.read(body, options, admit)
+    if is_json:
+        record = _columns(body, options, settings)
+    else:
+        record = tables.read(body, options, admit, settings.max_memory_bytes)
+    del body
     rows = len(next(iter(record.columns.values())))
     admit(rows, len(record.columns))
     dataset = Dataset(
@@ -124,7 +128,8 @@ def _store(caller: Context, file: UploadFile, kind: str, options: tables.Options
         created_at=datetime.now(UTC),
         rows=rows,
         sample_time=record.sample_time,
-        columns=[datasets.summarise(*column) for column in record.columns.items()],
+        clock=record.clock,
+        columns=[datasets.summarise(n, v, record.units.get(n)) for n, v in record.columns.items()],
         read_as=record.read_as,
         warnings=record.warnings,
     )
@@ -148,7 +153,8 @@ def _columns(body: bytes, options: tables.Options, settings: Settings) -> tables
                 "Give every column a value for each row, with null where one is missing.",
             )
     columns = {name: np.array(values, dtype=float) for name, values in given.columns.items()}
-    return tables.Record(columns, options.sample_time or given.sample_time, {"format": "json"})
+    stated = {"sample_time": options.sample_time or given.sample_time}
+    return tables.from_columns(columns, options.model_copy(update=stated))
 
 
 @router.get("")

@@ -13,11 +13,13 @@ from app.store.database import Database
 from app.store.schema import datasets
 from core.arrays import Vector
 from core.errors import SpecError
+from core.sampling import Clock
 from core.spec.results import Message
 
 
 class ColumnSummary(BaseModel):
     name: str
+    unit: str | None = None
     missing: int
     mean: float | None
     std: float | None
@@ -34,13 +36,15 @@ class Dataset(BaseModel):
     created_at: datetime
     rows: int
     sample_time: float | None
+    clock: Clock | None = None
+    """The column that holds the time, if there is one."""
     columns: list[ColumnSummary]
     read_as: dict[str, Any] = {}
     """How the file was read."""
     warnings: list[Message] = []
 
 
-def summarise(name: str, values: Vector) -> ColumnSummary:
+def summarise(name: str, values: Vector, unit: str | None) -> ColumnSummary:
     known = values[~np.isnan(values)]
     figures: dict[str, float | None] = dict.fromkeys(("mean", "std", "min", "max"))
     if len(known):
@@ -49,7 +53,7 @@ def summarise(name: str, values: Vector) -> ColumnSummary:
         scale = np.ldexp(1.0, np.frexp(max(-low, high))[1] - 1)
         known /= scale
         figures.update(mean=known.mean() * scale, std=known.std() * scale, min=low, max=high)
-    return ColumnSummary(name=name, missing=len(values) - len(known), **figures)
+    return ColumnSummary(name=name, unit=unit, missing=len(values) - len(known), **figures)
 
 
 class StoredTable:
@@ -58,7 +62,7 @@ class StoredTable:
     def __init__(self, database: Database, dataset: Dataset) -> None:
         self.dataset, self.rows, self.sample_time = dataset, dataset.rows, dataset.sample_time
         self.names: Sequence[str] = [column.name for column in dataset.columns]
-        self._database = database
+        self.clock, self._database = dataset.clock, database
         self._columns: dict[str, Vector] = {}
 
     def column(self, name: str) -> Vector:

@@ -1,52 +1,175 @@
-"""Delimited text in UTF-8."""
+"""Delimited text: its encoding and separator, and its cells as strings."""
 
+import codecs
 import csv
-import math
+import io
+import itertools
+import re
+import statistics
+from collections.abc import Sequence
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+from bs4 import UnicodeDammit
 
-from app.tables.record import Admit, Options, Record
+from app.tables import cells, labview, layout, spelling
+from app.tables.cells import Body
+from app.tables.formats import SUPPORTED
+from app.tables.record import Admit, Draft, Options, unreadable
 from core.errors import SpecError
 
-_MISSING = ("", "na", "nan", "null")
+_LINE = re.compile(rb"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
+_HEAD_BYTES = 2**22
+BLANKS = " "
 
 
-def read(data: bytes, options: Options, admit: Admit) -> Record:
-    """Return a file's columns; raise SpecError, naming the line, if it cannot be read."""
-    admit(data.count(b"\n") - 1, 1)
+def read(data: bytes, options: Options, admit: Admit) -> Draft:
+    draft = Draft(how={"format": "text"})
+    data = _utf8(data, options, draft)
+    if data.startswith(b"LabVIEW Measurement"):
+        return labview.read(data, options, admit, draft)
+    lines, offset = _head(data, options.skip_rows)
+    delimiter = options.delimiter or _delimiter(lines)
+    rows, ends = _rows(lines, delimiter)
+    found = layout.find(rows, options, aligned=delimiter != BLANKS)
+    _refuse_split_decimals(rows, found, delimiter, options)
+    top = ends[found.start - 1] if found.start else 0
+    offset += sum(map(len, lines[:top]))
+    admit(max(_count(data, b"\n"), _count(data, b"\r")) - top - options.skip_rows - 1, 1)
+    admit(len(rows) - found.start, sum(map(bool, found.names)) or len(found.names) - 1)
+    draft.how["delimiter"] = delimiter
+    if found.header is not None:
+        draft.how["header_line"] = options.skip_rows + ends[found.header]
+    body = _body(pa.py_buffer(data)[offset:], delimiter, len(found.names), admit)
+    body.lines += options.skip_rows + top
+    body.cut = not data.endswith((b"\n", b"\r"))
+    body.delimiter = delimiter
+    return cells.convert(body, found, options, draft)
+
+
+def _count(data: bytes, byte: bytes) -> int:
+    """Count in pieces, between which other threads can run."""
+    if byte not in data[:_HEAD_BYTES]:
+        return 0
+    return sum(data.count(byte, k, k + _HEAD_BYTES) for k in range(0, len(data), _HEAD_BYTES))
+
+
+def _utf8(data: bytes, options: Options, draft: Draft) -> bytes:
+    if not data:
+        raise unreadable(
+            "It is empty.", "Send the file's contents; with curl, write -F file=@PATH."
+        )
+    text = UnicodeDammit(data, [options.encoding or ""], user_encodings=["utf-8", "cp1252"])
+    draft.how["encoding"] = name = text.original_encoding
+    if options.encoding not in (None, name):
+        raise SpecError("encoding", f"The file is not in {options.encoding}.", "Leave it out.")
+    data = data if name == "utf-8" else (text.unicode_markup or "").encode(errors="replace")
+    # A logger that loses power leaves zeros at the end, and DOS a Ctrl-Z.
+    data = data.removeprefix(codecs.BOM_UTF8).rstrip(b"\0\x1a")
+    if b"\0" in data[:4096]:
+        raise unreadable("It is not text.", f"If it is UTF-16, set `encoding`. {SUPPORTED}")
+    return data
+
+
+def _head(data: bytes, skip: int) -> tuple[list[bytes], int]:
+    """Return the first lines after those to skip, and where they begin."""
+    lines = _LINE.finditer(data)
+    offset = next((line.end() for line in itertools.islice(lines, max(skip - 1, 0), skip)), 0)
+    if skip and not offset:
+        return [], 0
+    near = itertools.takewhile(lambda line: line.start() < offset + _HEAD_BYTES, lines)
+    return [line[0] for line in itertools.islice(near, layout.HEAD)], offset
+
+
+def _rows(lines: Sequence[bytes], delimiter: str) -> tuple[list[list[str]], list[int]]:
+    """Return trimmed cells, and the number of the line on which each row ends."""
+    texts = [line.decode(errors="replace") for line in lines]
+    if delimiter == BLANKS:
+        texts = [text.replace("\t", " ").strip() for text in texts]
+    reader = csv.reader(texts, delimiter=delimiter, skipinitialspace=True)
     try:
-        lines = data.decode("utf-8-sig").strip("\r\n").splitlines() or [""]
-        marks = "\t;," if options.decimal == "." else "\t;"
-        delimiter = options.delimiter or next((mark for mark in marks if mark in lines[0]), " ")
-        admit(len(lines) - 1, lines[0].strip(delimiter).count(delimiter) + 1)
-        rows = list(csv.reader(lines, delimiter=delimiter, skipinitialspace=True))
-    except (ValueError, csv.Error) as error:
-        raise SpecError("body", f"It is not delimited text: {error}.", "Save it as CSV.") from None
-    width = max((i + 1 for row in rows for i, cell in enumerate(row) if cell.strip()), default=0)
-    first = [_number(cell, options.decimal) for cell in rows[0]]
-    header = None in first if options.header is None else options.header
-    given = dict(enumerate(cell.strip() for cell in rows[0])) if header else {}
-    names = [given.get(i) or f"column{i + 1}" for i in range(width)]
-    if len(rows) <= header or not width or len(set(names)) < width:
-        cause = "It has no rows of numbers, or two columns of one name."
-        raise SpecError("body", cause, "Give each column a name of its own and some values.")
-    admit(len(rows) - header, width)
-    values = np.full((width, len(rows) - header), np.nan)
-    for k, row in enumerate(rows[header:]):
-        for i, cell in enumerate(row[:width]):
-            if (number := _number(cell, options.decimal)) is None:
-                cause = f"Line {k + header + 1} has {cell!r} for {names[i]!r}, which is no number."
-                raise SpecError("body", cause, "Correct it, or set `delimiter` or `decimal`.")
-            values[i, k] = number
-    how = {"format": "text", "delimiter": delimiter, "decimal": options.decimal, "header": header}
-    return Record(dict(zip(names, values, strict=True)), options.sample_time, how)
+        found = [([cell.strip() for cell in row], reader.line_num) for row in reader]
+    except csv.Error:
+        cause = f"Line {reader.line_num} has a very long cell, or follows an unclosed quote."
+        raise unreadable(cause, "Correct it, or set `delimiter` or `skip_rows`.") from None
+    return [row for row, _ in found], [end for _, end in found]
 
 
-def _number(cell: str, decimal: str) -> float | None:
-    if cell.strip().lower() in _MISSING:
-        return math.nan
+def _delimiter(lines: list[bytes]) -> str:
+    """Return the separator that makes values of the largest share of the cells."""
+
+    def share(delimiter: str) -> float:
+        bulk = layout.typical(_rows(lines[-200:], delimiter)[0])
+        if not bulk or statistics.median_high(map(len, bulk)) < 2:
+            return 0.0
+        kinds = list(itertools.chain(*bulk))
+        # Blanks and commas also stand within times and numbers.
+        doubt = {BLANKS: 0.7, ",": 0.75}.get(delimiter, 1.0)
+        return doubt * kinds.count("value") / (kinds.count("value") + kinds.count("text"))
+
+    if lines and (told := re.fullmatch(rb'"?sep=([\t,;|])"?\s*', lines[0])):
+        return told[1].decode()
+    return max(("\t", ";", "|", ",", BLANKS), key=share)
+
+
+def _refuse_split_decimals(
+    rows: list[list[str]], found: layout.Layout, delimiter: str, options: Options
+) -> None:
+    """One column with decimal commas looks like two of whole numbers."""
+    if delimiter != "," or options.delimiter or found.header is not None:
+        return
+    texts = [",".join(row) for row in rows[found.start :] if row]
+    if not all(re.fullmatch(r"-?\d+(,\d+)?", text) for text in texts):
+        return
+    titled = found.start and len(rows[found.start - 1]) == 1
+    if titled or options.decimal == "," or any(re.search(r",0\d|^-0,|^[^,]*$", t) for t in texts):
+        raise unreadable(
+            f"{texts[0]!r} may be one number with a decimal comma, or two numbers.",
+            "Set `delimiter` to `semicolon` for one, or to `comma` for two.",
+        )
+
+
+def _body(data: pa.Buffer, delimiter: str, width: int, admit: Admit) -> Body:
+    if delimiter == BLANKS:
+        lines = _body(data, "\x1f", 1, admit).columns[0].combine_chunks()
+        words = pc.ascii_split_whitespace(pc.ascii_trim_whitespace(lines))
+        return Body.of_lists(words, width, admit)
+    odd: list[tuple[int, str]] = []
+
+    def keep(row: pyarrow.csv.InvalidRow) -> str:
+        odd.append((row.number, row.text))
+        return "skip"
+
+    names = [str(i) for i in range(width)]
     try:
-        number = float(cell.replace(decimal, "."))
-    except ValueError:
-        return None
-    return number if math.isfinite(number) else None
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(data if data.size else b"\n"),
+            pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=_HEAD_BYTES),
+            pyarrow.csv.ParseOptions(
+                delimiter=delimiter,
+                quote_char=delimiter != "\x1f" and '"',
+                newlines_in_values=True,
+                ignore_empty_lines=False,
+                invalid_row_handler=keep,
+            ),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+        )
+    except pa.ArrowInvalid as error:
+        remedy = "Look for an unclosed quote, or set `delimiter` or `encoding`."
+        raise unreadable(f"It is not delimited text: {str(error)[:200]}", remedy) from None
+    admit(table.num_rows + len(odd) - layout.HEAD, width - 1)
+    body = Body(table.columns, np.full(table.num_rows, width))
+    if odd:
+        rows = (_split(text, delimiter) for _, text in odd)
+        lists = pa.array(rows, pa.list_(pa.string()))
+        body = body.merged(Body.of_lists(lists, width, admit), [number - 1 for number, _ in odd])
+    return body
+
+
+def _split(text: str, delimiter: str) -> list[str]:
+    if spelling.is_comment(text) or len(text) > csv.field_size_limit():
+        return [text[:1000]]
+    lines = io.StringIO(text, newline="")
+    return next(csv.reader(lines, delimiter=delimiter, skipinitialspace=True), [])

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, StrictBool
 
 from core.spec.base import NOT_BOOLEAN, Name, Spec
 
@@ -24,3 +24,6 @@ class DataSpec(Spec):
     """Estimate the initial state from this many rows only, and leave them out of the score."""
     fill_inputs: Literal["hold", "linear"] | None = None
     """Fill a missing input with the last known value, or by interpolation."""
+    resample: StrictBool | Annotated[float, Field(ge=1e-30, le=1e30)] = False
+    """Put `rows` on an even grid: at the usual step if true, or at this sample time. Outputs are
+    missing within gaps, and inputs are held unless `fill_inputs` is `linear`."""
