@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo serve test lint install dev constraints
+.PHONY: demo serve test test-install lint install dev constraints
 
 demo: install
 	$(BIN)/sysid demo
@@ -21,6 +21,17 @@ lint: dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# A wheel, and this repository's last commit as a git URL, each run the demo from elsewhere.
+test-install: | $(BIN)/pip
+	set -e; away=$$(mktemp -d); trap 'rm -rf "$$away"' EXIT; \
+	$(BIN)/python -m pip wheel --quiet --no-deps --wheel-dir "$$away" .; \
+	$(PYTHON) -m venv "$$away/venv"; cd "$$away"; \
+	for source in sysid-*.whl 'git+file://$(CURDIR)'; do \
+		venv/bin/pip install --quiet --constraint '$(CURDIR)/constraints.txt' "$$source"; \
+		venv/bin/sysid demo; \
+		venv/bin/pip uninstall --quiet --yes sysid; \
+	done
 
 install: .venv/installed
 dev: .venv/installed-dev

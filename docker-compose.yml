@@ -40,7 +40,6 @@ services:
     environment:
       <<: *stores
       SYSID_API_KEYS: ""
-    volumes: ["kernels:/var/cache/sysid"]
     healthcheck:
       test: [CMD, python, -P, -m, worker.health]
       interval: 30s
@@ -70,4 +69,3 @@ services:
 
 volumes:
   database:
-  kernels:

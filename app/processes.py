@@ -1,5 +1,6 @@
-"""Starting the service's processes, and ending them with their parent."""
+"""What the service's processes share: how they start, and that they end with their parent."""
 
+import errno
 import os
 import sys
 import threading
@@ -9,6 +10,10 @@ from contextlib import contextmanager
 
 PARENT = "SYSID_PARENT_PID"
 _THREADS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
+
+
+def out_of_space(error: Exception) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class StartError(Exception):

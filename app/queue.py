@@ -21,7 +21,7 @@ def configuration(settings: Settings, timeout: float) -> dict[str, Any]:
     shared = {"task_default_queue": QUEUE, "task_ignore_result": True, "task_publish_retry": False}
     if settings.broker_url is None:
         return shared | {
-            "broker_url": "memory://",
+            "broker_url": "memory://localhost",
             "broker_transport": "app.broker:Transport",
             "broker_transport_options": {"path": str(settings.file("broker.sqlite"))},
         }

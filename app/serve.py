@@ -57,8 +57,9 @@ def _worker() -> Iterator[None]:
     stopping, starting = threading.Event(), threading.Lock()
 
     def start() -> subprocess.Popen[bytes]:
-        command = processes.command("worker")
-        return subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL, stdout=2)
+        # The log is on standard error. Standard output has only Celery's banners.
+        command, unused = processes.command("worker"), subprocess.DEVNULL
+        return subprocess.Popen(command, env=environment, stdin=unused, stdout=unused)
 
     process = start()
 

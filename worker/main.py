@@ -2,17 +2,16 @@
 
 import os
 import signal
-import socket
 import warnings
 from typing import Any
 
 from billiard.util import get_logger
 from celery import Celery, shared_task, signals
-from celery.exceptions import SecurityWarning
+from celery.exceptions import CPendingDeprecationWarning, SecurityWarning
 
 from app import logs, processes, queue
 from app.settings import Settings, load
-from app.store.database import new_id
+from app.store import workers
 from app.store.migrate import open_database
 from worker.sweeper import Sweeper
 
@@ -75,10 +74,11 @@ def main() -> None:
     settings = load()
     logs.configure(settings)
     processes.when_orphaned(lambda: os.kill(os.getpid(), signal.SIGTERM))
-    identity = f"{new_id()}@{socket.gethostname()}"
+    identity = workers.identity()
     os.environ |= {IDENTITY: identity, processes.PARENT: str(os.getpid())}
-    # Celery's advice to root names an option that `sysid` does not have.
-    warnings.filterwarnings("ignore", category=SecurityWarning)
+    # Celery's advice names options that `sysid` does not have.
+    for advice in (SecurityWarning, CPendingDeprecationWarning):
+        warnings.filterwarnings("ignore", category=advice)
     database = open_database(settings)
     app = App("sysid", fixups=[])
     app.conf.update(_configuration(settings))

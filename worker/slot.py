@@ -11,6 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from app import logs
+from app.processes import out_of_space
 from app.queue import Queue
 from app.settings import Settings
 from app.store import runs, workers
@@ -49,21 +50,23 @@ class Slot:
         self._database, self._queue = Database.of(settings), Queue(settings)
         self._paused: _Paused | None = None
         self._overhead = 0.0
-        self.stopping = False
+        self._signals: set[int] = set()
 
-    def stop(self, *_: object) -> None:
-        self.stopping = True
+    def stop(self, number: int, _: object) -> None:
+        """Handle SIGUSR2, by which the worker retires this slot, or SIGTERM, which ends a task."""
+        self._signals.add(number)
 
     def work(self) -> None:
         """Run slices until none is ready. On return, the database has this slot holding nothing."""
         # A service manager sends SIGTERM to every process, and the slice should survive that.
         handler = signal.signal(signal.SIGTERM, self.stop)
         try:
-            while not self.stopping and self._turn():
+            while not self._signals and self._turn():
                 pass
         finally:
             self._paused = None
             signal.signal(signal.SIGTERM, handler)
+            self._signals.discard(signal.SIGTERM)
 
     def _turn(self) -> bool:
         try:
@@ -82,12 +85,14 @@ class Slot:
     def _attempt(self, claim: Claim, job: Job) -> None:
         token = logs.about.set({"job_id": job.id, "request_id": job.request_id})
         try:
-            if job.status == "queued":
-                log.debug("job started")
             self._advance(claim, job)
         except Unavailable:
             raise
         except Exception as error:
+            # Saving compiled code can meet a full disk, through no fault of the job.
+            if out_of_space(error):
+                log.warning("the disk is full", extra={"cause": str(error)})
+                raise Unavailable from error
             failure = _failure(error)
             self._persist(lambda: runs.fail(self._database, claim, failure))
         finally:
@@ -141,7 +146,7 @@ class Slot:
         def pause() -> bool:
             nonlocal next_probe
             now = time.monotonic()
-            if self.stopping or now > end:
+            if self._signals or now > end:
                 return True
             if now < next_probe:
                 return False
@@ -165,7 +170,7 @@ class Slot:
             try:
                 return write()
             except Unavailable:
-                if self.stopping:
+                if self._signals:
                     raise
                 time.sleep(0.5)
 

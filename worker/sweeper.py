@@ -47,6 +47,11 @@ class Sweeper:
         self._finished = False
 
     def start(self) -> None:
+        # After a crash and a restart, there is no need to wait for the old lease to run out.
+        with suppress(Unavailable):
+            for worker, pid, _ in workers.on_this_host(self._database):
+                if pid == os.getpid() or not psutil.pid_exists(pid):
+                    workers.renew(self._database, worker, 0, 0.0)
         # Each can be held up by something that another would cure, so each has a thread.
         duties = [self._guard, self._sweep, self._wake]
         for duty in duties + ([self._purge] if self._settings.retention_days else []):

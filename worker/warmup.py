@@ -10,11 +10,21 @@ from numba.core import event
 from core.local import Local
 
 _BJ = {"type": "bj", "nb": 1, "nc": 1, "nd": 1, "nf": 1}
-_PE = {"type": "pe"}
+_LINEAR = {"type": "state_space", "order": 1}
+_PE, _EM = {"type": "pe"}, {"type": "em", "max_iterations": 5}
+_MCMC = {"type": "mcmc", "chains": 2, "warmup": 100, "draws": 50}
 
 # What most first jobs need, which every slot loads before it takes one.
 COMMON: list[tuple[dict[str, Any], dict[str, Any]]] = [(_BJ, _PE)]
-OTHERS: list[tuple[dict[str, Any], dict[str, Any]]] = []
+OTHERS: list[tuple[dict[str, Any], dict[str, Any]]] = [
+    (_BJ, _PE | {"loss": "huber"}),
+    (_BJ, _MCMC),
+    (_BJ, _MCMC | {"sampler": "metropolis"}),
+    (_BJ, _MCMC | {"sampler": "nuts"}),
+    (_LINEAR, _EM),
+    (_LINEAR, _PE),
+    (_LINEAR | {"type": "bilinear"}, _EM),
+]
 
 
 class _Uncached(BaseException):

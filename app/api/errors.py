@@ -1,6 +1,5 @@
 """Every refusal as an RFC 9457 problem that names the field, the cause and a remedy."""
 
-import errno
 import json
 import logging
 from collections.abc import Mapping, Sequence
@@ -15,6 +14,7 @@ from starlette.requests import ClientDisconnect
 
 from app import logs
 from app.api.validation import explain
+from app.processes import out_of_space
 from app.store.database import Conflict, Unavailable
 from core.errors import JobError
 
@@ -114,7 +114,7 @@ def respond(error: Exception) -> Response:
             log.warning("the database is unavailable", extra={"cause": str(error)})
             remedy = "Repeat the request; a submission is safe to repeat with an Idempotency-Key."
             return problem(503, [("service", "The database is down, busy or full.", remedy)])
-        case MemoryError() | OSError(errno=errno.ENOSPC | errno.EDQUOT | errno.EFBIG):
+        case _ if isinstance(error, MemoryError) or out_of_space(error):
             log.warning("out of memory or temporary storage", extra={"cause": repr(error)})
             return problem(503, [("service", "Its memory or disk is full.", "Try again later.")])
     log.error("request failed", exc_info=error)

@@ -1,5 +1,7 @@
 """Vetting a job before it is accepted: that it can run, and within this service's limits."""
 
+import math
+
 from pydantic import ByteSize
 
 from app.settings import Settings
@@ -30,16 +32,22 @@ def vet(spec: JobSpec, source: Source, settings: Settings) -> JobSpec:
     _require_sizes(spec, settings)
     memory = "The job would need about {} of memory"
     require(settings, "max_memory_bytes", _BYTES_PER_VALUE * _values(spec, source), "data", memory)
-    seconds = getattr(spec.method, "max_seconds", None) or 0.0
-    if "max_seconds" in spec.method.model_fields_set:
-        require(settings, "max_seconds", seconds, "method.max_seconds", "It asks for {} seconds")
-    elif seconds > settings.max_seconds:
-        method = spec.method.model_copy(update={"max_seconds": settings.max_seconds})
-        spec = spec.model_copy(update={"method": method})
+    spec = _in_time(spec, settings)
     problem = resolve(spec, source)
     storage = "The draws would take {}"
     require(settings, "max_storage_bytes", problem.storage, "method.draws", storage)
     require(settings, "max_memory_bytes", problem.memory, "model", memory)
+    return spec
+
+
+def _in_time(spec: JobSpec, settings: Settings) -> JobSpec:
+    """Refuse a `max_seconds` over the limit, but lower a default that is."""
+    asked = getattr(spec.method, "max_seconds", None)
+    if asked and "max_seconds" in spec.method.model_fields_set:
+        require(settings, "max_seconds", asked, "method.max_seconds", "It asks for {} seconds")
+    elif settings.max_seconds < getattr(spec.method, "seconds", asked or 0.0) < math.inf:
+        method = spec.method.model_copy(update={"max_seconds": settings.max_seconds})
+        return spec.model_copy(update={"method": method})
     return spec
 
 

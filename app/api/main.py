@@ -1,6 +1,7 @@
 """The ASGI application."""
 
 import functools
+import tempfile
 from importlib.metadata import version
 from typing import Any
 
@@ -25,6 +26,8 @@ and fetch `/v1/jobs/{id}/result?wait=60`."""
 
 
 def create_app(settings: Settings) -> FastAPI:
+    # Python looks for this folder once, by writing to it, which a full disk would defeat.
+    tempfile.gettempdir()
     database = open_database(settings)
     services = Services(settings, database, Queue(settings), Watcher(database), Metrics(database))
     app = FastAPI(

@@ -122,6 +122,8 @@ def _sqlite(url: sa.URL, durable: bool, lock: FileLock) -> sa.Engine:
             with _held(lock):
                 connection.execute("PRAGMA journal_mode = WAL").fetchone()
         connection.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+        # Some builds zero all that is deleted, which for long chains holds the lock for minutes.
+        connection.execute("PRAGMA secure_delete = FAST").fetchone()
         connection.execute(f"PRAGMA journal_size_limit = {64 * 2**20}")
 
     return engine

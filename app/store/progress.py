@@ -26,5 +26,8 @@ def combine(before: Progress, lead: Progress, branches: Sequence[Progress], slot
             figures["acceptance"] = fmean(rates)
         if likelihoods := known("log_likelihood"):
             figures["log_likelihood"] = max(likelihoods)
-    figures["fraction"] = min(max(before.fraction, figures["fraction"]), 0.99)
+    # Under a stopping rule the end can recede, but only word from every branch shows that it has.
+    if not (branches and all(known("fraction"))):
+        figures["fraction"] = max(before.fraction, figures["fraction"])
+    figures["fraction"] = min(figures["fraction"], 0.99)
     return Progress.model_validate(figures)

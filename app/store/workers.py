@@ -1,10 +1,12 @@
 """Workers' leases, and the state of the queue as a whole."""
 
+import os
+import socket
 from dataclasses import dataclass
 
 import sqlalchemy as sa
 
-from app.store.database import Database, Now
+from app.store.database import Database, Now, new_id
 from app.store.runs import Claim
 from app.store.schema import ACTIVE, jobs, owners, runs, workers
 
@@ -53,10 +55,16 @@ def slots(database: Database) -> int:
     return int(database.row(_SLOTS)[0])
 
 
-def on_host(database: Database, host: str) -> bool:
-    """Return whether a live worker on this host offers slots. A worker's ID ends with its host."""
-    here = workers.c.id.endswith(f"@{host}", autoescape=True)
-    return bool(database.row(_SLOTS.where(here))[0])
+def identity() -> str:
+    """Return an ID for a worker in this process."""
+    return f"{new_id()}.{os.getpid()}@{socket.gethostname()}"
+
+
+def on_this_host(database: Database) -> list[tuple[str, int, int]]:
+    """Return the ID, the process and the number of slots of each worker here that has a lease."""
+    here = workers.c.id.endswith(f"@{socket.gethostname()}", autoescape=True)
+    found = database.rows(sa.select(workers.c.id, workers.c.slots).where(_LIVE, here))
+    return [(row.id, int(row.id.partition("@")[0].partition(".")[2]), row.slots) for row in found]
 
 
 def ready(database: Database, most: int) -> int:
