@@ -1,4 +1,4 @@
-"""Metropolis-Hastings with a random walk and, if mixed, independent Student-t proposals.
+"""Metropolis-Hastings with a random walk and, if mixed, independent proposals.
 
 The value at the current point is kept and never computed again, so an unbiased estimate of the
 likelihood serves as well as the likelihood: that is particle marginal Metropolis-Hastings.
@@ -14,12 +14,16 @@ from core.elementary import log_of_normal
 from core.forms.density import POINT, VALUE, evaluate, vector
 from core.methods.base import State
 from core.methods.mcmc import sampler as s
+from core.methods.mcmc.jumps import MOST_DIMENSIONS, fitted, lone_t, propose, weigh
 from core.methods.mcmc.posterior import Posterior, Shape
 from core.methods.mcmc.sampler import Sampler, Stretch, accumulate, tune
-from core.random import fill_normal, split, uniform
+from core.random import fill_normal, fill_uniform, split
+from core.signals import triangle
 
 # Random numbers are made for this many iterations at a time, on a grid that never shifts.
-_BATCH = 64
+_BATCH = 128
+# The draws that blobs are fitted to, and the least that these must be worth.
+_SAMPLE, _LEAST_ESS = 2000, 100
 _DESCRIPTIONS = {
     "adaptive": "an adaptive random walk",
     "mixed": "an adaptive random walk and independent proposals",
@@ -38,62 +42,67 @@ def _walk(
     centre: Vector,
     root: Matrix,
     scales: Vector,
+    blobs: Matrix,
     tally: Vector,
     rows: Matrix,
     values: Vector,
 ) -> None:
     """Fill `rows`, moving x and its whitened form z. A positive `target` tunes the step size."""
     size, dense, point = len(x), len(root), vector(density, POINT)
-    normals, thresholds, trial = np.empty(_BATCH * size), np.empty(_BATCH), np.empty(size)
-    noise_key, accept_key, choice_key, width_key, model_key = keys
-    # The tails are as heavy as they can be without costing many proposals.
-    half_df = 3 + size
+    normals, leaps, trial = np.empty((size, _BATCH)), np.empty((size, _BATCH)), np.empty(size)
+    thresholds, choices, weights = np.empty(_BATCH), np.empty(_BATCH), np.zeros(_BATCH)
+    work, column, own = np.empty((3, _BATCH)), np.empty((size, 1)), np.empty(1)
     step, value = math.exp(tally[s.LOG_STEP]), tally[s.LOG_DENSITY]
+    share, weight = tally[s.JUMP_SHARE], tally[s.JUMP_WEIGHT]
+    jumps = jumped = moves = 0
     for t in range(len(rows)):
-        i, lane = first + t, (first + t) % _BATCH
+        lane = (first + t) & (_BATCH - 1)
         if lane == 0 or t == 0:
-            fill_normal(noise_key, (i - lane) * size, normals)
+            start = first + t - lane
+            fill_normal(keys[0], start * size, normals.reshape(-1))
+            fill_uniform(keys[1], start, thresholds)
+            fill_uniform(keys[2], start, choices)
             for j in range(_BATCH):
-                thresholds[j] = log_of_normal(uniform(accept_key, i - lane + j))
-        jump, bias = uniform(choice_key, i) < tally[s.JUMP_SHARE], 0.0
-        if jump:
-            chi_square, product, old, new = 0.0, 1.0, 0.0, 0.0
-            for j in range(half_df):
-                product *= uniform(width_key, i * half_df + j)
-                if product < 1e-250 or j == half_df - 1:
-                    chi_square, product = chi_square - 2 * math.log(product), 1.0
-            width = math.sqrt(2 * half_df / chi_square)
+                thresholds[j] = log_of_normal(thresholds[j])
+            if share > 0:
+                propose(keys[3], start, blobs, normals, leaps, work)
+                weigh(blobs, leaps, weights, work)
+        jump = choices[lane] < share
+        if jump and np.isnan(weight):
             for j in range(size):
-                trial[j] = width * normals[lane * size + j]
-                old, new = old + z[j] * z[j], new + trial[j] * trial[j]
-            bias = (half_df + size / 2) * math.log((2 * half_df + new) / (2 * half_df + old))
-        else:
-            for j in range(size):
-                trial[j] = z[j] + step * normals[lane * size + j]
-        for j in range(dense):
+                column[j, 0] = z[j]
+            weigh(blobs, column, own, work)
+            weight = own[0]
+        for j in range(size):
+            trial[j] = leaps[j, lane] if jump else z[j] + step * normals[j, lane]
             move = 0.0
-            for k in range(dense):
-                move += root[j, k] * trial[k]
+            if j < dense:
+                # The root is lower triangular.
+                for k in range(j + 1):
+                    move += root[j, k] * trial[k]
+            else:
+                move = scales[j - dense] * trial[j]
             point[j] = centre[j] + move
-        for j in range(dense, size):
-            point[j] = centre[j] + scales[j - dense] * trial[j]
-        proposed = evaluate(density, VALUE, split(model_key, i))
-        ratio = proposed - value + bias
-        accepted = thresholds[lane] < ratio
-        if accepted:
-            value = proposed
+        proposed = evaluate(density, VALUE, split(keys[4], first + t))
+        ratio = proposed - value + (weight - weights[lane] if jump else 0.0)
+        if thresholds[lane] < ratio:
+            value, weight = proposed, weights[lane] if jump else np.nan
+            moves, jumped = moves + 1, jumped + jump
             for j in range(size):
                 x[j], z[j] = point[j], trial[j]
-        tally[s.MOVES] += accepted
-        tally[s.JUMPS if jump else s.TRIED] += 1
-        tally[s.JUMPED if jump else s.ACCEPTED] += accepted
+        jumps += jump
         if target > 0 and not jump:
             tune(tally, (math.exp(min(ratio, 0.0)) if ratio > -np.inf else 0.0) - target)
             step = math.exp(tally[s.LOG_STEP])
         values[t] = value
         for j in range(rows.shape[1]):
             rows[t, j] = x[j]
-    tally[s.LOG_DENSITY] = value
+    tally[s.LOG_DENSITY], tally[s.JUMP_WEIGHT] = value, weight
+    tally[s.TRIED] += len(rows) - jumps
+    tally[s.ACCEPTED] += moves - jumped
+    tally[s.MOVES] += moves
+    tally[s.JUMPS] += jumps
+    tally[s.JUMPED] += jumped
     tally[s.EVALUATIONS] += len(rows)
 
 
@@ -119,10 +128,13 @@ class Metropolis(Sampler):
 
     def default_warmup(self) -> int:
         size = self.posterior.size
-        return 400 + 100 * size if self._particles else min(1000 + 30 * size**2, 200_000)
+        if self._particles:
+            return 400 + 100 * size
+        return max(min(1000 + 30 * size**2, 200_000), self.trial_length())
 
     def trial_length(self) -> int:
-        return 1000
+        """Where iterations cost next to nothing, more of them buy a better proposal."""
+        return 1000 * min(max(int(2000 / self.posterior.cost), 1), 5)
 
     def suits(self, tally: Vector) -> bool:
         """Jumps are accepted this often only where the posterior is close to its fitted shape."""
@@ -137,7 +149,7 @@ class Metropolis(Sampler):
         state = super().begin(shape, x, rng)
         state["tally"][[s.LOG_STEP, s.MEAN_LOG_STEP]] = math.log(step)
         state["tally"][s.JUMP_SHARE] = 0.5 * (self._proposal == "mixed")
-        state["z"] = shape.whiten(x[None])[0]
+        _reshape(state, shape.centre, shape.root)
         return state
 
     def run(self, state: State, count: int, tuning: bool) -> Stretch:
@@ -146,8 +158,8 @@ class Metropolis(Sampler):
         count = self.affordable(count, p.cost, width)
         rows, values = np.empty((count, width)), np.empty(count)
         target = self._target if tuning and self._step_size is None else 0.0
-        arrays = [state[name] for name in ("x", "z", "centre", "root", "scales", "tally")]
-        arrays += [rows, values]
+        arrays = [state[name] for name in ("x", "z", "centre", "root", "scales", "blobs")]
+        arrays += [state["tally"], rows, values]
         keys = tuple(split(state["key"], stream) for stream in range(5))
         _walk(p.density.handle, keys, state["iteration"], target, *arrays)
         return Stretch(rows, values)
@@ -158,6 +170,9 @@ class Metropolis(Sampler):
             leaps = np.diff(z, axis=0, prepend=state.get("sum_last", z[:1]))
             accumulate(state, n=len(z), z=z.sum(axis=0), zz=z.T @ z, leaps=(leaps**2).sum())
             state["sum_last"] = z[-1:]
+        if self._proposal == "mixed" and self.posterior.size <= MOST_DIMENSIONS:
+            earlier = state.get("sum_rows", stretch.rows[:0])
+            state["sum_rows"] = np.vstack([earlier, stretch.rows])[-_SAMPLE:]
 
     def refit(self, state: State) -> None:
         """Move the shape to the window's mean and covariance, as far as their noise warrants."""
@@ -179,10 +194,17 @@ class Metropolis(Sampler):
         mean *= _trust(mean @ (axes / np.exp(logs)) @ axes.T @ mean, 1.5 * size / ess)
         root, centre = state["root"], state["centre"].copy()
         centre[:size] += root @ mean
-        state.update(centre=centre, root=root @ axes * np.exp(logs / 2))
-        state["z"] = Shape.of(state).whiten(state["x"][None])[0]
+        _reshape(state, centre, root @ axes * np.exp(logs / 2))
+        if len(rows := state.get("sum_rows", ())) * ess / n > _LEAST_ESS:
+            state["blobs"] = fitted(Shape.of(state).whiten(rows[::2]))
         tally[s.LOG_STEP] = min(tally[s.LOG_STEP] - logs.min() / 2, math.log(2.38 / size**0.5))
         tally[s.MEAN_LOG_STEP] = tally[s.LOG_STEP]
+
+
+def _reshape(state: State, centre: Vector, root: Matrix) -> None:
+    lower = np.ascontiguousarray(triangle(root.T).T)
+    state.update(centre=centre, root=lower, blobs=lone_t(len(centre)))
+    state["z"], state["tally"][s.JUMP_WEIGHT] = Shape.of(state).whiten(state["x"][None])[0], np.nan
 
 
 def _trust(seen: float, noise: float) -> float:

@@ -21,8 +21,8 @@ MAX_DEPTH = 10
 # An error in the energy above this is a divergence.
 _DIVERGENCE = 1000.0
 # The rows of the work array. An end of the trajectory is three: x, the force and the momentum.
-_CHOSEN, _CANDIDATE, _ENDS, _TOTAL, _PART, _MARKS = 0, 2, 4, 10, 11, 12
-_WORK = _MARKS + 2 * MAX_DEPTH
+_CHOSEN, _CANDIDATE, _ENDS, _TOTAL, _LAST, _MARKS = 0, 2, 4, 10, 11, 12
+_WORK = _MARKS + 3 * (MAX_DEPTH + 1)
 
 
 @kernel
@@ -56,8 +56,8 @@ def _force(density: int, root: Matrix, scales: Vector, x: Vector, force: Vector)
 def _leapfrog(
     density: int, root: Matrix, scales: Vector, step: float, work: Matrix, end: int
 ) -> tuple[float, float]:
-    """Move one end, add its momentum to the part's, and return log density and kinetic energy."""
-    x, force, p, part, dense = work[end], work[end + 1], work[end + 2], work[_PART], len(root)
+    """Move one end, add its momentum to the total, and return log density and kinetic energy."""
+    x, force, p, total, dense = work[end], work[end + 1], work[end + 2], work[_TOTAL], len(root)
     for j in range(len(x)):
         p[j] += 0.5 * step * force[j]
     for j in range(dense):
@@ -71,19 +71,39 @@ def _leapfrog(
     value, energy = _force(density, root, scales, x, force), 0.0
     for j in range(len(x)):
         p[j] += 0.5 * step * force[j]
-        part[j] += p[j]
+        total[j] += p[j]
         energy += 0.5 * p[j] * p[j]
     return value, energy
 
 
 @kernel
-def _turned(first: Vector, last: Vector, through_first: Vector, through_last: Vector) -> bool:
-    """Whether a stretch has turned back, given the momenta at its ends and their running sums."""
-    at_first = at_last = 0.0
-    for j in range(len(first)):
-        total = through_last[j] - through_first[j] + first[j]
-        at_first, at_last = at_first + total * first[j], at_last + total * last[j]
-    return at_first <= 0 or at_last <= 0
+def _mark(work: Matrix, at: int, first: int) -> None:
+    """Begin a subtree: keep its first momentum, the one before it, and the sum before it."""
+    for j in range(work.shape[1]):
+        work[at, j], work[at + 1, j] = work[first, j], work[_LAST, j]
+        work[at + 2, j] = work[_TOTAL, j] - work[first, j]
+        work[_LAST, j] = work[first, j]
+
+
+@kernel
+def _turned(work: Matrix, left: int) -> bool:
+    """Whether two subtrees together have turned back, or either with the nearest leaf of the other.
+
+    The first begins at the mark `left`, and the second at the next mark.
+    """
+    a = b = c = d = e = f = 0.0
+    for j in range(work.shape[1]):
+        start, before_seam, seam, end = (
+            work[left, j],
+            work[left + 4, j],
+            work[left + 3, j],
+            work[_LAST, j],
+        )
+        first, second = work[left + 5, j] - work[left + 2, j], work[_TOTAL, j] - work[left + 5, j]
+        a, b = a + (first + second) * start, b + (first + second) * end
+        c, d = c + (first + seam) * start, d + (first + seam) * seam
+        e, f = e + (second + before_seam) * before_seam, f + (second + before_seam) * end
+    return min(a, b, c, d, e, f) <= 0
 
 
 @kernel
@@ -91,26 +111,24 @@ def _transition(
     density: int, key: int, root: Matrix, scales: Vector, work: Matrix, tally: Vector
 ) -> float:
     """Replace the chosen point by one of a new trajectory; return the mean acceptance along it."""
-    total, part, momentum = work[_TOTAL], work[_PART], work[_ENDS + 2]
+    size, start = work.shape[1], tally[s.LOG_DENSITY]
     chosen, drawn = work[_CHOSEN:_CANDIDATE], work[_CANDIDATE:_ENDS]
-    counter = len(total)
-    fill_normal(key, counter - len(total), momentum)
-    start = tally[s.LOG_DENSITY]
-    for j in range(len(total)):
-        total[j] = momentum[j]
-        start -= 0.5 * momentum[j] * momentum[j]
-    _copy(work[_ENDS : _ENDS + 2], chosen)
-    _copy(work[_ENDS + 3 : _TOTAL], work[_ENDS:])
-    # A step that varies cannot fall in tune with the period of a Gaussian.
-    step = math.exp(tally[s.LOG_STEP]) * (0.85 + 0.3 * uniform(key, counter))
-    weight, acceptance, leaves, counter, moved, going = 1.0, 0.0, 0, counter + 1, False, True
+    fill_normal(key, size, work[_TOTAL])
+    for j in range(size):
+        start -= 0.5 * work[_TOTAL, j] ** 2
+        for end in (_ENDS, _ENDS + 3):
+            work[end, j], work[end + 1, j] = chosen[0, j], chosen[1, j]
+            work[end + 2, j] = work[_TOTAL, j]
+    step, counter = math.exp(tally[s.LOG_STEP]), 2 * size
+    weight, acceptance, leaves, moved, going = 1.0, 0.0, 0, False, True
     for depth in range(MAX_DEPTH):
-        forward = uniform(key, counter) < 0.5
-        end, part_weight, candidate, marks = _ENDS + 3 * forward, 0.0, 0.0, 0
+        forward, choice = uniform(key, counter) < 0.5, uniform(key, counter + 1)
+        end, part_weight, candidate, top = _ENDS + 3 * forward, 0.0, 0.0, _MARKS
         counter += 2
-        choice = uniform(key, counter - 1)
-        for j in range(len(part)):
-            part[j] = 0.0
+        # The trajectory so far is the first subtree.
+        for j in range(size):
+            work[_MARKS, j], work[_MARKS + 2, j] = work[_ENDS + 5 - 3 * forward, j], 0.0
+            work[_LAST, j] = work[end + 2, j]
         for leaf in range(1 << depth):
             value, energy = _leapfrog(density, root, scales, step if forward else -step, work, end)
             error = value - energy - start
@@ -122,28 +140,16 @@ def _transition(
                 going = False
                 break
             own = math.exp(min(error, 600.0))
-            acceptance, leaves, part_weight = (
-                acceptance + min(own, 1.0),
-                leaves + 1,
-                part_weight + own,
-            )
-            counter += 1
+            acceptance, leaves = acceptance + min(own, 1.0), leaves + 1
+            part_weight, counter, top, ones = part_weight + own, counter + 1, top + 3, leaf
             if uniform(key, counter - 1) * part_weight <= own:
                 _copy(drawn, work[end:])
                 candidate = value
-            # An even leaf begins subtrees, and an odd one ends as many as it has trailing ones.
-            if leaf % 2 == 0:
-                at = _MARKS + 2 * marks
-                _copy(work[at : at + 1], work[end + 2 :])
-                _copy(work[at + 1 : at + 2], work[_PART:])
-                marks += 1
-                continue
-            ones, mark = leaf, marks
+            _mark(work, top, end + 2)
+            # A leaf completes as many subtrees as its number has trailing ones.
             while ones % 2 and going:
-                ones, mark = ones // 2, mark - 1
-                at = _MARKS + 2 * mark
-                going = not _turned(work[at], work[end + 2], work[at + 1], part)
-            marks = mark + 1
+                ones, top = ones // 2, top - 3
+                going = not _turned(work, top)
             if not going:
                 break
         if not going:
@@ -152,9 +158,7 @@ def _transition(
             _copy(chosen, drawn)
             tally[s.LOG_DENSITY], moved = candidate, True
         weight += part_weight
-        for j in range(len(total)):
-            total[j] += part[j]
-        if _turned(momentum, work[_ENDS + 5], momentum, total):
+        if _turned(work, top - 3):
             break
         tally[s.DEEP] += depth == MAX_DEPTH - 1
     tally[s.MOVES] += moved

@@ -83,7 +83,7 @@ def _curvature(posterior: Posterior, x: Vector, root: Matrix, direction: Vector)
     if np.isfinite(row := (behind - ahead) / (2 * _STEP)).all():
         return np.asarray(row)
     here = _slope(posterior, x, root)
-    return (here - ahead if np.isfinite(ahead).all() else behind - here) / _STEP
+    return np.asarray(here - ahead if np.isfinite(ahead).all() else behind - here) / _STEP
 
 
 def _newton(

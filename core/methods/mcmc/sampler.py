@@ -17,9 +17,10 @@ STEP_NANOSECONDS = 2e7
 _STEP_VALUES = 400_000
 
 # A chain's tally. The counts, from TRIED on, start again with each window and after warm-up.
-# A jump is an independent proposal; DEEP counts the trajectories that NUTS cut short.
-LOG_DENSITY, LOG_STEP, MEAN_LOG_STEP, TUNED, JUMP_SHARE = range(5)
-TRIED, ACCEPTED, MOVES, JUMPS, JUMPED, DIVERGENT, DEEP, EVALUATIONS, TALLY = range(5, 14)
+# A jump is an independent proposal, and JUMP_WEIGHT its log density at the chain's point, or NaN.
+# DEEP counts the trajectories that NUTS cut short.
+LOG_DENSITY, LOG_STEP, MEAN_LOG_STEP, TUNED, JUMP_SHARE, JUMP_WEIGHT = range(6)
+TRIED, ACCEPTED, MOVES, JUMPS, JUMPED, DIVERGENT, DEEP, EVALUATIONS, TALLY = range(6, 15)
 
 
 class Stretch(NamedTuple):
