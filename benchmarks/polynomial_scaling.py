@@ -1,4 +1,4 @@
-"""The time and memory of a default polynomial fit, result included, from 100,000 rows to a million."""
+"""The time and memory of a polynomial fit and its result, at 100,000 rows and at a million."""
 
 import tracemalloc
 
@@ -29,7 +29,9 @@ def main():
     for name, case in cases.items():
         small, large = (np.array(measure(size, args.seed, *case)) for size in (10**5, 10**6))
         rows.append([name, small[0], large[0], large[0] / small[0], large[1], large[1] / small[1]])
-    harness.table(["Box-Jenkins", "s, 1e5", "s, 1e6", "time ratio", "MB, 1e6", "memory ratio"], rows)
+    harness.table(
+        ["Box-Jenkins", "s, 1e5", "s, 1e6", "time ratio", "MB, 1e6", "memory ratio"], rows
+    )
 
 
 if __name__ == "__main__":

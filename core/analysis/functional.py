@@ -10,7 +10,7 @@ from core.language.graph import variables
 from core.methods.base import Analysis, Outcome, State, Tick
 from core.source import Draws
 from core.spec.methods.decisions import FunctionalSpec
-from core.spec.results import Message, Result
+from core.spec.results import Message, Result, Summary
 
 
 class Functional(Analysis):
@@ -34,7 +34,17 @@ class Functional(Analysis):
         values, warnings = summaries(
             list(nodes), uncertainty, function, lambda: uncertainty.sample(function, rng)
         )
-        for name, summary in values.items():
+        theta = uncertainty.theta
+        here, *elsewhere = function(
+            np.stack([theta, *(self.family.rebased(theta, rng) for _ in range(3))])
+        )
+        for (name, summary), value, others in zip(
+            values.items(), here, np.transpose(elsewhere), strict=True
+        ):
+            if uncertainty.kind == "draws" and not np.allclose(
+                others, value, 1e-6, 0, equal_nan=True
+            ):
+                values[name] = summary = Summary(value=value, std=None, interval=None)
             if summary.value is None:
                 message = f"{name} is not a finite number for this model."
                 warnings.append(Message(code="undefined", message=message))

@@ -56,7 +56,7 @@ class Outputs(Analysis):
             for i, name in enumerate(data.outputs)
         }
         if data.observations:
-            both = tracks(family, theta, data, self.problem.fit is None)
+            both = tracks(family, theta, data, own=True)
             both = (
                 both._replace(predicted=centre)
                 if self._horizon
@@ -68,8 +68,7 @@ class Outputs(Analysis):
     def _tracks(self, theta: Vector, bands: bool = False) -> list[Track]:
         dynamics, found = self.family.dynamics(theta), []
         for i, experiment in enumerate(self.problem.data.experiments):
-            # What a fit knew of its own initial states need not hold for these data.
-            state = None if self.problem.fit else self.family.known_state(theta, i)
+            state = None if experiment.settle else self.family.known_state(theta, i)
             if self._horizon:
                 found.append(dynamics.predict(experiment, self._horizon, state))
             else:

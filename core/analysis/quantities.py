@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from core.analysis.summaries import summarise
 from core.analysis.uncertainty import Uncertainty
 from core.arrays import Array, Matrix
 from core.spec.results import Message, Summary
@@ -19,16 +20,11 @@ def summaries(
     gives it over the draws. A quantity that most draws lack has the value null."""
     if uncertainty.kind != "draws":
         return uncertainty.bounds(lambda theta: function(theta[None])[0]).summaries(names), []
-    from core.analysis.summaries import summarise
-
     found, warnings = {}, []
     for name, values in zip(names, np.moveaxis(sample(), -1, 0), strict=True):
-        exists = np.isfinite(values)
-        if (share := exists.mean()) < 0.5:
-            found[name] = Summary(value=None, std=None, interval=None)
-        else:
-            kept = values if share == 1 else values[exists][None]
-            found[name] = summarise(np.ascontiguousarray(kept))
+        share = np.isfinite(values).mean()
+        absent = Summary(value=None, std=None, interval=None)
+        found[name] = absent if share < 0.5 else summarise(np.ascontiguousarray(values))
         if 0 < share < 1:
             message = f"{name} exists in only {100 * share:.6g}% of the draws"
             message += "." if share < 0.5 else ", and its summary is over those."

@@ -23,7 +23,7 @@ def tracks(family: Family, theta: Vector, data: Data, own: bool, horizon: int = 
     """Run the model on `data`. Only on its `own` data can it know an initial state."""
     dynamics, found = family.dynamics(theta), Tracks([], [])
     for i, experiment in enumerate(data.experiments):
-        state = family.known_state(theta, i) if own else None
+        state = family.known_state(theta, i) if own and not experiment.settle else None
         found.simulated.append(dynamics.simulate(experiment, state))
         found.predicted.append(dynamics.predict(experiment, horizon, state))
     return found

@@ -41,7 +41,9 @@ def test_prediction_is_the_textbook_filter(local, rng, horizon):
     result = analyse(local, "predict", STATED | {"initial_state": "zero"}, columns, horizon=horizon)
     unforeseen = lfilter(lfilter(C, D, np.eye(1, horizon)[0]), [1], e)
     np.testing.assert_allclose(result.outputs["y"].value, columns["y"] - unforeseen, atol=1e-9)
-    assert result.fit.estimation["y"].prediction_rmse == pytest.approx(np.sqrt(np.mean(unforeseen**2)))
+    assert result.fit.estimation["y"].prediction_rmse == pytest.approx(
+        np.sqrt(np.mean(unforeseen**2))
+    )
 
 
 def test_prediction_runs_past_the_last_measurement(local, rng):
@@ -53,15 +55,22 @@ def test_prediction_runs_past_the_last_measurement(local, rng):
 
 
 def test_responses_are_scipys_in_units_of_time(local):
-    delayed = STATED | {"nk": 20, "parameters": {"b20": 1, "b21": 0.5, "f1": -1.5, "f2": 0.7, "c1": 0, "d1": 0}}
+    delayed = STATED | {
+        "nk": 20,
+        "parameters": {"b20": 1, "b21": 0.5, "f1": -1.5, "f2": 0.7, "c1": 0, "d1": 0},
+    }
     top, columns = np.r_[np.zeros(19), B], {"u": [0.0]}
     frequency = analyse(local, "frequency_response", delayed, columns, 0.1, frequencies=[1, 30])
     _, fine = freqz(top, F, np.linspace(0, 3, 3001))
     channel = frequency.frequency_response.channels["y"]["u"]
     np.testing.assert_allclose(channel.magnitude.value, np.abs(fine[[100, 3000]]))
-    np.testing.assert_allclose(channel.phase.value, np.degrees(np.unwrap(np.angle(fine)))[[100, 3000]])
+    np.testing.assert_allclose(
+        channel.phase.value, np.degrees(np.unwrap(np.angle(fine)))[[100, 3000]]
+    )
     step = analyse(local, "step_response", delayed, columns, 0.1).step_response
-    np.testing.assert_allclose(step.channels["y"]["u"].value, lfilter(top, F, np.ones(len(step.time))))
+    np.testing.assert_allclose(
+        step.channels["y"]["u"].value, lfilter(top, F, np.ones(len(step.time)))
+    )
     assert (step.time[10], step.channels["y"]["u"].value[-1]) == pytest.approx((1, 7.5), rel=0.01)
 
 
@@ -71,7 +80,9 @@ def test_asymptotic_bands_cover_the_true_responses(local, rng):
     for _ in range(100):
         fit(local, box_jenkins(rng), BJ)
         model = {"type": "fitted", "job": local.last_job}
-        response = analyse(local, "frequency_response", model, frequencies=angles).frequency_response
+        response = analyse(
+            local, "frequency_response", model, frequencies=angles
+        ).frequency_response
         step = analyse(local, "step_response", model, steps=12).step_response.channels["y"]["u"]
         pairs = [
             (response.channels["y"]["u"].magnitude, np.abs(true)),
@@ -90,7 +101,9 @@ def test_a_functional_is_the_delta_method(local, rng):
     gain = (b1 + b2) / (1 + f1 + f2)
     slope = np.array([1, 1, -gain, -gain]) / (1 + f1 + f2)
     std = np.sqrt(slope @ np.array(estimate.covariance.matrix)[:4, :4] @ slope)
-    assert (result.values["gain"].value, result.values["gain"].std) == pytest.approx((gain, std), rel=1e-4)
+    assert (result.values["gain"].value, result.values["gain"].std) == pytest.approx(
+        (gain, std), rel=1e-4
+    )
     assert estimate.derived["gain[y,u]"].std == pytest.approx(std, rel=1e-4)
     assert result.values["state"].std == pytest.approx(estimate.parameters["x0[1]"].std)
     assert (result.values["none"].value, codes(result)) == (None, {"undefined"})

@@ -40,7 +40,11 @@ def resolved(local):
         ({"data": {"outputs": ["y", "holed"]}}, "data.outputs", "one output"),
         ({"data": {"outputs": ["flat"]}}, "data.outputs", "constant"),
         ({"data": {"inputs": ["huge"]}}, "data.inputs", "Rescale"),
-        ({"data": {"inputs": ["holed"], "rows": [5, 40]}}, "data.inputs", "'holed' is missing in row 12"),
+        (
+            {"data": {"inputs": ["holed"], "rows": [5, 40]}},
+            "data.inputs",
+            "'holed' is missing in row 12",
+        ),
         ({"data": {"rows": [30, 50]}}, "data.rows", "at most 40"),
         ({"data": {"rows": [0, 4]}}, "data.rows", "Too few rows"),
         ({"validation": {"settle": 40}}, "validation.settle", "leaves none"),
@@ -55,8 +59,16 @@ def resolved(local):
         (block(a1={"min": 1, "max": 0}), "model.parameters.a1", "no room"),
         (block(a1={"value": 2, "prior": "beta(2, 2)"}), "model.parameters.a1", "outside the range"),
         ({"method": {"type": "simulate"}}, "model.parameters.a1", "estimates nothing"),
-        ({"method": {"type": "functional", "expressions": {"g": "a2"}}}, "method.expressions.g", "a2"),
-        ({"method": {"type": "frequency_response", "frequencies": [4]}}, "method.frequencies", "Nyquist"),
+        (
+            {"method": {"type": "functional", "expressions": {"g": "a2"}}},
+            "method.expressions.g",
+            "a2",
+        ),
+        (
+            {"method": {"type": "frequency_response", "frequencies": [4]}},
+            "method.frequencies",
+            "Nyquist",
+        ),
     ],
 )
 def test_refusal(resolved, changes, field, words):
