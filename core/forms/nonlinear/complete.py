@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from core.arrays import Array, Indices, Vector
+from core.arrays import Array, Indices, Matrix, Vector
 from core.codegen.loops import Slot
 from core.codegen.native import Function
 from core.forms.nonlinear.form import Nonlinear
@@ -92,9 +92,18 @@ def complete(
     At the θ that the paths were drawn for, Q's gradient is the score: Fisher's identity.
     """
     sums, size = _sums(form.model, tuple(free.tolist()), informed), len(free)
-    work = np.zeros((sums.rows, lanes := paths.shape[2]))
-    sums.function(len(paths), lanes, form.constants(theta), form.timeline.signals, paths, work)
-    means, information = work.mean(axis=1), np.zeros((size, size))
+    means, information = _run(sums, form, theta, paths).mean(axis=1), np.zeros((size, size))
     i, j = sums.upper.T
     information[i, j] = information[j, i] = means[1 + size : 1 + size + len(i)]
     return Quadratic(float(means[0]), means[1 : 1 + size], information)
+
+
+def log_densities(form: Nonlinear, theta: Vector, paths: Array) -> Vector:
+    """Return log p(path, y | θ) for each path."""
+    return np.array(_run(_sums(form.model, (), False), form, theta, paths)[0])
+
+
+def _run(sums: _Sums, form: Nonlinear, theta: Vector, paths: Array) -> Matrix:
+    work = np.zeros((sums.rows, lanes := paths.shape[2]))
+    sums.function(len(paths), lanes, form.constants(theta), form.timeline.signals, paths, work)
+    return work

@@ -1,12 +1,14 @@
 """Maximum likelihood by particle EM, as a sequence of phases.
 
-    em ─→ small_noise ─→ done, if the process noise vanishes
-             ↓  ↑
-       information ⇄ newton ─→ covariance ─→ likelihood ─→ done
+    em → hand_over → small_noise → review ── if the process noise vanishes ──┐
+                                     ↓                                       ↓
+                                information ⇄ newton → covariance ───→ likelihood
 
 EM finds the right hill from far off, but crawls where the states hold most of the information. So
 the climb ends with Newton steps on its score, which are also what shows that it has arrived.
 """
+
+from collections.abc import Callable
 
 import numpy as np
 
@@ -14,14 +16,14 @@ from core.arrays import Array, Vector
 from core.errors import EstimationError
 from core.estimate import Estimate
 from core.families.base import Family
-from core.forms.nonlinear.scoring import LEAST_DAMPING
 from core.information import invert_information
 from core.methods.base import Outcome, State, Step, Tick
 from core.methods.optimiser import Optimiser
-from core.methods.particle import information
 from core.methods.particle.estep import Steps
+from core.methods.particle.information import Information, covariance
 from core.methods.particle.newton import Newton
-from core.methods.particle.noise import SmallNoise, wide_start
+from core.methods.particle.small_noise import SmallNoise
+from core.methods.particle.start import wide_start
 from core.methods.particle.states import STEP_PARTICLES
 from core.problem import Problem
 from core.random import key_from, split
@@ -29,14 +31,18 @@ from core.source import Draws
 from core.spec.methods.em import EmSpec
 from core.spec.models.graph_checks import MAX_EXTENDED_STATES
 from core.spec.progress import Progress
+from core.spec.results import Message
 
 TOLERANCE, MAX_ITERATIONS = 0.05, 1000
 _FIRST_PARTICLES, _PATHS = 200, 32
 # EM hands over when a window of iterations has gained nothing on the one before, or at the latest.
 _WINDOW, _MOST_EM = 15, 150
-_MOST_SMALL_STEPS, _MOST_FINISHES = 80, 6
+# Process noise that shrinks faster than this leaves the states on a wrong track.
+_COOLING = 0.9
+# Paths from which gradient steps are tried: one after the other, and in all.
+_TRIES, _MOST_FINISHES = 4, 12
 _LIKELIHOOD_FILTERS = 10
-_FRACTIONS = {"em": 0.1, "covariance": 0.85, "likelihood": 0.95, "done": 1.0}
+_ENDING = {"conclude": 0.85, "covariance": 0.85, "likelihood": 0.95, "done": 1.0}
 
 
 class ParticleEm(Optimiser):
@@ -47,14 +53,28 @@ class ParticleEm(Optimiser):
         form, spec, parameters = family.nonlinear(), problem.method, family.parameters
         assert form is not None and isinstance(spec, EmSpec)
         self._form, self._spec, self._free = form, spec, np.flatnonzero(parameters.free)
-        box, model = form.box(parameters, self._free), form.model
-        self._steps = Steps(form, self._free, box, spec.smoother == "exact")
-        self._newton = Newton(self._steps, spec.tolerance or TOLERANCE, spec.particles)
-        self._limit = spec.max_iterations or MAX_ITERATIONS
-        finishes = (
-            spec.accelerate and model.is_gaussian and len(model.states) <= MAX_EXTENDED_STATES
+        self._steps = Steps(
+            form, self._free, form.box(parameters, self._free), spec.smoother == "exact"
         )
-        self._small = SmallNoise(form, parameters, self._free, box) if finishes else None
+        self._newton = Newton(self._steps, spec.tolerance or TOLERANCE, spec.particles)
+        self._information, self._small = (
+            Information(self._steps),
+            SmallNoise(self._steps, parameters),
+        )
+        self._limit = spec.max_iterations or MAX_ITERATIONS
+        self._cooled = self._free[self._steps.process & (self._steps.box.lower >= 0)]
+        self._phases: dict[str, Callable[[State, int], State]] = {
+            "em": self._em,
+            "hand_over": self._hand_over,
+            "small_noise": self._small.iterate,
+            "review": self._review,
+            "information": self._information.steer,
+            "measured": lambda state, key: self._newton.begin(state),
+            "newton": self._newton.gather,
+            "conclude": self._information.conclude,
+            "covariance": self._information.refine,
+            "likelihood": self._likelihood,
+        }
 
     @classmethod
     def suits(cls, problem: Problem, family: Family) -> bool:
@@ -68,30 +88,28 @@ class ParticleEm(Optimiser):
         if (run := form.filter(theta, key, count)).failed is not None:
             raise form.failure(run, theta)
         counts = {"count": count, "failures": 0, "finishes": 0, "next_check": 100}
-        flags = {"phase": "em", "converged": False, "vanished": False}
-        return {"theta": theta, "before": theta, "trace": np.empty(0)} | counts | flags
+        flags = {"climbs": self._spec.accelerate, "converged": False, "vanished": False}
+        return (
+            {"phase": "em", "theta": theta, "before": theta, "trace": np.empty(0)} | counts | flags
+        )
 
     def step(self, state: State, tick: Tick) -> Step:
         key, work, unit = key_from(tick.rng()), 0, 0
-        late = tick.seconds >= self._spec.max_seconds
-        phases = {
-            "em": self._em,
-            "hand_over": self._hand_over,
-            "small_noise": self._small_noise,
-            "information": self._newton.information,
-            "newton": self._newton.newton,
-            "covariance": self._newton.covariance,
-            "likelihood": self._likelihood,
-        }
+        limit = 1 if tick.seconds >= self._spec.max_seconds else self._limit
         while state["phase"] != "done" and work < STEP_PARTICLES // 8:
-            climbing = state["phase"] in ("em", "small_noise", "information", "newton")
-            if climbing and len(state["trace"]) >= (1 if late else self._limit):
-                state = self._newton.conclude(state)
-            state = phases[state["phase"]](state, split(key, unit))
-            work, unit = work + len(self._form.timeline) * max(state["count"], 200), unit + 1
+            if state["phase"] not in _ENDING and len(state["trace"]) >= limit:
+                state = state | {"phase": "conclude"}
+            phase, count = state["phase"], max(state["count"], 200)
+            state = self._phases[phase](state, split(key, unit))
+            brief = phase in ("em", "small_noise", "newton")
+            work += len(self._form.timeline) * count if brief else STEP_PARTICLES
+            unit += 1
         trace, phase = state["trace"], state["phase"]
+        climbed = max(
+            len(trace) / (len(trace) + 50) * self._spec.accelerate, len(trace) / self._limit
+        )
         progress = Progress(
-            fraction=max(_FRACTIONS.get(phase, 0.5), 0.85 * len(trace) / self._limit),
+            fraction=_ENDING.get(phase, 0.85 * min(climbed, 1.0)),
             phase=phase,
             iteration=len(trace),
             log_likelihood=trace[-1] if len(trace) else None,
@@ -100,9 +118,13 @@ class ParticleEm(Optimiser):
 
     def _em(self, state: State, key: int) -> State:
         theta, count, spec = state["theta"], state["count"], self._spec
-        value, paths = self._steps.expect(
-            theta, key, count, min(count, _PATHS) if spec.accelerate else count
-        )
+        wanted = min(count, _PATHS) if spec.accelerate else count
+        value, paths = self._steps.expect(theta, key, count, wanted)
+        usual = state["trace"][-_WINDOW:].max(initial=-np.inf) - self._steps.slack
+        for again in range(_TRIES if spec.accelerate else 0):
+            if value < usual or not len(state["trace"]):
+                other = self._steps.expect(theta, key ^ (again + 1), count, wanted)
+                value, paths = max((value, paths), other, key=lambda pair: pair[0])
         if paths is None:
             if state["failures"] >= 20:
                 raise self._form.failure(self._form.filter(theta, key, count), theta)
@@ -110,19 +132,23 @@ class ParticleEm(Optimiser):
                 "theta": (theta + state["before"]) / 2,
                 "failures": state["failures"] + 1,
             }
-        self._require_finite(theta, paths, state)
-        moved = self._steps.maximise(theta, paths, *((2, 1e-2) if spec.accelerate else ()))
+        if not len(state["trace"]):
+            self._require_finite(theta, paths)
         trace = np.append(state["trace"], value)
-        if spec.averaging:
-            moved = theta + max(len(trace) - self._limit / 2, 1) ** -0.7 * (moved - theta)
-        state = state | {"theta": moved, "before": theta, "trace": trace, "failures": 0}
-        if not spec.accelerate:
-            due = len(trace) >= state["next_check"]
-            return self._newton.check(state | {"next_check": 3 * len(trace)}) if due else state
-        return state | {"phase": "hand_over"} if _has_stalled(trace) else state
+        state = state | {"before": theta, "trace": trace, "failures": 0}
+        if spec.accelerate:
+            moved, cooled = self._steps.maximise(theta, paths, 2, 1e-2), self._cooled
+            moved[cooled] = moved[cooled].clip(_COOLING * theta[cooled], theta[cooled] / _COOLING)
+            stalled = _has_stalled(trace)
+            return state | {"theta": moved, "phase": "hand_over" if stalled else "em"}
+        share = max(len(trace) - self._limit / 2, 1) ** -0.7 if spec.averaging else 1.0
+        state["theta"] = theta + share * (self._steps.maximise(theta, paths) - theta)
+        if len(trace) < state["next_check"]:
+            return state
+        return self._information.begin(state | {"next_check": 3 * len(trace)}, "information")
 
-    def _require_finite(self, theta: Vector, paths: Array, state: State) -> None:
-        if len(state["trace"]) == 0 and not self._steps.q_function(theta, paths).finite:
+    def _require_finite(self, theta: Vector, paths: Array) -> None:
+        if not self._steps.q_function(theta, paths).finite:
             raise EstimationError(
                 "model.parameters",
                 "The log density of the states, or its slope, is not finite at the start.",
@@ -130,40 +156,40 @@ class ParticleEm(Optimiser):
             )
 
     def _hand_over(self, state: State, key: int) -> State:
-        """Try gradient steps from one smoothed path, before Newton steps or between them."""
-        if self._small is None or state["finishes"] >= _MOST_FINISHES:
-            return self._newton.begin(state)
-        paths = self._steps.expect(state["theta"], key, state["count"], 8)[1]
-        if paths is None:
-            return self._newton.begin(state)
-        return state | {
-            "phase": "small_noise",
-            "finishes": state["finishes"] + 1,
-            "trial": state["theta"],
-            "path": paths[:, :, 0].copy(),
-            "trial_damping": LEAST_DAMPING,
-            "trial_trace": np.empty(0),
-        }
+        model = self._form.model
+        linearises = model.is_gaussian and len(model.states) <= MAX_EXTENDED_STATES
+        if linearises and state["finishes"] < _MOST_FINISHES:
+            paths = self._steps.expect(
+                state["theta"], key, self._steps.affordable(state["count"], 200_000), 8
+            )[1]
+            if paths is not None:
+                return self._small.begin(
+                    state | {"finishes": state["finishes"] + 1}, paths[:, :, 0]
+                )
+        return self._information.begin(state, "information")
 
-    def _small_noise(self, state: State, key: int) -> State:
-        assert self._small is not None
-        moved = self._small.iterate(state["trial"], state["path"], state["trial_damping"])
-        if moved is None:
-            return self._newton.begin(state)
-        theta, path, climb = moved
-        values = np.append(state["trial_trace"], climb.model.value)
-        state = state | {"trial": theta, "path": path, "trial_trace": values}
-        steady = len(values) > 1 and abs(values[-1] - values[-2]) < 1e-3
-        if not (climb.converged and steady) and len(values) < _MOST_SMALL_STEPS:
-            return state | {"trial_damping": climb.damping}
-        here = self._newton.likelihoods(state["theta"], key, state["count"])
-        if steady and self._small.vanishes(climb) and values[-1] > here.mean():
-            theta = self._small.settled(theta, path)
-            ended = {"phase": "done", "converged": True, "vanished": True}
-            return state | ended | {"theta": theta, "trace": np.append(state["trace"], values)}
-        if self._newton.likelihoods(theta, key, state["count"]).mean() > here.mean():
-            state["theta"] = theta
-        return self._newton.begin(state)
+    def _review(self, state: State, key: int) -> State:
+        """Keep what the gradient steps found only if the particles bear it out."""
+        trial, path, values, count = (
+            state["trial"],
+            state["path"],
+            state["trial_trace"],
+            state["count"],
+        )
+        here, doubt = self._steps.probe(state["theta"], key, count)
+        there = self._steps.probe(trial, key, count)[0]
+        better = state["steady"] and max(values[-1], there) > here - doubt
+        if better and self._small.vanishes(trial, path):
+            ended = {"phase": "likelihood", "converged": True, "vanished": True}
+            trace = np.append(state["trace"], values)
+            return state | ended | {"theta": self._small.settled(trial, path), "trace": trace}
+        if there > here and not np.any(state.get("zeroed")):
+            state = state | {"theta": trial}
+        # Where the two likelihoods disagree, the path has taken a wrong turn somewhere.
+        again = there > here + doubt + 2 or not abs(there - values[-1:].sum()) < doubt + 2
+        if again and state["finishes"] % _TRIES:
+            return state | {"phase": "hand_over"}
+        return self._information.begin(state, "information")
 
     def _likelihood(self, state: State, key: int) -> State:
         count = max(state["count"], min(10_000, 4_000_000 // len(self._form.timeline)))
@@ -173,45 +199,45 @@ class ParticleEm(Optimiser):
         return state | {"phase": "done"} if len(values) == _LIKELIHOOD_FILTERS else state
 
     def cost(self, state: State) -> float:
-        return -float(state["trace"][-1] if state["vanished"] else _pooled(state["values"])[0])
+        return -_reached(state)[0]
 
     def theta(self, state: State) -> Vector:
         return np.array(state["theta"])
 
     def estimate(self, state: State) -> Estimate:
-        theta, trace, form, free = state["theta"], state["trace"], self._form, self._free
+        theta, trace, free = state["theta"], state["trace"], self._free
+        value, error = _reached(state)
         algorithm = f"particle EM with {state['count']} particles"
         if state["vanished"]:
-            assert self._small is not None
-            model = self._small.at(theta, state["path"], LEAST_DAMPING).model
-            *parts, _ = invert_information(model.information, self.family.parameters.nuisance[free])
-            value, warnings = model.value, []
+            information = self._small.evaluate(theta, state["path"]).information
+            *parts, _ = invert_information(information, self.family.parameters.nuisance[free])
             algorithm += ", and gradient steps as the process noise vanished"
         else:
-            parts = list(information.covariance(state["basis"], state["whole"], state["half"]))
-            value, key, count = _pooled(state["values"])[0], state["last_key"], state["last_count"]
-            if (run := form.filter(theta, key, count)).failed is not None:
-                raise form.failure(run, theta)
-            warnings = list(form.cautions(run.trace, theta, key, count))
+            parts = list(covariance(state))
             algorithm += ", and Newton steps on its score" * self._spec.accelerate
         factor, blind = (np.zeros((len(theta), part.shape[1])) for part in parts)
         factor[free], blind[free] = parts
-        undetermined = np.linalg.norm(blind, axis=1) > np.linalg.norm(factor, axis=1)
+        undetermined = blind.any(axis=1)
         if not state["vanished"]:
-            # What a direction of noise does to the other entries counts as their error.
-            factor = np.hstack([factor, blind * ~undetermined[:, None]])
-            blind = blind * undetermined[:, None]
+            # A blind direction is measured with noise, and so touches every entry a little.
+            undetermined = np.linalg.norm(blind, axis=1) > np.linalg.norm(factor, axis=1)
+            blind *= undetermined[:, None]
         return Estimate(
-            theta, factor, undetermined, value, parts[0].shape[1], algorithm,
-            converged=bool(state["converged"]), iterations=len(trace),
-            trace={"log_likelihood": trace}, blind=blind, warnings=warnings,
+            theta, factor, np.asarray(undetermined), value, factor.shape[1], algorithm,
+            converged=bool(state["converged"]), iterations=len(trace), blind=blind,
+            trace={"log_likelihood": trace},
+            warnings=[] if error is None else self._cautions(state),
         )  # fmt: skip
+
+    def _cautions(self, state: State) -> list[Message]:
+        theta, key, count = state["theta"], state["last_key"], state["last_count"]
+        if (run := self._form.filter(theta, key, count)).failed is not None:
+            raise self._form.failure(run, theta)
+        return list(self._form.cautions(run.trace, theta, key, count))
 
     def result(self, state: State, draws: Draws | None) -> Outcome:
         outcome = super().result(state, draws)
-        outcome.result.log_likelihood_mcse = (
-            0.0 if state["vanished"] else _pooled(state["values"])[1]
-        )
+        outcome.result.log_likelihood_mcse = _reached(state)[1]
         return outcome
 
 
@@ -223,8 +249,15 @@ def _has_stalled(trace: Vector) -> bool:
     return len(trace) >= _MOST_EM or bool(np.median(later) - np.median(earlier) < noise + 0.5)
 
 
-def _pooled(values: Vector) -> tuple[float, float]:
-    """Return the log of the mean likelihood of independent filters, and its standard error."""
+def _reached(state: State) -> tuple[float, float | None]:
+    """Return the log of the mean likelihood of the last filters, and its standard error.
+
+    With no noise left particles may fail, and the linearised model's likelihood stands in.
+    """
+    values = state["values"]
     left_out = [np.logaddexp.reduce(np.delete(values, i)) for i in range(len(values))]
-    value = np.logaddexp.reduce(values) - np.log(len(values))
-    return float(value), float(np.std(left_out) * np.sqrt(len(values) - 1))
+    value = float(np.logaddexp.reduce(values) - np.log(len(values)))
+    error = float(np.std(left_out) * np.sqrt(len(values) - 1))
+    if state["vanished"] and not (error < 0.3 and value > state["trace"][-1] - 3):
+        return float(state["trace"][-1]), None
+    return value, error

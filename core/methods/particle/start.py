@@ -1,0 +1,48 @@
+"""Process noise that is wide enough for EM to start from."""
+
+import numpy as np
+
+from core.arrays import Vector
+from core.forms.nonlinear.form import Nonlinear
+from core.language.evaluate import evaluate
+from core.language.graph import total, variables
+from core.parameters import Parameters
+
+_FACTOR, _LEVELS = 4.0, 24
+
+
+def _widened(form: Nonlinear, parameters: Parameters, theta: Vector) -> Vector:
+    """Return θ with each free spread of a transition one level wider, whichever way that is."""
+    model, wider = form.model, theta.copy()
+    spread = total(law.spread for law in model.transition if law.spread is not None)
+    ones = {node.value: 1.0 for node in variables([spread])}
+    for i in np.array(model.spreads(model.transition), int):
+        x, name = theta[i], model.parameters[i].value
+        if parameters.free[i]:
+            levels = np.log(_FACTOR) * np.array([1, -1])
+            trials = max(x, 1e-12) * np.exp(levels) if parameters.lower[i] >= 0 else x + levels
+            trials = trials.clip(parameters.lower[i], parameters.upper[i])
+            values = evaluate([spread], ones | form.values(theta) | {name: trials})[0]
+            wider[i] = trials[np.argmax(np.nan_to_num(values, nan=-np.inf))]
+    return wider
+
+
+def wide_start(
+    form: Nonlinear, parameters: Parameters, theta: Vector, key: int, count: int
+) -> Vector:
+    """Return θ with the process noise that makes the data most likely, if that is wider.
+
+    With too little, the smoothed states follow the wrong model, and EM can only confirm it.
+    """
+    best, value, since = theta, form.filter(theta, key, count).log_likelihood, 0
+    for _ in range(_LEVELS * 2):
+        if np.array_equal(wider := _widened(form, parameters, theta), theta):
+            break
+        theta, trial = wider, form.filter(wider, key, count).log_likelihood
+        # Noise that is still far too small changes nothing, and is no reason to stop.
+        since = since + 1 if trial < value - 0.1 * form.data.observations else 0
+        if trial > value:
+            best, value = theta, trial
+        if since == 4:
+            break
+    return best
