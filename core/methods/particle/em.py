@@ -23,7 +23,7 @@ from core.methods.particle.estep import Steps
 from core.methods.particle.information import Information, covariance
 from core.methods.particle.newton import Newton
 from core.methods.particle.small_noise import SmallNoise
-from core.methods.particle.start import wide_start
+from core.methods.particle.start import wide_starts
 from core.methods.particle.states import STEP_PARTICLES
 from core.problem import Problem
 from core.random import key_from, split
@@ -65,6 +65,7 @@ class ParticleEm(Optimiser):
         self._cooled = self._free[self._steps.process & (self._steps.box.lower >= 0)]
         self._phases: dict[str, Callable[[State, int], State]] = {
             "em": self._em,
+            "rival": self._rival,
             "hand_over": self._hand_over,
             "small_noise": self._small.iterate,
             "review": self._review,
@@ -83,14 +84,24 @@ class ParticleEm(Optimiser):
     def init(self, tick: Tick) -> State:
         form, theta = self._form, self.family.start(100 * (tick.branch or 0), tick.rng)
         count, key = self._spec.particles or _FIRST_PARTICLES, key_from(tick.rng())
+        starts = theta[None]
         if self._spec.accelerate:
-            theta = wide_start(form, self.family.parameters, theta, key, count)
+            starts = wide_starts(form, self.family.parameters, theta, key, count)
+        theta = starts[0]
         if (run := form.filter(theta, key, count)).failed is not None:
             raise form.failure(run, theta)
         counts = {"count": count, "failures": 0, "finishes": 0, "next_check": 100}
         flags = {"climbs": self._spec.accelerate, "converged": False, "vanished": False}
         return (
-            {"phase": "em", "theta": theta, "before": theta, "trace": np.empty(0)} | counts | flags
+            {
+                "phase": "em",
+                "rivals": starts[1:],
+                "theta": theta,
+                "before": theta,
+                "trace": np.empty(0),
+            }
+            | counts
+            | flags
         )
 
     def step(self, state: State, tick: Tick) -> Step:
@@ -98,6 +109,8 @@ class ParticleEm(Optimiser):
         limit = 1 if tick.seconds >= self._spec.max_seconds else self._limit
         while state["phase"] != "done" and work < STEP_PARTICLES // 8:
             if state["phase"] not in _ENDING and len(state["trace"]) >= limit:
+                if "best_value" in state and state["phase"] in ("em", "rival"):
+                    state = self._rival(state | {"rivals": state["rivals"][:0]}, key)
                 state = state | {"phase": "conclude"}
             phase, count = state["phase"], max(state["count"], 200)
             state = self._phases[phase](state, split(key, unit))
@@ -140,7 +153,7 @@ class ParticleEm(Optimiser):
             moved, cooled = self._steps.maximise(theta, paths, 2, 1e-2), self._cooled
             moved[cooled] = moved[cooled].clip(_COOLING * theta[cooled], theta[cooled] / _COOLING)
             stalled = _has_stalled(trace)
-            return state | {"theta": moved, "phase": "hand_over" if stalled else "em"}
+            return state | {"theta": moved, "phase": "rival" if stalled else "em"}
         share = max(len(trace) - self._limit / 2, 1) ** -0.7 if spec.averaging else 1.0
         state["theta"] = theta + share * (self._steps.maximise(theta, paths) - theta)
         if len(trace) < state["next_check"]:
@@ -154,6 +167,21 @@ class ParticleEm(Optimiser):
                 "The log density of the states, or its slope, is not finite at the start.",
                 "Start every spread above zero, and keep clear of the edge of a root or log.",
             )
+
+    def _rival(self, state: State, key: int) -> State:
+        """Run EM from the next start too, or go on from the best."""
+        value = self._steps.probe(state["theta"], key, state["count"])[0]
+        if value >= state.get("best_value", -np.inf):
+            best = {"best_theta": state["theta"], "best_trace": state["trace"]}
+            state = state | best | {"best_value": value}
+        if not len(rivals := state["rivals"]):
+            return state | {
+                "theta": state["best_theta"],
+                "trace": state["best_trace"],
+                "phase": "hand_over",
+            }
+        fresh = {"theta": rivals[0], "before": state["theta"], "trace": np.empty(0)}
+        return state | fresh | {"rivals": rivals[1:], "phase": "em"}
 
     def _hand_over(self, state: State, key: int) -> State:
         model = self._form.model

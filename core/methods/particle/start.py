@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from core.arrays import Vector
+from core.arrays import Matrix, Vector
 from core.forms.nonlinear.form import Nonlinear
 from core.language.evaluate import evaluate
 from core.language.graph import total, variables
 from core.parameters import Parameters
 
-_FACTOR, _LEVELS = 4.0, 24
+_FACTOR, _MOST_LEVELS, _BACK = 4.0, 48, (1, 3)
 
 
 def _widened(form: Nonlinear, parameters: Parameters, theta: Vector) -> Vector:
@@ -27,22 +27,22 @@ def _widened(form: Nonlinear, parameters: Parameters, theta: Vector) -> Vector:
     return wider
 
 
-def wide_start(
+def wide_starts(
     form: Nonlinear, parameters: Parameters, theta: Vector, key: int, count: int
-) -> Vector:
-    """Return θ with the process noise that makes the data most likely, if that is wider.
+) -> Matrix:
+    """Return one or two starts, a little below the process noise that makes the data most likely.
 
-    With too little, the smoothed states follow the wrong model, and EM can only confirm it.
+    With too little noise the smoothed states follow the wrong model, and EM can only confirm it.
+    With too much they forget the model, and EM may settle on a mirror image of it.
     """
-    best, value, since = theta, form.filter(theta, key, count).log_likelihood, 0
-    for _ in range(_LEVELS * 2):
-        if np.array_equal(wider := _widened(form, parameters, theta), theta):
+    levels, values, since = [theta], [form.filter(theta, key, count).log_likelihood], 0
+    while since < 4 and len(levels) < _MOST_LEVELS:
+        if np.array_equal(wider := _widened(form, parameters, levels[-1]), levels[-1]):
             break
-        theta, trial = wider, form.filter(wider, key, count).log_likelihood
+        levels.append(wider)
+        values.append(form.filter(wider, key, count).log_likelihood)
         # Noise that is still far too small changes nothing, and is no reason to stop.
-        since = since + 1 if trial < value - 0.1 * form.data.observations else 0
-        if trial > value:
-            best, value = theta, trial
-        if since == 4:
-            break
-    return best
+        since = since + 1 if values[-1] < max(values) - 0.1 * form.data.observations else 0
+    best = int(np.argmax(values))
+    chosen = {max(best - back, 0) for back in _BACK}
+    return np.array([levels[i] for i in sorted(chosen) if values[i] > -np.inf] or [levels[best]])
