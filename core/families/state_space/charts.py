@@ -6,6 +6,7 @@ import numpy as np
 
 from core.arrays import Array, Mask, Matrix, Vector
 from core.families.state_space.layout import Layout
+from core.families.state_space.stability import Stability
 from core.forms.linear_gaussian.coordinates import Coordinates
 from core.forms.linear_gaussian.steady import Steady, innovations_noise
 
@@ -23,6 +24,13 @@ class Innovations(Coordinates):
         self._layout, self.K, self.R = layout, layout.noise[:n, n:], layout.noise[n:, n:]
         free[layout.noise[:n, :n]] = False
         super().__init__(layout.parameters, free, [self.R], theta)
+        self._stability = Stability(layout, free)
+
+    def walls(self, point: Vector) -> tuple[Matrix, Vector]:
+        return self._stability.walls(point)
+
+    def repair(self, point: Vector) -> Vector:
+        return self._stability.repair(point)
 
     def encode(self, theta: Vector) -> Vector:
         point = theta.copy()

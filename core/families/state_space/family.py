@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from core.analysis.uncertainty import Asymptotic
-from core.arrays import Vector
+from core.arrays import Matrix, Vector
 from core.families.base import Chance, Family, OrderSet
 from core.families.state_space import orders
 from core.families.state_space.bilinear import Bilinear
@@ -17,6 +17,7 @@ from core.families.state_space.start import Starter
 from core.forms.dynamics import Dynamics
 from core.forms.predictor import Predictor
 from core.forms.system import LinearSystem
+from core.forms.transfer import transfer_polynomials
 from core.problem import Problem
 from core.spec.methods.pe import PeSpec
 from core.spec.models.state_space import InitialMoments, StateSpaceSpec
@@ -53,11 +54,39 @@ class StateSpace(Family):
     def system(self, theta: Vector) -> LinearSystem:
         """Return the model in innovations form; of a bilinear one, its part about u₀ and x = 0."""
         layout, n = self.layout, self.layout.n
-        gamma, (K, noise) = theta[layout.gamma], layout.innovations(theta)
+        K, noise = layout.innovations(theta, trusted=layout.estimated and layout.free_noise)
+        return self._system(theta, K, noise + layout.floor[n:, n:])
+
+    def plant(self, theta: Vector) -> LinearSystem:
+        if not self.data.inputs:
+            return super().plant(theta)
+        return self._system(theta, np.zeros((self.layout.n, self.layout.p)), np.eye(self.layout.p))
+
+    def _system(self, theta: Vector, K: Matrix, noise: Matrix) -> LinearSystem:
+        layout, n, gamma = self.layout, self.layout.n, theta[self.layout.gamma]
         A, C = gamma[:n, :n].copy(), gamma[n:, :n].copy()
         B, D = gamma[:n, layout.modulated :], gamma[n:, layout.modulated :]
         levels = layout.input_offset(theta), layout.output_offset(theta)
-        return LinearSystem(A, B, C, D, K, noise + layout.floor[n:, n:], *levels)
+        return LinearSystem(A, B, C, D, K, noise, *levels)
+
+    def transfer(self, thetas: Matrix, output: int, input: int) -> tuple[Matrix, Matrix]:
+        self.plant(thetas[0])
+        n, places = self.layout.n, self.layout.gamma
+        A, C, column = (
+            places[:n, :n],
+            places[n + output, :n],
+            places[:, self.layout.modulated + input],
+        )
+        return transfer_polynomials(
+            *(thetas[:, at] for at in (A, column[:n], C, column[n + output]))
+        )
+
+    def rebased(self, theta: Vector, rng: np.random.Generator, size: float = 1.0) -> Vector:
+        layout, n = self.layout, self.layout.n
+        if not layout.free_basis:
+            return theta
+        turn = rng.normal(size=(n, n)) * size / (4 * np.sqrt(n))
+        return layout.in_basis(theta, np.eye(n) + turn)
 
     def dynamics(self, theta: Vector) -> Dynamics:
         if self.layout.bilinear:

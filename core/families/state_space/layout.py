@@ -6,9 +6,10 @@ import numpy as np
 
 from core.arrays import Array, Indices, Mask, Matrix, Vector
 from core.data import Data
+from core.forms.linear_gaussian.smoother import inverse_root
 from core.forms.linear_gaussian.steady import Steady, steady_state
 from core.parameters import Parameters
-from core.signals import semidefinite_factor, solve_normal
+from core.signals import semidefinite_factor
 from core.spec.models.state_space import (
     StateSpaceSpec,
     has_free_basis,
@@ -77,9 +78,11 @@ class Layout:
 
     def signals(self, x: Matrix, v: Matrix) -> Matrix:
         """Return [z, 1] for each row."""
-        if self.bilinear:
-            x = (v[:, :, None] * x[:, None, :]).reshape(len(x), -1)
-        return np.concatenate([x, v[:, 1:], v[:, :1]], axis=1)
+        return np.concatenate([self.modulate(x, v), v[:, 1:], v[:, :1]], axis=1)
+
+    def modulate(self, x: Matrix, v: Matrix) -> Matrix:
+        """Return x, or [x, ũ ⊗ x] for a bilinear model."""
+        return (v[:, :, None] * x[:, None, :]).reshape(len(x), -1) if self.bilinear else x
 
     @cached_property
     def floor(self) -> Matrix:
@@ -100,13 +103,18 @@ class Layout:
         found = steady_state(theta[self.G], theta[self.noise] + self.floor)
         return found if abs(found.P.trace() + found.K.sum()) < 1e200 else None
 
-    def innovations(self, theta: Vector) -> tuple[Matrix, Matrix]:
-        """Return K and Λ of the innovations form, without the floor. If there is none, K is 0."""
+    def innovations(self, theta: Vector, trusted: bool = False) -> tuple[Matrix, Matrix]:
+        """Return K and Λ of the innovations form, without the floor. If there is none, K is 0.
+
+        A Π in that form is read off, after a check of its predictor's stability unless `trusted`.
+        """
         n, noise = self.n, theta[self.noise]
         S, R = noise[:n, n:], noise[n:, n:].copy()
-        K = np.array([solve_normal(R, row.copy(), 1e-13) for row in S])
+        root = inverse_root(R)[0]
+        K = S @ root @ root.T
         left = noise.diagonal()[:n] - (K * S).sum(axis=1)
-        if (np.abs(left) <= 1e-10 * noise.diagonal()[:n]).all() and self.radius(theta, K) <= 1:
+        read_off = (np.abs(left) <= 1e-8 * noise.diagonal()[:n]).all()
+        if read_off and (trusted or self.radius(theta, K) <= 1 + 1e-9):
             return K, R
         if (steady := self.steady(theta)) is None:
             return np.zeros_like(S), R
@@ -118,6 +126,18 @@ class Layout:
         closed = G[: self.n] - K @ G[self.n :]
         finite = np.isfinite(closed).all()
         return float(np.abs(np.linalg.eigvals(closed)).max()) if finite else np.inf
+
+    def in_basis(self, theta: Vector, T: Matrix) -> Vector:
+        """Return the same model with the states T x."""
+        n, moved, gamma = self.n, theta.copy(), theta[self.gamma]
+        left = np.eye(len(gamma))
+        left[:n, :n] = T
+        blocks = gamma[:, : self.modulated].reshape(len(gamma), -1, n) @ np.linalg.inv(T)
+        gamma[:, : self.modulated] = blocks.reshape(len(gamma), -1)
+        noise = left @ theta[self.noise] @ left.T
+        moved[self.gamma], moved[self.noise] = left @ gamma, (noise + noise.T) / 2
+        moved[self.x0] = theta[self.x0] @ T.T
+        return moved
 
     @cached_property
     def basis_entries(self) -> Mask | None:

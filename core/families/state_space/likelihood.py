@@ -1,6 +1,6 @@
 """The exact likelihood of a linear or bilinear model."""
 
-from dataclasses import replace
+from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
@@ -11,11 +11,15 @@ from core.families.state_space.charts import Innovations
 from core.families.state_space.layout import Layout
 from core.families.state_space.levels import Levels
 from core.families.state_space.m_step import MStep, Statistics
+from core.families.state_space.tangents import Pass
 from core.families.state_space.volume import ObservedVolume
+from core.forms.linear_gaussian.algebra import outer_sum
 from core.forms.linear_gaussian.coordinates import Coordinates
 from core.forms.linear_gaussian.form import Curvature, Evaluation, LinearGaussian
-from core.forms.linear_gaussian.smoother import Matrices, best_mean, inverse_root
+from core.forms.linear_gaussian.kalman import RANK_FLOOR, adjoint_means, filter_means
+from core.forms.linear_gaussian.smoother import Matrices, best_mean, constant_gains
 from core.forms.linear_gaussian.steady import Steady, innovations_noise, lyapunov
+from core.signals import semidefinite_factor, solve_normal
 from core.spec.models.state_space import InitialMoments
 
 
@@ -45,9 +49,11 @@ class Likelihood(LinearGaussian):
         # A fit with free noise ends in innovations form, where P∞ is zero, as "zero" asks.
         self._stationary = start == "estimate" or self._innovations
         self._volume = ObservedVolume(layout) if self._diffuse and layout.estimated else None
-        self._kept: tuple[Vector, Steady | None] = np.empty(0), None
+        self._kept: tuple[bytes, Steady | None] = b"", None
         self._v: tuple[bytes | None, list[Matrix]] = None, []
         self._m_step: MStep | None = None
+        self._constant_last = np.roll(np.arange(1 + layout.m), -1)
+        self._spread = np.eye(n, n + layout.p)
 
     def regressors(self, theta: Vector) -> list[Matrix]:
         if (key := theta[self.layout.u0].tobytes()) != self._v[0]:
@@ -55,8 +61,8 @@ class Likelihood(LinearGaussian):
         return self._v[1]
 
     def steady(self, theta: Vector) -> Steady | None:
-        if not np.array_equal(theta, self._kept[0]):
-            self._kept = theta.copy(), self.layout.steady(theta)
+        if (key := theta.tobytes()) != self._kept[0]:
+            self._kept = key, self.layout.steady(theta)
         return self._kept[1]
 
     def initial_mean(self, theta: Vector, experiment: int) -> Vector:
@@ -92,16 +98,15 @@ class Likelihood(LinearGaussian):
                 by_gamma[:, :split] += blocks.transpose(1, 0, 2).reshape(size, split)
             else:
                 by_gamma[:, :n] += gradient.G[0]
-            direct = gradient.drive.T @ v
-            by_gamma[:, split:-1] += direct[:, 1:]
-            by_gamma[:, -1] += direct[:, 0]
+            by_gamma[:, split:] += outer_sum(v, gradient.drive)[self._constant_last].T
             by_noise, by_start = by_noise + gradient.noise[0], by_start + gradient.covariance
         if self._stationary and not self._diffuse and (steady := self.steady(theta)) is not None:
-            spread = np.hstack([np.eye(n), -steady.K])
-            L = spread @ theta[layout.G]
-            through = spread.T @ lyapunov(L, by_start)
-            by_gamma[:, :n] += 2 * through @ L @ steady.P
-            by_noise = by_noise + through @ spread
+            spread = self._spread
+            np.negative(steady.K, out=spread[:, n:])
+            L = spread.dot(theta[layout.G])
+            through = spread.T.dot(lyapunov(L, by_start))
+            by_gamma[:, :n] += through.dot(L).dot(2 * steady.P)
+            by_noise += through.dot(spread)
         if self._volume:
             by_gamma[:, :n] += self._volume.gradient(theta)
         return by_gamma, by_noise
@@ -109,46 +114,51 @@ class Likelihood(LinearGaussian):
     def pull_back(self, at: Evaluation) -> Vector:
         layout, n, (by_gamma, by_noise) = self.layout, self.layout.n, self._gradients(at)
         score = np.bincount(layout.noise.ravel(), by_noise.ravel(), len(at.theta)).astype(float)
-        score[layout.gamma] = by_gamma[:, :-1]
-        if len(layout.y0):
-            gamma = at.theta[layout.gamma]
-            score[layout.y0] = by_gamma[n:, -1]
-            score[layout.u0] = -by_gamma[:, -1] @ gamma[:, layout.modulated :]
-            if layout.bilinear:
-                blocks = gamma[:, n : layout.modulated].reshape(len(gamma), layout.m, n)
-                by_G = sum(part.gradient.G.sum(axis=0) for part in at.smoothed)
-                score[layout.u0] -= np.einsum("ijk,ik->j", blocks, by_G)
+        self._scatter(score, at.theta, by_gamma)
+        if layout.bilinear and len(layout.u0):
+            blocks = at.theta[layout.gamma[:, n : layout.modulated]].reshape(-1, layout.m, n)
+            by_G = sum(part.gradient.G.sum(axis=0) for part in at.smoothed)
+            score[layout.u0] -= np.einsum("ijk,ik->j", blocks, by_G)
         for places, part in zip(layout.x0, at.smoothed, strict=False):
             score[places] = part.gradient.mean
         return score
 
+    def _scatter(self, score: Vector, theta: Vector, by_gamma: Matrix) -> None:
+        """Put the gradient in [Γ, [0; y₀]] in its places, and that in u₀ which follows from it."""
+        layout = self.layout
+        score[layout.gamma] = by_gamma[:, :-1]
+        if len(layout.y0):
+            score[layout.y0] = by_gamma[layout.n :, -1]
+            score[layout.u0] = -by_gamma[:, -1] @ theta[layout.gamma[:, layout.modulated :]]
+
     def statistics(self, at: Evaluation) -> Statistics:
-        layout, split = self.layout, self.layout.modulated
+        layout, split, order = self.layout, self.layout.modulated, self._constant_last
         moments = np.zeros((split + layout.m + 1,) * 2)
         for v, part in zip(self.regressors(at.theta), at.smoothed, strict=True):
-            z = layout.signals(part.mean, v)
-            moments += z.T @ z
+            z, spread = layout.modulate(part.mean, v), part.covariance[0]
             if layout.bilinear:
                 pairs = (v[:, :, None] * v[:, None, :]).reshape(len(v), -1)
                 blocks = pairs.T @ part.covariance.reshape(len(v), -1)
                 blocks = blocks.reshape(1 + layout.m, 1 + layout.m, layout.n, layout.n)
-                moments[:split, :split] += blocks.transpose(0, 2, 1, 3).reshape(split, split)
-            else:
-                moments[:split, :split] += part.covariance[0]
+                spread = blocks.transpose(0, 2, 1, 3).reshape(split, split)
+            moments[:split, :split] += outer_sum(z, z) + spread
+            moments[split:, :split] += outer_sum(v, z)[order]
+            moments[split:, split:] += outer_sum(v, v)[order[:, None], order]
+        moments[:split, split:] = moments[split:, :split].T
         return Statistics(*self._gradients(at), moments)
 
     def maximise(self, at: Evaluation, free: Mask) -> Vector:
-        if self._m_step is None or not np.array_equal(free, self._m_step.free):
+        if self._m_step is None or free.tobytes() != self._m_step.free.tobytes():
             self._m_step = MStep(self.layout, free)
         theta = self._m_step(at.theta, self.statistics(at))
         # The likelihood itself is quadratic in x0, which EM's own step would barely move.
         for places, part in zip(self.layout.x0, at.smoothed, strict=False):
             moving = free[places]
-            root = inverse_root(part.precision * moving * moving[:, None])[0]
-            step = root @ (part.gradient.mean @ root)
-            bounds = self.parameters.lower[places], self.parameters.upper[places]
-            theta[places] = (theta[places] + step).clip(*bounds)
-        return theta
+            step = solve_normal(
+                part.precision * (moving[:, None] & moving), part.gradient.mean, 1e-12
+            )
+            theta[places] += step
+        return np.minimum(np.maximum(theta, self.parameters.lower), self.parameters.upper)
 
     def work(self) -> float:
         if self._settles:
@@ -176,16 +186,56 @@ class Likelihood(LinearGaussian):
             return Innovations(self.layout, self.free_entries(theta), theta)
         return super().coordinates(theta)
 
-    def curvature(
-        self, coordinates: Coordinates, point: Vector, at: Evaluation
-    ) -> Curvature | None:
-        layout, theta, passes = self.layout, at.theta, []
-        runs = zip(
-            at.models, at.smoothed, self.regressors(theta), self.data.experiments, strict=True
+    def slope(self, coordinates: Coordinates, point: Vector, theta: Vector) -> tuple[float, Vector]:
+        """A constant gain needs no covariances, however slowly its predictor forgets."""
+        if not (self.is_prediction_error and isinstance(coordinates, Innovations)):
+            return super().slope(coordinates, point, theta)
+        layout, n, gradient, value = self.layout, self.layout.n, np.zeros(len(point)), 0.0
+        by_gamma, squares = (
+            np.zeros((n + layout.p, n + layout.m + 1)),
+            np.eye(layout.p) * -self.data.rows,
         )
-        for model, part, v, experiment in runs:
-            model = replace(model, mean=part.mean[0].copy()) if self._diffuse else model
-            passes.append(information.filter_pass(model, v, experiment.y)[0])
+        for i, (run, white) in enumerate(self._innovations_passes(point, theta)):
+            pull, first = adjoint_means(run.G, run.gains, run.x, white)
+            by_gamma += pull.T @ layout.signals(run.x, run.v)
+            gradient[coordinates.K] += pull[:, :n].T @ run.errors
+            squares += white.T @ white
+            value += run.gains.constant
+            if len(layout.x0):
+                gradient[layout.x0[i]] = first
+        whiten = run.gains.whiten[0]
+        gradient[coordinates.R] = 0.5 * whiten.T @ squares @ whiten
+        self._scatter(gradient, theta, by_gamma)
+        value -= 0.5 * (squares.trace() + self.data.observations)
+        return self._total(theta, value), Coordinates.pull(coordinates, point, gradient)
+
+    def _innovations_passes(self, point: Vector, theta: Vector) -> Iterator[tuple[Pass, Matrix]]:
+        layout, n = self.layout, self.layout.n
+        F = (theta[layout.noise] + layout.floor)[n:, n:].copy()
+        for i, v in enumerate(self.regressors(theta)):
+            y, G = self.data.experiments[i].y, layout.transitions(theta, v)
+            gains = constant_gains(point[layout.noise[:n, n:]], len(y), F)
+            x, white, _ = filter_means(
+                G, gains, layout.drive(theta, v), self.initial_mean(theta, i), y
+            )
+            yield Pass(G, gains, v, x[:-1], white @ semidefinite_factor(F, RANK_FLOOR).T, y), white
+
+    def passes(self, theta: Vector) -> Iterator[tuple[Pass, Matrix]]:
+        """Run the exact filter over each experiment; also give its whitened errors."""
+        runs = zip(self.matrices(theta), self.regressors(theta), self.data.experiments, strict=True)
+        for model, v, experiment in runs:
+            if self._diffuse:
+                model.mean = best_mean(model, experiment.y)
+            yield information.filter_pass(model, v, experiment.y)
+
+    def curvature(self, coordinates: Coordinates, point: Vector, theta: Vector) -> Curvature | None:
+        layout = self.layout
+        runs = (
+            self._innovations_passes(point, theta)
+            if self.is_prediction_error
+            else self.passes(theta)
+        )
+        passes = [run for run, _ in runs]
         rows, exact = self.data.observations / layout.p, self._settles and self._stationary
         if isinstance(coordinates, Innovations):
             found = information.innovations_information(layout, coordinates, point, passes, rows)

@@ -41,6 +41,9 @@ class MStep:
         self._bounded = np.isfinite(self._lower[self._moving]).any()
         self._bounded |= np.isfinite(self._upper[self._moving]).any()
         self._noise_free = free[layout.noise]
+        lower = self._lower[layout.noise]
+        self._noise_bounded = np.isfinite(lower).sum() > len(lower) or lower.diagonal().any()
+        self._noise_bounded |= np.isfinite(self._upper[layout.noise]).any()
         self._inputs = np.flatnonzero(free[layout.u0])
         fixed = np.nan_to_num(parameters.given[layout.noise]) * ~self._noise_free
         self._in_blocks = _in_blocks(self._noise_free, fixed)
@@ -59,7 +62,7 @@ class MStep:
                 noise @ statistics.by_gamma[:, -1] - change @ statistics.moments[self._columns, -1]
             )
             self._input_levels(new, total / rows)
-        return new.clip(self._lower, self._upper)
+        return new
 
     def _regress(self, theta: Vector, noise: Matrix, cross: Matrix, moments: Matrix) -> Matrix:
         """Return Γ's change. An entry that would cross a bound is held there."""
@@ -81,6 +84,8 @@ class MStep:
     def _covariance(self, noise: Matrix, sample: Matrix) -> Matrix:
         places, free = self._layout.noise, self._noise_free
         new = np.where(free, sample, noise) if self._in_blocks else _fit(noise, sample, free)
+        if not self._noise_bounded:
+            return new
         allowed = new.clip(self._lower[places], self._upper[places])
         if (allowed == new).all():
             return new
@@ -97,7 +102,7 @@ class MStep:
 
 def _constrained(best: Matrix, left: Matrix, right: Matrix, held: Mask, wanted: Matrix) -> Matrix:
     """Return the matrix nearest `best`, under the covariance left ⊗ right, with `held` entries."""
-    i, j = np.nonzero(held)
+    i, j = held.nonzero()
     if not len(i):
         return best
     gram = left[i[:, None], i] * right[j[:, None], j]

@@ -7,7 +7,6 @@ import numpy as np
 from core.arrays import Vector
 from core.data import Data
 from core.families.base import OrderSet
-from core.families.state_space.information import filter_pass
 from core.families.state_space.likelihood import Likelihood
 from core.families.state_space.subspace import Subspace
 from core.forms.linear_gaussian.smoother import inverse_root
@@ -55,10 +54,8 @@ def needless_states(form: Likelihood, theta: Vector) -> list[Message]:
     if not layout.free_basis or layout.bilinear or (steady := form.steady(theta)) is None:
         return []
     moments, G = np.zeros((n, n)), theta[layout.G]
-    runs = zip(form.matrices(theta), form.regressors(theta), data.experiments, strict=True)
-    for model, v, experiment in runs:
-        x = filter_pass(model, v, experiment.y)[0].x
-        x = x - x.mean(axis=0) if len(layout.y0) else x
+    for run, _ in form.passes(theta):
+        x = run.x - run.x.mean(axis=0) if len(layout.y0) else run.x
         moments += x.T @ x
     seen = inverse_root(steady.F)[0].T @ G[n:]
     # A spurious mode is often barely damped, which must not make it count for more.

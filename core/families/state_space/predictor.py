@@ -7,6 +7,7 @@ import numpy as np
 from core.arrays import Mask, Matrix, Vector
 from core.families.state_space.information import Directions, tangents_of
 from core.families.state_space.likelihood import Likelihood
+from core.families.state_space.stability import Stability
 from core.families.state_space.tangents import Pass, Tangents
 from core.forms.linear_gaussian.coordinates import Coordinates
 from core.forms.linear_gaussian.kalman import filter_means
@@ -27,7 +28,7 @@ class StatePredictor(Predictor):
         self.lower, self.upper = parameters.lower.copy(), parameters.upper.copy()
         self.lower[layout.noise], self.upper[layout.noise] = -np.inf, np.inf
         self.nuisance, self.free_basis = parameters.nuisance, layout.basis_entries
-        self._rim = 1 - 1e-3 / layout.data.rows
+        self._stability: Stability | None = Stability(layout, moving)
         self._last: tuple[Vector, list[Pass]] = np.empty(0), []
 
     def _model(self, point: Vector) -> tuple[Vector, Matrix] | None:
@@ -85,32 +86,11 @@ class StatePredictor(Predictor):
     def canonical(self, point: Vector) -> Vector:
         return self._form.levels.homed(point)
 
-    def _modes(self, point: Vector) -> tuple[Matrix, Matrix, Matrix]:
-        """Return the predictor's poles with their right and left vectors, all complex."""
-        n, G = self._layout.n, point[self._layout.G]
-        poles, right = np.linalg.eig(G[:n] - point[self._gain] @ G[n:])
-        return poles, right, np.linalg.pinv(right)
-
     def walls(self, point: Vector) -> tuple[Matrix, Vector]:
-        n, places, (poles, right, left) = self._layout.n, self._layout.G, self._modes(point)
-        near = np.flatnonzero((np.abs(poles) > 0.8) & (poles.imag >= 0))
-        normals = np.zeros((len(near), len(point)))
-        for normal, i in zip(normals, near, strict=True):
-            slope = (np.outer(left[i], right[:, i]) * np.conj(poles[i]) / abs(poles[i])).real
-            normal[places] = np.vstack([slope, -point[self._gain].T @ slope])
-            normal[self._gain] = -slope @ point[places[n:]].T
-        return normals, np.maximum(self._rim - np.abs(poles[near]), 0.0)
+        return self._stability.walls(point) if self._stability else super().walls(point)
 
     def repair(self, point: Vector) -> Vector:
-        places = self._layout.G[: self._layout.n]
-        if not (self._moving & self._form.parameters.free)[places].all():
-            return point
-        if not np.isfinite(point).all():
-            return point
-        (poles, right, left), mended = self._modes(point), point.copy()
-        excess = poles * np.maximum(1 - self._rim / np.maximum(np.abs(poles), 0.5), 0)
-        mended[places] -= (right * excess @ left).real
-        return mended
+        return self._stability.repair(point) if self._stability else point
 
 
 class Simulator(StatePredictor):
@@ -121,7 +101,7 @@ class Simulator(StatePredictor):
 
     def __init__(self, form: Likelihood, moving: Mask) -> None:
         super().__init__(form, moving)
-        self._moving[self._gain] = False
+        self._moving[self._gain], self._stability = False, None
         # An integrator's estimate may lie just outside the unit circle.
         self._limit = 1 + 10 / max(map(len, form.data.experiments))
 
@@ -140,19 +120,13 @@ class Simulator(StatePredictor):
     def decode(self, point: Vector, noise: Matrix) -> Vector:
         return point
 
-    def walls(self, point: Vector) -> tuple[Matrix, Vector]:
-        return Predictor.walls(self, point)
-
-    def repair(self, point: Vector) -> Vector:
-        return point
-
 
 class StructuredPredictor(StatePredictor):
     """Where Q, R or S has constraints, a point holds Π's factor and K is its steady gain."""
 
     def __init__(self, form: Likelihood, moving: Mask) -> None:
         super().__init__(form, moving)
-        self._moving = moving
+        self._moving, self._stability = moving, None
         self._coordinates = Coordinates(form.parameters, form.parameters.free, form.covariances())
         self.lower, self.upper = self._coordinates.lower, self._coordinates.upper
 
@@ -196,12 +170,6 @@ class StructuredPredictor(StatePredictor):
             sized[places] *= (whiten.T @ noise @ whiten).trace() / layout.p
         sized = sized.clip(parameters.lower, parameters.upper)
         return sized if self._form.allows(sized) else theta
-
-    def walls(self, point: Vector) -> tuple[Matrix, Vector]:
-        return Predictor.walls(self, point)
-
-    def repair(self, point: Vector) -> Vector:
-        return point
 
 
 def _combined(blocks: Iterable[Block], through: Matrix) -> Iterator[Block]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from core.arrays import Mask, Matrix, Vector
 from core.errors import EstimationError
-from core.families.state_space.information import filter_pass, tangents_of
+from core.families.state_space.information import tangents_of
 from core.families.state_space.likelihood import Likelihood
 from core.families.state_space.matching import matching_basis
 from core.families.state_space.subspace import Recipe, Subspace
@@ -117,14 +117,9 @@ class Starter:
         form, layout = self._form, self._layout
         if not free.any():
             return theta, form.log_likelihood(theta)
-        runs = zip(form.matrices(theta), form.regressors(theta), form.data.experiments, strict=True)
-        passes, whites = zip(
-            *(filter_pass(model, v, part.y) for model, v, part in runs), strict=True
-        )
-        white, tangents = (
-            np.concatenate(whites),
-            tangents_of(layout, theta, free, np.empty(0), np.empty(0)),
-        )
+        passes, whites = zip(*form.passes(theta), strict=True)
+        white = np.concatenate(whites)
+        tangents = tangents_of(layout, theta, free, np.empty(0), np.empty(0))
         gram, target = np.zeros((tangents.size, tangents.size)), np.zeros(tangents.size)
         for rows, columns, values in tangents.blocks(passes):
             J = values.reshape(len(columns), -1)

@@ -53,10 +53,8 @@ class Subspace:
         return [Recipe(*recipe) for recipe in dict.fromkeys([*recipes, (most, most, True)])]
 
     def _lags(self, lags: range, channels: slice = slice(None)) -> Indices:
-        width = self._m + self._p
-        return (
-            np.arange(len(self.gram)).reshape(-1, width)[lags.start : lags.stop, channels].ravel()
-        )
+        places = np.arange(len(self.gram)).reshape(-1, self._m + self._p)
+        return np.asarray(places[lags.start : lags.stop, channels].ravel())
 
     def _arx_regressors(self, order: int) -> Indices:
         return np.r_[: self._m * self._feedthrough, self._lags(range(1, order + 1))]

@@ -131,3 +131,11 @@ def invert_lower(L: Matrix) -> Matrix:
                 for j in range(k + 1):
                     inverse[i, j] -= weight * inverse[k, j]
     return inverse
+
+
+@kernel
+def outer_sum(a: Matrix, b: Matrix) -> Matrix:
+    """Return a' b, the sum of the outer products of the rows."""
+    out = np.empty((a.shape[1], b.shape[1]))
+    cross(out, a, b)
+    return out

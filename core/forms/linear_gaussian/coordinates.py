@@ -127,6 +127,14 @@ class Coordinates:
         inside = (self.parameters.lower <= theta) & (theta <= self.parameters.upper)
         return theta if inside.all() else None
 
+    def walls(self, point: Vector) -> tuple[Matrix, Vector]:
+        """Return G and s: to first order, a move m leaves the point a model if G m ≤ s."""
+        return np.empty((0, len(point))), np.empty(0)
+
+    def repair(self, point: Vector) -> Vector:
+        """Return the point, or one near it if it has gone just past the `walls`."""
+        return point
+
     def roots(self, point: Vector) -> list[tuple[Factored, Matrix]]:
         pairs = ((factor, factor.root(point[self.parameters.mirror])) for factor in self.factors)
         return [(factor, L) for factor, L in pairs if L is not None]

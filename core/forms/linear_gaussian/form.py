@@ -97,9 +97,14 @@ class LinearGaussian(ABC):
     def coordinates(self, theta: Vector) -> Coordinates:
         return Coordinates(self.parameters, self.free_entries(theta), self.covariances(), theta)
 
-    def curvature(
-        self, coordinates: Coordinates, point: Vector, at: Evaluation
-    ) -> Curvature | None:
+    def slope(self, coordinates: Coordinates, point: Vector, theta: Vector) -> tuple[float, Vector]:
+        """Return the log-likelihood at a point, which stands for θ, and its gradient there."""
+        at = self.evaluate(theta)
+        if at.log_likelihood == -np.inf:
+            return at.log_likelihood, point
+        return at.log_likelihood, coordinates.pull(point, self.pull_back(at))
+
+    def curvature(self, coordinates: Coordinates, point: Vector, theta: Vector) -> Curvature | None:
         """Return the information at a point, or None to have it found by differences."""
         return None
 

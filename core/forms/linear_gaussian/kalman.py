@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from core.arrays import Array, Indices, Matrix, Vector
-from core.compiled import inline, kernel
+from core.compiled import kernel
 from core.forms.linear_gaussian.algebra import (
     NEGLIGIBLE,
     absorb,
@@ -29,6 +29,8 @@ from core.signals import semidefinite_factor
 _SETTLED = 1e-13
 # A variance is zero if all but this share of it is explained by the variables before it.
 RANK_FLOOR = 4e-15
+# Unsigned indices need no test for wrapping round, which is much of the cost of a short loop.
+_ONE = np.uint64(1)
 _LOG_ROOT_TWO_PI = 0.5 * float(np.log(2 * np.pi))
 
 
@@ -85,12 +87,14 @@ def _unchanged(new: Matrix, old: Matrix, scale: Vector) -> bool:
     return True
 
 
-@inline
-def _same_gaps(y: Matrix, t: int) -> bool:
-    same = True
-    for i in range(y.shape[1]):
-        same &= np.isnan(y[t, i]) == np.isnan(y[t - 1, i])
-    return same
+@kernel
+def _same_gaps_until(y: Matrix, first: int) -> int:
+    """Return the first later row in which other outputs are missing, or the number of rows."""
+    for t in range(first + 1, len(y)):
+        for i in range(y.shape[1]):
+            if np.isnan(y[t, i]) != np.isnan(y[first, i]):
+                return t
+    return len(y)
 
 
 @kernel
@@ -130,41 +134,43 @@ def filter_gains(G: Array, noise: Array, covariance: Matrix, y: Matrix) -> Gains
     scale, peak = np.empty(n), np.zeros(n)
     transpose(root, semidefinite_factor(covariance, RANK_FLOOR))
     cross(ahead, root, root)
-    s, settled, share, constant = -1, False, 0.0, 0.0
-    for t in range(rows):
-        if not (settled and _same_gaps(y, t)):
-            s += 1
-            if s == room:
-                room = min(4 * room, rows)
-                P, whiten, kick = _grown(P, room), _grown(whiten, room), _grown(kick, room)
-            if t < len(G):
-                for i in range(n):
-                    for j in range(size):
-                        turned[i, j] = G[t, j + n if j < p else j - p, i]
-            if t < len(noise):
-                _noise_root(base, noise[t], n)
-            assign(P[s], ahead)
-            assign(top, base)
-            product(spread[:n], root, turned)
-            used = n
-            for i in range(p):
-                if np.isnan(y[t, i]):
-                    _leave_out(top, spread, used, i)
-                    used += 1
-            absorb(top, spread[:used], work)
-            share = _read_gain(whiten[s], kick[s], root, top, y[t])
-            cross(ahead, root, root)
-            if constant_model:
-                for j in range(n):
-                    variance = ahead[j, j]
-                    for i in range(p):
-                        variance += top[i, p + j] * top[i, p + j]
-                    # A variance that decays to zero never stops changing relative to itself.
-                    peak[j] = max(peak[j], variance)
-                    scale[j] = np.sqrt(variance + _SETTLED * peak[j])
-                settled = _unchanged(ahead, P[s], scale)
-        slot[t] = s
-        constant += share
+    s, t, constant = -1, 0, 0.0
+    while t < rows:
+        s, until = s + 1, t + 1
+        if s == room:
+            room = min(4 * room, rows)
+            P, whiten, kick = _grown(P, room), _grown(whiten, room), _grown(kick, room)
+        if t < len(G):
+            for i in range(n):
+                for j in range(size):
+                    turned[i, j] = G[t, j + n if j < p else j - p, i]
+        if t < len(noise):
+            _noise_root(base, noise[t], n)
+        assign(P[s], ahead)
+        assign(top, base)
+        product(spread[:n], root, turned)
+        used = n
+        for i in range(p):
+            if np.isnan(y[t, i]):
+                _leave_out(top, spread, used, i)
+                used += 1
+        absorb(top, spread[:used], work)
+        share = _read_gain(whiten[s], kick[s], root, top, y[t])
+        cross(ahead, root, root)
+        if constant_model:
+            for j in range(n):
+                variance = ahead[j, j]
+                for i in range(p):
+                    variance += top[i, p + j] * top[i, p + j]
+                # A variance that decays to zero never stops changing relative to itself.
+                peak[j] = max(peak[j], variance)
+                scale[j] = np.sqrt(variance + _SETTLED * peak[j])
+            if _unchanged(ahead, P[s], scale):
+                until = _same_gaps_until(y, t)
+        constant += (until - t) * share
+        while t < until:
+            slot[t] = s
+            t += 1
     return Gains(slot, P[: s + 1], whiten[: s + 1], kick[: s + 1], constant)
 
 
@@ -173,22 +179,21 @@ def filter_means(
     G: Array, gains: Gains, drive: Matrix, mean: Vector, y: Matrix
 ) -> tuple[Matrix, Matrix, float]:
     """Return the predicted states (rows + 1, n), ē (rows, p) and the log-likelihood."""
-    rows, p = y.shape
-    n = len(mean)
+    rows, p, n = len(y), np.uint64(y.shape[1]), np.uint64(len(mean))
     slot, whiten, kick = gains.slot, gains.whiten, gains.kick
-    a, white, error = np.empty((rows + 1, n)), np.empty((rows, p)), np.empty(p)
+    a, white, error = np.empty((rows + 1, len(mean))), np.empty(y.shape), np.empty(y.shape[1])
     for i in range(n):
         a[0, i] = mean[i]
     squares = 0.0
     for t in range(rows):
-        g, s = min(t, len(G) - 1), slot[t]
+        g, s = np.uint64(min(t, len(G) - 1)), np.uint64(slot[t])
         for i in range(p):
             value = y[t, i] - drive[t, n + i]
             for j in range(n):
                 value -= G[g, n + i, j] * a[t, j]
             error[i] = 0.0 if np.isnan(y[t, i]) else value
             value = 0.0
-            for j in range(i + 1):
+            for j in range(i + _ONE):
                 value += whiten[s, i, j] * error[j]
             white[t, i] = value
             squares += value * value
@@ -209,18 +214,18 @@ def adjoint_means(G: Array, gains: Gains, a: Matrix, white: Matrix) -> tuple[Mat
     Return λ (rows, n + p) and r, the gradients of the log-likelihood with respect to `drive` and
     to the initial mean. The smoothed noise is Π λ.
     """
-    rows, p = white.shape
-    n = a.shape[1]
+    rows, p, n = len(white), np.uint64(white.shape[1]), np.uint64(a.shape[1])
     slot, P, whiten, kick = gains.slot, gains.P, gains.whiten, gains.kick
-    pull, r, left = np.empty((rows, n + p)), np.zeros(n), np.empty(p)
-    turned = np.empty((n, n + p))
-    for t in range(rows - 1, -1, -1):
-        s = slot[t]
-        if len(G) > 1 or t == rows - 1:
-            transpose(turned, G[min(t, len(G) - 1)])
+    pull, r, left = np.empty((rows, G.shape[1])), np.zeros(a.shape[1]), np.empty(white.shape[1])
+    turned = np.empty((G.shape[2], G.shape[1]))
+    for row in range(rows - 1, -1, -1):
+        t, s = np.uint64(row), np.uint64(slot[row])
+        if len(G) > 1 or row == rows - 1:
+            transpose(turned, G[min(row, len(G) - 1)])
         for j in range(n):
             pull[t, j] = r[j]
-        for i in range(p - 1, -1, -1):
+        for back in range(p):
+            i = p - _ONE - back
             value = white[t, i]
             for j in range(n):
                 value -= kick[s, i, j] * r[j]
@@ -262,6 +267,50 @@ def _pull_root(H: Matrix, root: Matrix, whiten: Matrix, kick: Matrix) -> None:
 
 
 @kernel
+def _settled_sums(G: Matrix, whiten: Matrix, kick: Matrix, rows: int) -> tuple[Matrix, Matrix]:
+    """Return the mean of N over the last `rows`, which share their gains, and N before them.
+
+    Over k rows N(k) = Σ L'ʲ C'F⁻¹C Lʲ for j < k. Each binary digit of `rows` doubles k.
+    """
+    p, n = kick.shape
+    seen, L, source = np.empty((p, n)), np.empty((n, n)), np.empty((n, n))
+    product(seen, whiten, G[n:])
+    cross(source, seen, seen)
+    cross(L, kick, seen)
+    N, total, power = np.zeros((n, n)), np.zeros((n, n)), np.zeros((n, n))
+    half, term = np.empty((n, n)), np.empty((n, n))
+    for i in range(n):
+        power[i, i] = 1.0
+        for j in range(n):
+            L[i, j] = G[i, j] - L[i, j]
+    k = 0
+    for digit in range(int(np.log2(rows + 0.5)), -1, -1):
+        product(half, total, power)
+        cross(term, power, half)
+        add(total, 1.0, term)
+        add(total, float(k), N)
+        product(half, N, power)
+        cross(term, power, half)
+        add(N, 1.0, term)
+        product(half, power, power)
+        k *= 2
+        if (rows >> digit) & 1:
+            add(total, 1.0, N)
+            product(power, N, L)
+            cross(N, L, power)
+            add(N, 1.0, source)
+            product(term, half, L)
+            half, term, k = term, half, k + 1
+        for i in range(n):
+            for j in range(n):
+                power[i, j] = 0.0 if half[i, j] ** 2 < NEGLIGIBLE else half[i, j]
+    for i in range(n):
+        for j in range(n):
+            total[i, j] /= rows
+    return total, N
+
+
+@kernel
 def adjoint_covariances(
     G: Array, noise: Array, gains: Gains, variance: Matrix
 ) -> tuple[Array, Array, Array, Matrix]:
@@ -279,9 +328,16 @@ def adjoint_covariances(
     H, W, before = np.zeros((size, size)), np.empty((size, size)), np.zeros((size, size))
     Y, Z, term = np.empty((size, n)), np.empty((size, n)), np.empty((size, n))
     scale, work = np.empty(size), np.empty((1, n))
-    t = rows - 1
+    t, N = rows - 1, lost
     while t >= 0:
         s, g, first = slot[t], min(t, len(G) - 1), t
+        at_once = t == rows - 1 and not len(variance) and t > 8 and slot[t - 8] == s
+        if at_once:
+            # All that is summed below is linear in N, so its mean stands for the settled rows.
+            while first > 0 and slot[first - 1] == s:
+                first -= 1
+            mean, N = _settled_sums(G[0], gains.whiten[s], gains.kick[s], rows - first)
+            transpose(root, semidefinite_factor(mean, RANK_FLOOR))
         _pull_root(H, root, gains.whiten[s], gains.kick[s])
         cross(W, H, H)
         if t < rows - 1 and slot[t + 1] == s:
@@ -302,10 +358,13 @@ def adjoint_covariances(
         for row in range(first, min(t + 1, len(variance))):
             for i in range(n):
                 variance[row, i] = -lost[i, i]
-        for i in range(n):
-            for j in range(n):
-                root[i, j] = 0.0
-        absorb(root, Y, work)
+        if at_once:
+            transpose(root, semidefinite_factor(N, RANK_FLOOR))
+        else:
+            for i in range(n):
+                for j in range(n):
+                    root[i, j] = 0.0
+            absorb(root, Y, work)
         W, before, t = before, W, first - 1
     cross(lost, root, root)
     return by_G, by_noise, V, lost

@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from core.arrays import Array, Mask, Matrix, Vector
-from core.forms.linear_gaussian.algebra import invert_lower
+from core.forms.linear_gaussian.algebra import invert_lower, outer_sum
 from core.forms.linear_gaussian.kalman import (
+    RANK_FLOOR,
     Gains,
     adjoint_covariances,
     adjoint_means,
@@ -58,12 +59,16 @@ def gains_of(model: Matrices, y: Matrix) -> Gains:
     return filter_gains(model.G, model.noise, model.covariance, y)
 
 
-def constant_gains(K: Matrix, rows: int) -> Gains:
-    """Return the gains of x' = A x + drive + K e, with ē = e and a missing output's e zero."""
+def constant_gains(K: Matrix, rows: int, F: Matrix | None = None) -> Gains:
+    """Return the gains of x' = A x + drive + K e, where e has the covariance F, or else I.
+
+    A missing output's e is zero.
+    """
     n, p = K.shape
-    return Gains(
-        np.zeros(rows, np.int64), np.zeros((1, n, n)), np.eye(p)[None], K.T.copy()[None], 0.0
-    )
+    root = np.eye(p) if F is None else semidefinite_factor(F, RANK_FLOOR)
+    constant = -rows * float(np.log(np.sqrt(2 * np.pi) * root.diagonal()).sum())
+    whiten, kick = invert_lower(root)[None], (root.T @ K.T)[None]
+    return Gains(np.zeros(rows, np.int64), np.zeros((1, n, n)), whiten, kick, constant)
 
 
 def log_likelihood(model: Matrices, y: Matrix) -> float:
@@ -163,6 +168,6 @@ def _free_pass(G: Array, gains: Gains, mean: Vector, y: Matrix) -> tuple[Matrix,
 def _add_outer(total: Array, left: Matrix, right: Matrix, weight: float = 1.0) -> None:
     """Add left[t] right[t]' to each row's matrix, or all of them to the only one."""
     if len(total) == 1:
-        total[0] += weight * (left.T @ right)
+        total += weight * outer_sum(left, right)
     else:
         total[: len(left)] += (weight * left)[:, :, None] * right[:, None, :]

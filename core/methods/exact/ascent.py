@@ -1,20 +1,49 @@
 """Quasi-Newton ascent: rounds of limited-memory BFGS, each from a fresh curvature."""
 
-from typing import Literal
+from collections.abc import Callable
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from core.arrays import Vector
+from core.arrays import Matrix, Vector
 from core.forms.linear_gaussian.form import LinearGaussian
 from core.methods.base import State
 from core.methods.exact.surface import Metric, Spot, Surface
 
 Status = Literal["climbing", "converged", "stuck"]
 
-_MEMORY = 30
+_MEMORY = 40
 _LEAST_DAMPING, _MOST_DAMPING = 1e-12, 1e8
 # So many rounds in a row that gain less than the tolerance end the climb.
 _IDLE_ROUNDS = 3
+
+
+class Plan(NamedTuple):
+    """A move, the gain that the gradient alone foretells, and the walls that it leans on.
+
+    `pressure` holds their multipliers in the order of the walls, and is zero for the others.
+    """
+
+    move: Vector
+    slope: float
+    pressure: Vector
+
+
+def _plan(spot: Spot, walls: tuple[Matrix, Vector], inverse: Callable[[Matrix], Matrix]) -> Plan:
+    """Return the best move of a quadratic model, of that inverse curvature, within the walls."""
+    (normals, slack), move = walls, inverse(spot.gradient[None])[0]
+    pressure = np.zeros(len(slack))
+    if (normals @ move > slack).any():
+        from scipy.optimize import nnls
+
+        yields = inverse(normals)
+        gram = normals @ yields.T
+        scale = np.sqrt(np.abs(gram.diagonal())) + 1e-300
+        values, vectors = np.linalg.eigh(gram / scale / scale[:, None])
+        root, excess = np.sqrt(values.clip(1e-13)), (normals @ move - slack) / scale
+        pressure = nnls((vectors * root).T, excess @ vectors / root, maxiter=1000)[0] / scale
+        move = move - pressure @ yields
+    return Plan(move, float(spot.gradient @ move), pressure)
 
 
 class Round:
@@ -25,10 +54,9 @@ class Round:
         first = self.surface.spot(self.surface.origin)
         if first is None:
             raise FloatingPointError("the likelihood or its gradient is not finite there")
-        self.last, self.first_value = first, first.value
+        self.first, self.last, self._walls = first, first, self.surface.walls(first)
+        self._last_walls = first, self._walls
         self.metric = Metric(self.surface.curvature(first), self.surface.pinned(first))
-        self.promise = self.metric.promise(first.gradient)
-        self.safe_promise = self.metric.promise(first.gradient, 1e-3)
 
     def spot(self, x: Vector) -> Spot:
         if not np.array_equal(x, self.last.x):
@@ -36,6 +64,18 @@ class Round:
             assert found is not None
             self.last = found
         return self.last
+
+    def walls(self, spot: Spot) -> tuple[Matrix, Vector]:
+        if self._last_walls[0] is not spot:
+            self._last_walls = spot, self.surface.walls(spot)
+        return self._last_walls[1]
+
+    def newton(self, damping: float) -> Plan:
+        return _plan(self.first, self._walls, lambda rows: self.metric(rows, damping))
+
+    def promise(self, damping: float = 0.0) -> float:
+        """Return about what a Newton step would gain if the log-likelihood were quadratic."""
+        return self.newton(damping).slope / 2
 
 
 class Ascent:
@@ -48,98 +88,93 @@ class Ascent:
     def begin(self, theta: Vector, value: float) -> State:
         return self._new_round({"theta": theta, "value": value, "damping": 1e-6, "idle": 0})
 
-    def round_at(self, anchor: Vector) -> Round:
+    def _round_at(self, anchor: Vector) -> Round:
         if self._round is None or not np.array_equal(anchor, self._round.anchor):
+            self._round = None
             self._round = Round(self.form, anchor)
         return self._round
 
     def is_maximum(self, theta: Vector) -> bool:
-        this = self.round_at(theta)
-        here = this.spot(this.surface.origin)
-        return this.promise < self.tolerance and not this.surface.escape(here, self.tolerance)
+        this = self._round_at(theta)
+        flat = this.promise() < self.tolerance
+        return flat and not this.surface.escape(this.first, self.tolerance)
 
     def iterate(self, state: State) -> tuple[State, Status]:
         """Take one step, if any gains."""
-        this = self.round_at(state["anchor"])
+        this = self._round_at(state["anchor"])
         if state["count"] == 0:
-            here = this.spot(this.surface.origin)
-            if this.promise < self.tolerance or state["idle"] >= _IDLE_ROUNDS:
+            here = this.first
+            if this.promise() < self.tolerance or state["idle"] >= _IDLE_ROUNDS:
                 if (better := this.surface.escape(here, self.tolerance)) is not None:
                     return state | self.begin(*better), "climbing"
                 # A promise that no step keeps is from directions that are far from quadratic.
-                return state, "converged" if this.safe_promise < 100 * self.tolerance else "stuck"
-            there, damping = self._damped_step(this, here, state["damping"])
+                return state, "converged" if this.promise(1e-3) < 1e3 * self.tolerance else "stuck"
+            there, plan, damping = self._damped_step(this, state["damping"])
             nothing = np.empty((0, len(here.x)))
             state = state | {"damping": damping, "moves": nothing, "changes": nothing}
         else:
             here = this.spot(state["x"])
-            there = self._line_search(this, here, self._direction(this, here, state))
+            plan = _plan(here, this.walls(here), lambda rows: _two_loops(this, state, rows))
+            there = self._line_search(this, here, plan)
         if there is None:
-            return self._end_round(state, this), "climbing"
-        this.last, state = there, self._remember(state, here, there)
+            return self._end_round(state), "climbing"
+        this.last, state = there, self._remember(this, state, here, there, plan)
         same_bounds = np.array_equal(this.surface.pinned(there), this.metric.pinned)
         # A curvature costs about as much as a gradient for every few coordinates.
         if not same_bounds or state["count"] >= min(10 + len(here.x) // 6, 80):
-            state = self._end_round(state, this)
+            state = self._end_round(state)
         return state, "climbing"
 
     def _new_round(self, state: State) -> State:
-        return state | {"anchor": state["theta"], "count": 0}
+        return state | {"anchor": state["theta"], "opening": state["value"], "count": 0}
 
-    def _end_round(self, state: State, this: Round) -> State:
-        idle = state["idle"] + 1 if state["value"] - this.first_value < self.tolerance else 0
+    def _end_round(self, state: State) -> State:
+        idle = state["idle"] + 1 if state["value"] - state["opening"] < self.tolerance else 0
         damping = max(min(state["damping"], 1.0) / 30, _LEAST_DAMPING)
         return self._new_round(state | {"idle": idle, "damping": damping})
 
-    def _remember(self, state: State, here: Spot, there: Spot) -> State:
+    def _remember(self, this: Round, state: State, here: Spot, there: Spot, plan: Plan) -> State:
         state = state | {"x": there.x, "count": state["count"] + 1}
         if there.value > state["value"]:
-            state |= {"theta": there.at.theta, "value": there.value}
+            state |= {"theta": there.theta, "value": there.value}
         move, change = there.x - here.x, here.gradient - there.gradient
+        if plan.pressure.any():
+            # A wall's own bend counts too. Each is followed to the one that faces most like it.
+            before = this.walls(here)[0][plan.pressure > 0]
+            if len(after := this.walls(there)[0]):
+                facing = this.metric(after, 1.0)
+                likeness = before @ facing.T / np.sqrt(np.einsum("ij,ij->i", after, facing))
+                change -= plan.pressure[plan.pressure > 0] @ (before - after[likeness.argmax(1)])
         if move @ change > 1e-3 * abs(move @ here.gradient):
             state["moves"] = np.vstack([state["moves"][1 - _MEMORY :], move])
             state["changes"] = np.vstack([state["changes"][1 - _MEMORY :], change])
         return state
 
-    def _damped_step(self, this: Round, here: Spot, damping: float) -> tuple[Spot | None, float]:
+    def _damped_step(self, this: Round, damping: float) -> tuple[Spot | None, Plan, float]:
         """Raise the damping until a step gains a fair share of what it promises."""
-        while damping < _MOST_DAMPING:
-            move = this.metric(here.gradient, damping)
-            if (slope := float(here.gradient @ move)) < 1e-4 * self.tolerance:
-                break
-            there = self._try(this, here, move)
+        here, plan = this.first, this.newton(damping)
+        while damping < _MOST_DAMPING and plan.slope > 1e-4 * self.tolerance:
+            there = this.surface.spot_near(here.x + plan.move)
             if there is not None:
-                hoped = min(slope, max(float(here.gradient @ (there.x - here.x)), 0.0))
+                hoped = min(plan.slope, max(float(here.gradient @ (there.x - here.x)), 0.0))
                 if there.value - here.value > 0.1 * hoped:
-                    return there, damping
-            damping *= 10
-            while here.gradient @ this.metric(here.gradient, damping) > 0.9 * slope:
+                    return there, plan, damping
+            failed = plan.slope
+            while plan.slope > 0.9 * failed and damping < _MOST_DAMPING:
                 damping *= 10
-        return None, damping
+                plan = this.newton(damping)
+        return None, plan, damping
 
-    def _direction(self, this: Round, here: Spot, state: State) -> Vector:
-        """The two-loop recursion, from the damped inverse curvature."""
-        moves, changes, q = state["moves"], state["changes"], here.gradient.copy()
-        bends, weights = np.einsum("ij,ij->i", moves, changes), np.empty(len(moves))
-        for i in reversed(range(len(moves))):
-            weights[i] = moves[i] @ q / bends[i]
-            q -= weights[i] * changes[i]
-        direction = this.metric(q, state["damping"])
-        for i in range(len(moves)):
-            direction += (weights[i] - changes[i] @ direction / bends[i]) * moves[i]
-        return direction
-
-    def _line_search(self, this: Round, here: Spot, move: Vector) -> Spot | None:
-        slope = float(here.gradient @ move)
-        if not slope > 0.1 * self.tolerance:
+    def _line_search(self, this: Round, here: Spot, plan: Plan) -> Spot | None:
+        if not plan.slope > 0.1 * self.tolerance:
             return None
         length = 1.0
         for _ in range(6):
-            there = self._try(this, here, length * move)
+            there, hoped = this.surface.spot_near(here.x + length * plan.move), length * plan.slope
             gain = -np.inf if there is None else there.value - here.value
-            if there is not None and gain > 1e-3 * length * slope:
+            if there is not None and gain > 1e-3 * hoped:
                 return self._stretch(this, here, there) if length == 1 else there
-            length *= max(0.5 * length * slope / (length * slope - gain), 0.15)
+            length *= max(0.5 * hoped / (hoped - gain), 0.15)
         return None
 
     def _stretch(self, this: Round, here: Spot, there: Spot) -> Spot:
@@ -148,11 +183,21 @@ class Ascent:
             move = there.x - here.x
             if there.gradient @ move < 0.9 * (here.gradient @ move):
                 break
-            further = self._try(this, here, 4 * move)
+            further = this.surface.spot_near(here.x + 4 * move)
             if further is None or further.value <= there.value:
                 break
             there = further
         return there
 
-    def _try(self, this: Round, here: Spot, move: Vector) -> Spot | None:
-        return this.surface.spot((here.x + move).clip(this.surface.lower, this.surface.upper))
+
+def _two_loops(this: Round, state: State, gradients: Matrix) -> Matrix:
+    """Multiply each row by BFGS's inverse curvature, which starts from the round's damped one."""
+    moves, changes, q = state["moves"], state["changes"], gradients.copy()
+    bends, weights = np.einsum("ij,ij->i", moves, changes), np.empty((len(moves), len(q), 1))
+    for i in reversed(range(len(moves))):
+        weights[i, :, 0] = q @ moves[i] / bends[i]
+        q -= weights[i] * changes[i]
+    steps = this.metric(q, state["damping"])
+    for i in range(len(moves)):
+        steps += (weights[i] - (steps @ changes[i])[:, None] / bends[i]) * moves[i]
+    return steps

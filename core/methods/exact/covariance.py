@@ -23,7 +23,7 @@ def estimate_at(form: LinearGaussian, theta: Vector, algorithm: str) -> Estimate
     if spot is None:
         raise FloatingPointError("the likelihood or its gradient is not finite there")
     coordinates, point, notes = surface.coordinates, surface.point(spot.x), list[Message]()
-    own = form.curvature(coordinates, point, spot.at)
+    own = form.curvature(coordinates, point, spot.theta)
     basis, information, exact = own or surface.curvature(spot)
     if own is None:
         information = _absolute(surface.observed(spot, basis, central=True))

@@ -59,7 +59,7 @@ class ExpectationMaximisation(QuasiNewton):
         return state
 
     def _expect(self, theta: Vector) -> Evaluation:
-        if self._last is None or not np.array_equal(theta, self._last.theta):
+        if self._last is None or theta.tobytes() != self._last.theta.tobytes():
             self._last = self.form.evaluate(theta)
         return self._last
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from core.arrays import Mask, Matrix, Vector
 from core.forms.linear_gaussian.coordinates import symmetric_score
-from core.forms.linear_gaussian.form import Curvature, Evaluation, LinearGaussian
+from core.forms.linear_gaussian.form import Curvature, LinearGaussian
 
 # The step of a difference, in standard deviations.
 _STEP = 1e-3
@@ -16,12 +16,12 @@ _FLAT = 1e-12
 
 @dataclass(slots=True)
 class Spot:
-    """The moving entries of a point, and the log-likelihood and its gradient there."""
+    """The moving entries of a point, its θ, and the log-likelihood and its gradient there."""
 
     x: Vector
+    theta: Vector
     value: float
     gradient: Vector
-    at: Evaluation
 
 
 class Surface:
@@ -43,11 +43,25 @@ class Surface:
         point = self.point(x)
         if (theta := self.coordinates.decode(point)) is None:
             return None
-        at = self.form.evaluate(theta)
-        if at.log_likelihood == -np.inf:
-            return None
-        gradient = self.coordinates.pull(point, self.form.pull_back(at))[self.coordinates.entries]
-        return Spot(x, at.log_likelihood, gradient, at) if np.isfinite(gradient).all() else None
+        value, gradient = self.form.slope(self.coordinates, point, theta)
+        gradient = gradient[self.coordinates.entries]
+        finite = value > -np.inf and np.isfinite(gradient).all()
+        return Spot(x, theta, value, gradient) if finite else None
+
+    def spot_near(self, x: Vector) -> Spot | None:
+        """Return the spot at x, or on the bounds and walls that x lies beyond."""
+        x = x.clip(self.lower, self.upper)
+        if (found := self.spot(x)) is not None:
+            return found
+        mended = self.coordinates.repair(self.point(x))[self.coordinates.entries]
+        return None if np.array_equal(mended, x) else self.spot(mended)
+
+    def walls(self, spot: Spot) -> tuple[Matrix, Vector]:
+        normals, slack = self.coordinates.walls(self.point(spot.x))
+        return normals[:, self.coordinates.entries], slack
+
+    def _score(self, spot: Spot) -> Vector:
+        return self.form.pull_back(self.form.evaluate(spot.theta))
 
     def pinned(self, spot: Spot) -> Mask:
         """Return the entries that the gradient presses against a bound."""
@@ -55,9 +69,9 @@ class Surface:
 
     def curvature(self, spot: Spot) -> Curvature:
         point = self.point(spot.x)
-        if (found := self.form.curvature(self.coordinates, point, spot.at)) is not None:
+        if (found := self.form.curvature(self.coordinates, point, spot.theta)) is not None:
             if self.coordinates.has_saddles:
-                bend = self.coordinates.bend(point, self.form.pull_back(spot.at))
+                bend = self.coordinates.bend(point, self._score(spot))
                 found.information[...] += found.basis.T @ bend @ found.basis
             return found
         basis = np.diag([self._deviation(spot, i) for i in range(len(spot.x))])
@@ -68,8 +82,10 @@ class Surface:
 
         Where a covariance is singular, its factor has no gradient even though it should grow.
         """
-        form, theta, score = self.form, spot.at.theta, self.form.pull_back(spot.at)
-        for factor in self.coordinates.factors if self.coordinates.has_saddles else ():
+        if not self.coordinates.has_saddles:
+            return None
+        form, theta, score = self.form, spot.theta, self._score(spot)
+        for factor in self.coordinates.factors:
             places, free = factor.places, form.parameters.free[factor.places]
             gradient = symmetric_score(score, places) * free
             scale = np.sqrt(theta[places].diagonal())
@@ -135,10 +151,7 @@ class Metric:
         self.pinned, self._values = pinned, np.abs(values[seen])
         self._directions = basis[:, kept] / scale[kept] @ vectors[:, seen]
 
-    def __call__(self, gradient: Vector, damping: float) -> Vector:
-        weights: Vector = gradient @ self._directions / (self._values + damping)
-        return np.asarray(self._directions @ weights)
-
-    def promise(self, gradient: Vector, damping: float = 0.0) -> float:
-        """Return what a Newton step would gain if the log-likelihood were quadratic."""
-        return 0.5 * float(gradient @ self(gradient, damping))
+    def __call__(self, gradients: Matrix, damping: float) -> Matrix:
+        """Return the Newton step for a gradient, or for one in each row."""
+        weights = gradients @ self._directions / (self._values + damping)
+        return np.asarray(weights @ self._directions.T)
