@@ -1,5 +1,8 @@
 """Models and records that the tests and the benchmarks share, and a grid filter."""
 
+import json
+from pathlib import Path
+
 import numpy as np
 from scipy.io import loadmat
 
@@ -71,17 +74,47 @@ def grid_filter(grid, first, move, measure, rows):
     return total, np.array(smoothed[::-1]) @ grid
 
 
-def varves(records):
-    y = np.loadtxt(records / "ice_varve.txt")
-    model = equations(
-        {"phi": {"value": 0.8, "min": -1, "max": 1}, "tau": {"value": 10, "min": 0}},
-        {"x": ("normal(0, sqrt(1/(tau*(1 - phi^2))))", "normal(phi*x, sqrt(1/tau))")},
-        {"y": "gamma(6.25, 0.256*exp(-x))"},
+def example(name):
+    return json.loads(
+        (Path(__file__).parents[2] / "examples/equations" / f"{name}.json").read_text()
     )
-    return {"y": y.ravel()}, model
 
 
-def emps(records):
-    record = loadmat(records / "nlb_emps_train.mat")
-    force = record["gtau"].item() * record["vir"].ravel()
-    return {"force": force, "position": record["qm"].ravel()}
+def _part(dataset, u="u", y="y", **more):
+    return {"dataset": dataset, "inputs": {"u": u} if u else {}, "outputs": {"y": y}} | more
+
+
+def varves_job(runner, records):
+    dataset = runner.upload({"y": np.loadtxt(records / "ice_varve.txt")})
+    return example("varves") | {"data": _part(dataset, u=None)}
+
+
+def tanks_job(runner, records):
+    table = np.loadtxt(
+        records / "nlb_cascaded_tanks.csv", delimiter=",", skiprows=1, usecols=range(4)
+    )
+    dataset = runner.upload(dict(zip(["u", "uVal", "y", "yVal"], table.T, strict=True)), 4.0)
+    parts = {"data": _part(dataset), "validation": _part(dataset, "uVal", "yVal", settle=50)}
+    return example("tanks") | parts
+
+
+def silverbox_jobs(runner, records):
+    """Return the estimation, and the data of the three tests."""
+    file = records / "nlb_silverbox_SNLS80mV.csv"
+    u, y = np.loadtxt(file, delimiter=",", skiprows=1, usecols=(0, 1)).T
+    dataset, tests = runner.upload({"u": u, "y": y}), [(105712, 127400), (100, 40575), (100, 32100)]
+    estimation = example("silverbox") | {"data": _part(dataset, rows=(40650, 105712))}
+    return estimation, [_part(dataset, rows=rows, settle=50) for rows in tests]
+
+
+def emps_job(runner, records):
+    def part(file, **more):
+        record = loadmat(records / file)
+        columns = {"u": record["gtau"].item() * record["vir"].ravel(), "y": record["qm"].ravel()}
+        return _part(runner.upload(columns, 0.001), **more)
+
+    parts = {
+        "data": part("nlb_emps_train.mat"),
+        "validation": part("nlb_emps_test_pulses.mat", settle=20),
+    }
+    return example("emps") | parts

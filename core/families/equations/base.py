@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from core.analysis.uncertainty import Asymptotic
 from core.arrays import Vector
 from core.families.base import Family
 from core.forms.dynamics import Dynamics
@@ -15,6 +16,7 @@ from core.forms.nonlinear.form import Nonlinear
 from core.forms.nonlinear.likelihood import Likelihood
 from core.forms.nonlinear.linearised import Linearised
 from core.forms.nonlinear.particle_predictor import ParticlePredictor
+from core.forms.nonlinear.pieces import Cuts, Pieces
 from core.forms.nonlinear.shooting import PlainNoise, Shooting
 from core.forms.nonlinear.skeleton import own_state
 from core.forms.predictor import Predictor
@@ -22,6 +24,7 @@ from core.language.model import Model
 from core.problem import Problem
 from core.spec.methods.pe import PeSpec
 from core.spec.models.graph_checks import MAX_EXTENDED_STATES, without_zero_noise
+from core.spec.results import Message
 
 # Particles are used if they find this much more log-likelihood in each measurement than the
 # extended Kalman filter does: to estimate from a start, and to predict at an estimate.
@@ -35,6 +38,7 @@ class GraphFamily(Family):
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
         self._stages: Sequence[Predictor] | None = None
+        self._drifting: Pieces | None = None
         self._kalman_predicts: bool | None = None
 
     @abstractmethod
@@ -116,5 +120,25 @@ class GraphFamily(Family):
         noise = PlainNoise.of(form, self.parameters, theta)
         if noise is None and not noisy:
             return ()
-        stages = (True, False) if form.model.states else (False,)
-        return [Shooting(form, self.parameters, noise, theta, interim) for interim in stages]
+        pieces = Pieces(form, theta)
+        # Pieces come first so that errors cannot build up while θ is far from the optimum.
+        cuts: list[Cuts] = ["all", "needed"] if form.model.states else ["needed"]
+        if method.focus == "prediction" and pieces.remembers(theta):
+            cuts.append("drift")
+            self._drifting = pieces
+        return [Shooting(form, self.parameters, noise, pieces, cut) for cut in cuts]
+
+    def cautions(self, estimate: Asymptotic) -> list[Message]:
+        if self._drifting is None:
+            return []
+        drift, needed = (
+            self._drifting.starts(estimate.theta, cuts)[1] for cuts in ("drift", "needed")
+        )
+        message = (
+            f"The model never forgets an error, and errors pile up, so it was fitted in "
+            f"{len(drift)} pieces with a state each, to which the likelihood and the noise refer. "
+            "Give a state process noise, or use simulation focus for one unbroken run."
+        )
+        return [Message(code="errors_accumulate", message=message)] * bool(
+            drift.sum() > needed.sum()
+        )

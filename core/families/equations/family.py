@@ -100,9 +100,9 @@ class Equations(GraphFamily):
     def cautions(self, estimate: Asymptotic) -> list[Message]:
         substeps = self.form.model.substeps
         if not self._continuous or self._integration_error(estimate.theta, substeps) < 0.01:
-            return []
+            return super().cautions(estimate)
         message = (
             f"At the estimate, {substeps} steps a row are too few: twice as many change the "
             "simulation by over 1%. Raise `substeps`, or start again from this fit."
         )
-        return [Message(code="coarse_integration", message=message)]
+        return [*super().cautions(estimate), Message(code="coarse_integration", message=message)]

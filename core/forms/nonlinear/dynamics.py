@@ -1,7 +1,7 @@
 """Simulation and prediction of a model with values."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
 import numpy as np
@@ -36,6 +36,7 @@ class NonlinearDynamics:
     theta: Vector
     extended: Callable[[], bool]
     own: bool
+    _fitted: dict[int, tuple[Experiment, Vector]] = field(default_factory=dict)
 
     def simulate(
         self, experiment: Experiment, state: Vector | None = None, bands: bool = False
@@ -83,7 +84,10 @@ class NonlinearDynamics:
         head = line.signals[: (rows - 1) * line.substeps + 1]
         if np.isnan(line.y[: len(head)]).all():
             return guess, False
-        return fit_state(model, constants, head, guess, self.form.data.output_moments[1]), True
+        if id(experiment := line.experiments[0]) not in self._fitted:
+            state = fit_state(model, constants, head, guess, self.form.data.output_moments[1])
+            self._fitted[id(experiment)] = experiment, state
+        return self._fitted[id(experiment)][1], True
 
     def _noiseless(self, form: Nonlinear, start: Vector) -> Array:
         signals, carry = form.timeline.signals, carry_of(form.model, start)

@@ -9,16 +9,13 @@ import numpy as np
 from core.arrays import Indices, Mask, Matrix, Vector
 from core.codegen.native import padded
 from core.forms.nonlinear.form import Nonlinear
-from core.forms.nonlinear.skeleton import by_state, carry_of, fit_state, growth, own_state, skeleton
+from core.forms.nonlinear.pieces import Cuts, Pieces
+from core.forms.nonlinear.skeleton import carry_of, skeleton
 from core.forms.predictor import Block, Chart, Predictor
 from core.language.evaluate import evaluate
 from core.language.graph import depends
 from core.parameters import Parameters
 
-# A simulation starts afresh before a change of its state has grown by this factor.
-_MOST_GROWTH = 1e4
-# The pieces into which the data are cut, and the most states that their starts may add.
-_PIECES, _MOST_STARTS = 32, 600
 _CHUNK = 4096
 
 
@@ -52,105 +49,38 @@ class PlainNoise:
 
 class Shooting(Predictor):
     """A point is θ, the state at the start of each piece, and 1 for each piece that starts from
-    that state; the others go on from the piece before, or from the model's initial state.
+    that state; the others go on from the piece before, or from the model's initial state."""
 
-    If `interim` every piece starts afresh, so that errors cannot build up far from the optimum.
-    Otherwise only those do in which an unstable plant would overwhelm a single simulation. A random
-    initial state is always estimated.
-    """
-
-    diagonal = True
+    diagonal = coloured = True
 
     def __init__(
         self,
         form: Nonlinear,
         parameters: Parameters,
         noise: PlainNoise | None,
-        theta: Vector,
-        interim: bool,
+        pieces: Pieces,
+        cuts: Cuts,
     ) -> None:
-        self._form, self._noise, self.interim = form, noise, interim
-        model, self._size = form.model, parameters.size
-        self.coloured, self._n = model.has_process_noise, len(model.states)
-        self._pieces = self._cut(theta)
+        self._form, self._noise, self._pieces, self._cuts = form, noise, pieces, cuts
+        self._size, self._n, self.interim = parameters.size, len(form.model.states), cuts == "all"
         moves = parameters.free.copy()
-        moves[model.spreads()] = False
-        self._free, more = np.flatnonzero(moves), np.full(len(self._pieces) * (self._n + 1), np.inf)
+        moves[form.model.spreads()] = False
+        self._free, more = np.flatnonzero(moves), np.full(len(pieces.steps) * (self._n + 1), np.inf)
         self.lower = np.concatenate([parameters.lower, -more])
         self.upper = np.concatenate([parameters.upper, more])
         self.nuisance = np.concatenate([parameters.nuisance, more > 0])
 
-    def _cut(self, theta: Vector) -> list[slice]:
-        form, line, n = self._form, self._form.timeline, self._n
-        rows, constants = max(form.data.rows // _PIECES, 10 * n, 10), form.constants(theta)
-        head = line.signals[: min(20 * line.substeps, line.spans[0].stop)]
-        if n:
-            grown = growth(
-                by_state(form.model, constants, head, own_state(form.model, constants, head))[2]
-            )
-            if 1 < grown < np.inf:
-                safe = int(20 * np.log(_MOST_GROWTH) / np.log(grown) / 4)
-                rows = min(rows, max(safe, 5 * n, form.data.rows * n // _MOST_STARTS))
-        pieces: list[slice] = []
-        for span, experiment in zip(line.spans, line.experiments, strict=True):
-            count = max(len(experiment) // rows, 1) if n else 1
-            starts = [
-                span.start + len(experiment) * i // count * line.substeps for i in range(count)
-            ]
-            pieces += map(slice, starts, [*starts[1:], span.stop])
-        return pieces
-
-    def _split(self, point: Vector) -> tuple[Matrix, Vector]:
-        count = len(self._pieces)
-        return point[self._size : -count].reshape(count, self._n), point[-count:]
-
-    def _runs(self, point: Vector) -> Iterator[tuple[slice, int | None]]:
-        """Yield the steps of each unbroken simulation, and the piece whose state starts it."""
-        fresh, signals = self._split(point)[1], self._form.timeline.signals
-        heads = [i for i, piece in enumerate(self._pieces) if fresh[i] or signals[piece.start, 0]]
-        for i, after in zip(heads, [*heads[1:], len(fresh)], strict=True):
-            yield (
-                slice(self._pieces[i].start, self._pieces[after - 1].stop),
-                i if fresh[i] else None,
-            )
+    def _split(self, point: Vector) -> tuple[Matrix, Mask]:
+        count = len(self._pieces.steps)
+        return point[self._size : -count].reshape(count, self._n), point[-count:] > 0
 
     def encode(self, theta: Vector) -> Vector:
-        form, model, signals = self._form, self._form.model, self._form.timeline.signals
-        constants, scale = form.constants(theta), form.data.output_moments[1]
-        point = np.concatenate([theta, np.zeros(len(self.lower) - len(theta))])
-        (states, fresh), before = self._split(point), np.eye(self._n)
-        state = start = np.zeros(self._n)
-        for i, piece in enumerate(self._pieces if self._n else ()):
-            part, first = signals[piece], bool(signals[piece.start, 0])
-            if first:
-                state, before = own_state(model, constants, part), np.eye(self._n)
-            fitted = state if first and not model.has_random_start else None
-            if fitted is None:
-                state = state if np.isfinite(state).all() else start
-                fitted = fit_state(model, constants, part, state, scale)
-            across = by_state(model, constants, part, start := fitted)[2]
-            unstable = growth(across @ before) > _MOST_GROWTH
-            fresh[i] = model.has_random_start if first else self.interim or unstable
-            states[i], before = fitted, across if fresh[i] else across @ before
-            skeleton(model).run(
-                constants, signals[piece.start : piece.stop + 1], carry := carry_of(model, fitted)
-            )
-            state = carry[:-1]
-        for steps, head in self._runs(point):
-            if head is not None and steps != self._pieces[head]:
-                states[head] = fit_state(model, constants, signals[steps], states[head], scale)
-        return point
+        states, fresh = self._pieces.starts(theta, self._cuts)
+        return np.concatenate([theta, np.nan_to_num(states).ravel(), fresh])
 
     def errors(self, point: Vector) -> Matrix | None:
-        form, line, states = self._form, self._form.timeline, self._split(point)[0]
-        constants, ny = form.constants(point[: self._size]), len(form.model.outputs)
-        parts = []
-        for steps, i in self._runs(point):
-            carry = carry_of(form.model, None if i is None else states[i])
-            means = skeleton(form.model).run(constants, line.signals[steps], carry)
-            parts.append(means[:: line.substeps, :ny])
-        simulated = np.concatenate(parts)
-        return form.data.y - simulated if np.abs(simulated).max() < 1e100 else None
+        simulated = self._pieces.simulate(point[: self._size], *self._split(point))
+        return self._form.data.y - simulated if np.abs(simulated).max() < 1e100 else None
 
     def chart(self, point: Vector) -> Chart:
         starts = self._size + np.flatnonzero(self._split(point)[1].repeat(self._n))
@@ -160,7 +90,7 @@ class Shooting(Predictor):
         form, line, n, p = self._form, self._form.timeline, self._n, len(self._free)
         constants, states = form.constants(point[: self._size]), self._split(point)[0]
         row, column = 0, p
-        for steps, i in self._runs(point):
+        for steps, i in self._pieces.runs(self._split(point)[1]):
             own = 0 if i is None else n
             columns = np.concatenate([np.arange(p), np.arange(column, column + own)])
             by_theta, by_carry = (np.zeros((k, padded(p + own))) for k in (self._size, n + 1))
@@ -191,6 +121,3 @@ class Shooting(Predictor):
             own = plain.entries >= 0
             theta[plain.entries[own]] = noise.diagonal()[own] ** (1 / plain.powers[own])
         return theta.clip(self.lower[: self._size], self.upper[: self._size])
-
-    def entries_of(self, moved: Mask) -> Mask:
-        return moved[: self._size]

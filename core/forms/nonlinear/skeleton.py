@@ -90,7 +90,7 @@ def fit_state(
     while True:
         steps = min(int(np.searchsorted(seen, wanted)) + 1, len(signals))
         last = steps == len(signals)
-        climb = maximise(evaluate, box, state, 1e-4 if last else 0.1, 30)
+        climb = maximise(evaluate, box, state, 1e-2 + 1e-5 * steps if last else 1.0, 30)
         if not climb.model.finite:
             return state
         state, wanted = climb.x, 8 * wanted
