@@ -1,5 +1,6 @@
 """A job with its data loaded and checked. The API builds one to vet a job, a worker to run it."""
 
+from copy import copy
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -15,7 +16,17 @@ from core.spec.methods import Method
 from core.spec.models import Structure
 from core.spec.models.fitted import FittedSpec
 from core.spec.pairs import check_pair, check_sampler
-from core.spec.results import Channels
+from core.spec.results import Channels, Message
+
+
+@dataclass(frozen=True)
+class Start:
+    """Starting values, the entries `held` at them since no data could determine them, and the
+    `notes` that say so."""
+
+    theta: list[float]
+    held: list[int]
+    notes: list[Message]
 
 
 @dataclass(frozen=True)
@@ -31,6 +42,7 @@ class Problem:
     parameters: Parameters
     validation: Data | None = None
     fit: Fit | None = None
+    start: Start | None = None
 
     @property
     def channels(self) -> Channels:
@@ -46,6 +58,12 @@ class Problem:
         """The most bytes of draws that the job can store."""
         columns = int(self.parameters.independent.sum())
         return 8 * self.method.stored_draws(columns) * columns
+
+    def with_start(self, start: Start) -> Self:
+        layout = copy(self.parameters)
+        layout.free = layout.free.copy()
+        layout.free[start.held] = False
+        return replace(self, parameters=layout, start=start)
 
     def with_model(self, model: Structure) -> Self:
         """Return the same problem for other orders."""

@@ -22,8 +22,9 @@ from core.families import family_for
 from core.methods import method_for
 from core.methods.base import Method, State, Step, Tick
 from core.methods.optimiser import BestOf, Optimiser
+from core.methods.scouting import Scouting
 from core.methods.search import Search
-from core.problem import Problem, resolve
+from core.problem import Problem, Start, resolve
 from core.source import Draws, Source
 from core.spec.job import JobSpec
 from core.spec.models import AnyStructure
@@ -64,6 +65,7 @@ class _Book(BaseModel):
     summary: float = 0.0
     chosen: AnyStructure | None = None
     search: list[Candidate] | None = None
+    start: Start | None = None
 
 
 def _save(book: _Book, state: State) -> bytes:
@@ -115,7 +117,7 @@ class Run:
             if step.draws is not None and len(step.draws):
                 draws.append(step.draws)
                 size += step.draws.nbytes
-            if step.done and isinstance(self._method, Search):
+            if step.done and isinstance(self._method, Search | Scouting):
                 self._end_search(self._method)
                 step = replace(step, done=False)
             if step.done or step.branches or size >= SLICE_BYTES or pause():
@@ -125,17 +127,25 @@ class Run:
         problem: Problem = self._problem
         if self._book.chosen is not None:
             problem = problem.with_model(self._book.chosen)
+        if self._book.start is not None:
+            problem = problem.with_start(self._book.start)
         family = family_for(problem)
         if problem.model.searches(problem.data):
             return Search(problem, family)
+        if problem.method.estimates and problem.start is None and (scout := family.scout()):
+            return Scouting(problem, family, scout)
         method = method_for(problem, family)
         starts = getattr(problem.method, "starts", 1)
         return BestOf(method, starts) if isinstance(method, Optimiser) and starts > 1 else method
 
-    def _end_search(self, search: Search) -> None:
-        self._book.chosen, self._book.search = search.choice(self._state)
+    def _end_search(self, search: Search | Scouting) -> None:
+        if isinstance(search, Search):
+            self._book.chosen, self._book.search = search.choice(self._state)
+        else:
+            self._book.start = search.scout.choice(self._state)
         self._book.started, self._state = False, {}
-        self._method = self._choose_method()
+        with self._timed("compile"):
+            self._method = self._choose_method()
 
     def _tick(self) -> Tick:
         seconds = self._book.compute + sum(book.compute for book, _ in self._branches)
@@ -165,7 +175,8 @@ class Run:
         if step.branches:
             book.waiting = True
             books = [old for old, _ in self._branches]
-            books += [_Book(started=True, chosen=book.chosen)] * (len(step.branches) - len(books))
+            fresh = _Book(started=True, chosen=book.chosen, start=book.start)
+            books += [fresh] * (len(step.branches) - len(books))
             branches = list(map(_save, books, step.branches))
             names = self._method.draw_names
             return Slice("waiting", _save(book, self._state), progress, None, names, branches)
@@ -182,6 +193,8 @@ class Run:
         result = outcome.result
         result.model, result.channels = problem.model, problem.channels
         result.warnings = list(result.warnings)
+        if problem.start is not None:
+            result.notes = problem.start.notes + result.notes
         if book.search is not None:
             result.search = book.search
         result.seed, result.versions = self._seed, _versions()

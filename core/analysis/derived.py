@@ -21,7 +21,8 @@ def invariants(family: Family, theta: Vector) -> tuple[list[str], Function] | No
     inputs, outputs = family.data.inputs, family.data.outputs
     places = np.flatnonzero((base.poles.imag >= 0) & (np.abs(base.poles) > 1e-9))
     pairs = base.poles[places].imag > 0
-    upper = np.triu_indices(len(outputs))
+    # A linear block between nonlinearities has no innovations of its own.
+    upper = np.triu_indices(0 if np.isnan(base.noise).any() else len(outputs))
     names = [f"gain[{output},{name}]" for output in outputs for name in inputs]
     names += [f"pole[{i}].real" for i in places] + [f"pole[{i}].imag" for i in places[pairs]]
     names += [f"innovation_covariance[{outputs[i]},{outputs[j]}]" for i, j in np.transpose(upper)]
@@ -33,7 +34,8 @@ def invariants(family: Family, theta: Vector) -> tuple[list[str], Function] | No
         if len(places):
             poles = poles[np.abs(base.poles[places, None] - poles).argmin(axis=1)]
         poles = poles[: len(places)]
-        parts = _gain(system.plant).ravel(), poles.real, poles[pairs].imag, system.noise[upper]
+        gains = _gain(system.plant)[:, : len(inputs)]
+        parts = gains.ravel(), poles.real, poles[pairs].imag, system.noise[upper]
         return np.concatenate(parts)
 
     return names, function

@@ -40,7 +40,10 @@ def _peaks(signal: Vector, most: int) -> Indices:
 
 
 def add_responses(result: Result, family: Family, uncertainty: Uncertainty) -> None:
-    """Add the zeros and the responses of a linear model or block to a result's plots."""
+    """Add the zeros and the responses of a linear model or block to a result's plots, and the
+    curves about a block to the result."""
+    if (curves := family.nonlinearities(uncertainty)) is not None:
+        result.nonlinearities = curves
     plots = result.plots
     assert plots is not None
     data, system = family.data, family.system(uncertainty.theta)

@@ -2,11 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 import numpy as np
 
-from core.analysis.uncertainty import Asymptotic
+from core.analysis.uncertainty import Asymptotic, Uncertainty
 from core.arrays import Matrix, Vector
 from core.errors import SpecError
 from core.forms.bayesian import Bayesian
@@ -15,10 +15,10 @@ from core.forms.linear_gaussian.form import LinearGaussian
 from core.forms.predictor import Predictor
 from core.forms.system import LinearSystem
 from core.forms.transfer import transfer_polynomials
-from core.problem import Problem
+from core.problem import Problem, Start
 from core.spec.methods.pe import PeSpec
 from core.spec.models import Structure
-from core.spec.results import Candidate, Message
+from core.spec.results import Candidate, Message, Nonlinearities
 
 if TYPE_CHECKING:
     from core.forms.nonlinear.form import Nonlinear
@@ -26,6 +26,17 @@ if TYPE_CHECKING:
 # A generator is made only when a start needs one.
 Chance: TypeAlias = Callable[[], np.random.Generator]
 OrderSet: TypeAlias = dict[str, int | list[int]]
+
+
+class Scout(Protocol):
+    """A search for starting values, in short steps over a state of plain arrays."""
+
+    def step(
+        self, state: dict[str, Any], chance: Chance, late: bool
+    ) -> tuple[dict[str, Any], bool]:
+        """Return the next state, the first being empty, and whether the search has ended."""
+
+    def choice(self, state: dict[str, Any]) -> Start: ...
 
 
 class Family(ABC):
@@ -38,6 +49,10 @@ class Family(ABC):
     def start(self, index: int, chance: Chance) -> Vector:
         """Return a θ that keeps the user's values and bounds. Index 0 is the best guess."""
 
+    def scout(self) -> Scout | None:
+        """Return the search that must come before an estimation, and gives `problem.start`."""
+        return None
+
     def second_thoughts(self, theta: Vector, tried: int, found: int, iterations: int) -> bool:
         """Whether to try the start numbered `tried`, when θ is the best optimum so far, `found`
         starts have reached it, and the first of them took `iterations`."""
@@ -49,6 +64,10 @@ class Family(ABC):
 
     def system(self, theta: Vector) -> LinearSystem | None:
         """Return the linear model, or the linear block, at θ."""
+        return None
+
+    def nonlinearities(self, uncertainty: Uncertainty) -> Nonlinearities | None:
+        """Return the static curves before and after the linear block."""
         return None
 
     def plant(self, theta: Vector) -> LinearSystem:

@@ -14,6 +14,8 @@ MAX_NODES, MAX_DERIVED_NODES = 10_000, 200_000
 
 # The row number from 1, the time from 0, and the number of the substep within the row from 0.
 ROW, TIME, PHASE = variable("#row"), variable("#time"), variable("#phase")
+# The number of the experiment, from 0.
+EXPERIMENT = variable("#experiment")
 # The sample time, and the time from one step to the next.
 SAMPLE_TIME, STEP_TIME = variable("#dt"), variable("#h")
 
@@ -80,10 +82,15 @@ class Model:
         """The steps after which the random states alone fix all states, or None if they never do.
 
         It is 0 if every state is random, and the length of the longest chain of delays otherwise.
+        A state that no noise reaches is the same for all particles, and counts as one delay.
         """
         pairs = zip(self.states, self.transition, strict=True)
         left = {x: variables(law.args) for x, law in pairs if not law.random}
-        depth = 0
+        depth, noisy = 0, {x for x in self.states if x not in left}
+        noisy |= {x for x, law in zip(self.states, self.initial, strict=True) if law.random}
+        for _ in self.states:
+            noisy |= {x for x, reads in left.items() if not reads.isdisjoint(noisy)}
+        left = {x: reads & noisy for x, reads in left.items()}
         while left:
             waiting = {x: reads for x, reads in left.items() if not reads.isdisjoint(left)}
             if len(waiting) == len(left):

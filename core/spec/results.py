@@ -44,6 +44,20 @@ class Band(Part):
     upper: Values | None = None
 
 
+class Curve(Band):
+    """A static nonlinearity at the points `x`, which span what the data visit."""
+
+    type: str
+    x: Values
+
+
+class Nonlinearities(Part):
+    """By channel: from an input to the linear block, and from the linear block to an output."""
+
+    inputs: dict[str, Curve]
+    outputs: dict[str, Curve]
+
+
 class Covariance(Part):
     names: list[str]
     matrix: list[Values]
@@ -232,6 +246,7 @@ class Result(Part):
     """By output, on the estimation data."""
     system: System | None = None
     poles: list[tuple[Value, Value]] | None = None
+    nonlinearities: Nonlinearities | None = None
     search: list[Candidate] | None = None
     """The orders tried, best first."""
     converged: bool | None = None

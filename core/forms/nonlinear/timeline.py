@@ -13,7 +13,7 @@ from core.codegen.native import Function, compile_loops
 from core.data import Experiment
 from core.language.graph import Node, is_known, substitute, symbols, total, variable, where
 from core.language.laws import Law, substituted
-from core.language.model import PHASE, ROW, SAMPLE_TIME, STEP_TIME, TIME, Model
+from core.language.model import EXPERIMENT, PHASE, ROW, SAMPLE_TIME, STEP_TIME, TIME, Model
 
 F = TypeVar("F", bound=Callable[..., object])
 
@@ -31,7 +31,7 @@ class Symbolic:
 
     def __init__(self, model: Model) -> None:
         self.model = model
-        self.now = [ROW, TIME, PHASE, *model.inputs]
+        self.now = [ROW, TIME, PHASE, EXPERIMENT, *model.inputs]
         before, self.y = symbols("before", len(self.now)), symbols("y", len(model.outputs))
         self.signals = Slot([FIRST, *self.now, *before, *self.y], moves=True)
         self.transition = substituted(model.transition, dict(zip(self.now, before, strict=True)))
@@ -102,7 +102,7 @@ class Timeline:
 
 
 def timeline(experiments: Sequence[Experiment], sample_time: float, substeps: int) -> Timeline:
-    parts = [_signals(experiment, sample_time, substeps) for experiment in experiments]
+    parts = [_signals(one, i, sample_time, substeps) for i, one in enumerate(experiments)]
     ends = np.cumsum([len(part) for part in parts]).tolist()
     spans = tuple(slice(end - len(part), end) for part, end in zip(parts, ends, strict=True))
     measured = np.concatenate([np.arange(span.start, span.stop, substeps) for span in spans])
@@ -110,14 +110,14 @@ def timeline(experiments: Sequence[Experiment], sample_time: float, substeps: in
     return Timeline(signals, measured, spans, experiments, substeps)
 
 
-def _signals(experiment: Experiment, sample_time: float, substeps: int) -> Matrix:
+def _signals(experiment: Experiment, number: int, sample_time: float, substeps: int) -> Matrix:
     step = np.arange(max((len(experiment) - 1) * substeps + 1, 0))
-    width = 3 + experiment.u.shape[1]
+    width = 4 + experiment.u.shape[1]
     signals = np.empty((len(step), 1 + 2 * width + experiment.y.shape[1]))
     now, before, y = signals[:, 1 : 1 + width], signals[:, 1 + width :], signals[:, 1 + 2 * width :]
     row, now[:, 2] = np.divmod(step, substeps)
     signals[:, 0], now[:, 0], now[:, 1] = step == 0, row + 1, step * sample_time / substeps
-    now[:, 3:] = experiment.u[row]
+    now[:, 3], now[:, 4:] = number, experiment.u[row]
     before[:1, :width], before[1:, :width] = now[:1], now[:-1]
     y[:] = np.nan
     y[::substeps] = experiment.y
