@@ -3,6 +3,7 @@
 import functools
 import gc
 import logging
+import math
 import os
 import signal
 import time
@@ -112,7 +113,9 @@ class Slot:
         # A method that is given the limit as its `max_seconds` must have time to end by itself.
         allowance = 1.25 * self._settings.max_seconds + LONGEST_SLICE
         if not self._persist(
-            lambda: runs.commit(self._database, claim, piece, advanced - began, allowance)
+            lambda: runs.commit(self._database, claim, piece, advanced - began, allowance),
+            # A disk with room for small writes only must not look like a step that never ends.
+            patience=self._settings.max_step_seconds / 10,
         ):
             return
         if piece.status == "paused":
@@ -164,13 +167,14 @@ class Slot:
             if (holding.claim.worker, holding.claim.pid) == (self._worker, os.getpid()):
                 runs.release(self._database, holding.claim)
 
-    def _persist(self, write: Callable[[], bool | None]) -> bool | None:
+    def _persist(self, write: Callable[[], bool | None], patience: float = math.inf) -> bool | None:
         """Repeat a guarded write until the database takes it, or this slot must stop."""
+        deadline = time.monotonic() + patience
         while True:
             try:
                 return write()
             except Unavailable:
-                if self._signals:
+                if self._signals or time.monotonic() > deadline:
                     raise
                 time.sleep(0.5)
 

@@ -43,6 +43,7 @@ class Sweeper:
         self._connected: float | None = None
         self._deadline: float | None = None
         self._frozen: dict[int, float] = {}
+        self._seen: dict[Holding, float] = {}
         self._leasing = threading.Lock()
         self._finished = False
 
@@ -84,7 +85,7 @@ class Sweeper:
             except Unavailable as error:
                 if not failing:
                     log.warning("the database is unavailable", extra={"cause": str(error)})
-                failing, self._connected = True, None
+                failing, self._connected, self._seen = True, None, {}
             except Exception:
                 log.exception("the sweeper failed")
             time.sleep(PERIOD)
@@ -116,28 +117,30 @@ class Sweeper:
                 workers.renew(self._database, self._worker, slots, lease)
                 self._renewed = slots, now
             self._connected = self._connected or now
-            for holding in workers.holdings(self._database):
+            # Ages are by this process's clock, which stands still while a laptop sleeps.
+            self._seen = {h: self._seen.get(h, now) for h in workers.holdings(self._database)}
+            for holding, since in self._seen.items():
                 if holding.claim.worker == self._worker:
-                    self._supervise(holding)
+                    self._supervise(holding, now - since)
                 # After an outage of the database, the others need a moment to renew their leases.
                 elif not holding.leased and now - self._connected > lease / 5:
                     self._recover(holding, "a worker lost its lease", WORKER_LOST)
 
-    def _supervise(self, holding: Holding) -> None:
+    def _supervise(self, holding: Holding, seconds: float) -> None:
         pid = holding.claim.pid
         if self._status(pid) in (None, psutil.STATUS_ZOMBIE):
             self._recover(holding, "a slot died", 0 if self._deadline else SLOT_DIED)
         elif holding.revoked:
-            if holding.seconds > REVOKED_SECONDS:
+            if seconds > REVOKED_SECONDS:
                 self._signal([pid], signal.SIGKILL)
-        elif error := self._excess(holding):
+        elif error := self._excess(holding, seconds):
             log.warning("job failed", extra={"job_id": holding.claim.job, "cause": error.cause})
             runs.fail(self._database, holding.claim, error)
             self._signal([pid], signal.SIGKILL)
 
-    def _excess(self, holding: Holding) -> JobError | None:
+    def _excess(self, holding: Holding, seconds: float) -> JobError | None:
         remedy = "Use fewer rows, particles or states, or have the limit raised."
-        if holding.seconds > (most := self._settings.max_step_seconds):
+        if seconds > (most := self._settings.max_step_seconds):
             cause = f"One step took more than {most:g} s (SYSID_MAX_STEP_SECONDS)."
             return JobError("method", cause, remedy)
         limit = self._settings.max_memory_bytes

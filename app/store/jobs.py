@@ -39,9 +39,7 @@ _COUNT = sa.select(sa.func.count()).where(
     _OWNER, sa.or_(*(jobs.c.status == status for status in ACTIVE))
 )
 _NEW_LEAD = runs.insert().values(branch=LEAD, state="ready", urgent=True, due=Now() - HEAD_START)
-_REVOKE = (
-    runs.update().where(_OF_JOB, runs.c.state == "running").values(state="revoked", since=Now())
-)
+_REVOKE = runs.update().where(_OF_JOB, runs.c.state == "running").values(state="revoked")
 _STOP = runs.update().where(_OF_JOB, runs.c.state == "ready").values(state="stopped")
 _DROP_RUNS = runs.delete().where(_OF_JOB, runs.c.state != "revoked")
 _TALLY = {

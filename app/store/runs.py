@@ -72,7 +72,7 @@ _NEXT = (
 _TAKE = (
     runs.update()
     .where(_THIS, runs.c.state == "ready")
-    .values(state="running", attempt=runs.c.attempt + 1, since=Now())
+    .values(state="running", attempt=runs.c.attempt + 1)
     .returning(runs.c.attempt)
 )
 _UPDATE_JOB = schema.jobs.update().where(schema.jobs.c.id == sa.bindparam("job_id"))

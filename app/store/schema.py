@@ -75,7 +75,7 @@ needs = Table(
 )
 
 # States: ready, running, waiting (a lead, for its branches), done, stopped (its job ended first),
-# revoked (the same, but a slot has yet to let go). `since` is when it began running or was revoked.
+# revoked (the same, but a slot has yet to let go).
 runs = Table(
     "runs",
     metadata,
@@ -88,7 +88,6 @@ runs = Table(
     Column("attempt", BigInteger, nullable=False, default=0),
     Column("worker", Text),
     Column("pid", Integer),
-    Column("since", Double),
     Column("strikes", Integer, nullable=False, default=0),
     Column("seconds", Double, nullable=False, default=0.0),
     Column("draws", BigInteger, nullable=False, default=0),

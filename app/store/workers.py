@@ -13,18 +13,16 @@ from app.store.schema import ACTIVE, jobs, owners, runs, workers
 
 @dataclass(frozen=True)
 class Holding:
-    """A claim that a slot has not let go of, and for how long it has been running or revoked."""
+    """A claim that a slot has not let go of, and whether its worker has a lease."""
 
     claim: Claim
     revoked: bool
-    seconds: float
     leased: bool
 
 
 _LIVE = workers.c.expires > Now()
 _HOLDINGS = sa.select(
     *(runs.c[name] for name in ("job", "branch", "attempt", "worker", "pid", "state")),
-    Now() - runs.c.since,
     sa.exists().where(workers.c.id == runs.c.worker, _LIVE),
 ).where((runs.c.state == "running") | (runs.c.state == "revoked"))
 _SLOTS = sa.select(sa.func.coalesce(sa.func.sum(workers.c.slots), 0)).where(_LIVE)
@@ -45,8 +43,8 @@ def renew(database: Database, worker: str, slots: int, lease: float) -> None:
 
 def holdings(database: Database) -> list[Holding]:
     return [
-        Holding(Claim(*claim), state == "revoked", seconds, bool(leased))
-        for *claim, state, seconds, leased in database.rows(_HOLDINGS)
+        Holding(Claim(*claim), state == "revoked", bool(leased))
+        for *claim, state, leased in database.rows(_HOLDINGS)
     ]
 
 

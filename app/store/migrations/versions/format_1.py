@@ -37,9 +37,9 @@ def upgrade() -> None:
     _table("labels", "tag job", tag=Text, job=Text)
     _table("needs", "needed job", needed=Text, job=Text)
     _table(
-        "runs", "job branch", "worker pid since progress",
+        "runs", "job branch", "worker pid progress",
         job=Text, branch=Integer, owner=Text, state=Text, urgent=Boolean, due=Double,
-        attempt=BigInteger, worker=Text, pid=Integer, since=Double, strikes=Integer,
+        attempt=BigInteger, worker=Text, pid=Integer, strikes=Integer,
         seconds=Double, draws=BigInteger, progress=Text,
     )  # fmt: skip
     _table("workers", "id", id=Text, slots=Integer, expires=Double)
