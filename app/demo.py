@@ -43,7 +43,7 @@ def _plant_cases(client: Client) -> Iterator[Case]:
     rng = np.random.default_rng(1)
     u = np.repeat(rng.choice([-1.0, 1.0], 100), 5)
     y = np.convolve(u, [0, *0.2 * 0.8 ** np.arange(100)])[: len(u)] + rng.normal(0, 0.1, len(u))
-    dataset = client.upload({"u": u.tolist(), "y": y.tolist()}, sample_time=0.1)
+    dataset = client.upload({"u": u, "y": y}, sample_time=0.1)
     data = {"dataset": dataset, "inputs": ["u"], "outputs": ["y"]}
     job = {"data": data | {"rows": [0, 300]}, "model": {"type": "oe", "nb": 1, "nf": 1}}
     truth = {"b1": 0.2, "f1": -0.8, "noise_variance": 0.01}
@@ -79,7 +79,7 @@ def main() -> None:
         jobs = [client.submit({**job, "seed": 1}) for _, job, _ in cases]
         for job, (title, _, expected) in zip(jobs, cases, strict=True):
             console.print(f"\n{title}", style="bold")
-            _show(console, client.result(job), expected)
+            _show(console, job.result().raw, expected)
         seconds = time.perf_counter() - began
     console.print(
         f"\n{len(jobs)} jobs took {seconds:.1f} s. `sysid serve` starts a service to keep."

@@ -14,6 +14,7 @@ from app import logs
 from app.api import errors
 from app.api.errors import Refusal
 from app.api.metrics import Metrics
+from app.pages import html
 from app.settings import Settings, is_loopback
 
 # Whose data it is when the service has no keys.
@@ -57,7 +58,10 @@ class Gate:
             # Once an answer has begun, only a broken connection can say that it is incomplete.
             if status:
                 raise
-            await errors.respond(error)(scope, receive, answer)
+            refusal = errors.respond(error)
+            if refusal.status_code == 401 and _is_report_in_browser(scope, headers):
+                refusal = html.page("key.html", 401)
+            await refusal(scope, receive, answer)
         finally:
             self._record(scope, status, time.perf_counter() - began)
 
@@ -86,6 +90,12 @@ class Gate:
             facts = {"method": method, "route": route, "status": status}
             facts |= {"owner": scope.get("owner"), "ms": round(1000 * seconds, 1)}
             log.log(level, "request", extra=facts)
+
+
+def _is_report_in_browser(scope: Scope, headers: dict[bytes, bytes]) -> bool:
+    """A link cannot carry a key, so it is answered with a page that asks for one."""
+    wanted = b"text/html" in headers.get(b"accept", b"") and b"authorization" not in headers
+    return wanted and bool(re.fullmatch(r"/v1/jobs/\w+/report", scope["path"]))
 
 
 def _digest(key: bytes) -> bytes:

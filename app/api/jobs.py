@@ -70,7 +70,7 @@ class Extension(Spec):
     """The new `method.draws`: the length of each chain, counting the draws that it has."""
 
 
-def _view(job: jobs.Job) -> dict[str, Any]:
+def view(job: jobs.Job) -> dict[str, Any]:
     """Return a `Job` for orjson, passing on the stored JSON without parsing it."""
     times = {"created_at": job.created, "started_at": job.started, "finished_at": job.finished}
     return {
@@ -90,7 +90,7 @@ def _json(value: Any, status: int = 200, headers: dict[str, str] | None = None) 
 
 
 def _accepted(job: jobs.Job) -> Response:
-    return _json(_view(job), 202, {"Location": f"{router.prefix}/{job.id}"})
+    return _json(view(job), 202, {"Location": f"{router.prefix}/{job.id}"})
 
 
 def _queue_full(caller: Context) -> Refusal:
@@ -100,7 +100,7 @@ def _queue_full(caller: Context) -> Refusal:
 
 @router.get("/{id}", response_model=Job, responses=errors.documented(404))
 async def get_job(request: Request, id: str, wait: Wait = 0) -> Response:
-    return _json(_view(await Context(request).job(id, min(wait, LONGEST_WAIT))))
+    return _json(view(await Context(request).job(id, min(wait, LONGEST_WAIT))))
 
 
 @router.post(
@@ -152,7 +152,7 @@ async def list_jobs(
     labelled = [_label(text) for text in label or ()]
     found = await caller.store(jobs.page, status, labelled, cursor, limit + 1)
     following = found[limit - 1].id if found[limit:] else None
-    return _json({"items": [_view(job) for job in found[:limit]], "next": following})
+    return _json({"items": [view(job) for job in found[:limit]], "next": following})
 
 
 def _label(text: str) -> tuple[str, str]:
@@ -198,7 +198,7 @@ async def cancel_job(caller: Caller, id: str) -> Response:
     if (job := await caller.store(jobs.cancel, id)) is None:
         raise errors.not_found("job")
     log.info("job cancelled", extra={"job_id": id, "status": job.status})
-    return _json(_view(job))
+    return _json(view(job))
 
 
 @router.post(

@@ -9,7 +9,7 @@ from fastapi import FastAPI
 from fastapi.openapi.utils import get_openapi
 from pydantic.json_schema import models_json_schema
 
-from app.api import datasets, errors, health, jobs, samples
+from app.api import datasets, errors, health, jobs, pages, samples
 from app.api.context import Services
 from app.api.gate import Gate
 from app.api.metrics import Metrics
@@ -19,7 +19,7 @@ from app.settings import Settings
 from app.store.migrate import open_database
 
 # The paths that need no key. None of them may hold an owner's data.
-PUBLIC = ("/healthz", "/readyz", "/docs", "/openapi.json")
+PUBLIC = ("/healthz", "/readyz", "/openapi.json", *pages.PUBLIC)
 
 _DESCRIPTION = """Upload a record to `/v1/datasets`, submit a job that names its ID to `/v1/jobs`,
 and fetch `/v1/jobs/{id}/result?wait=60`."""
@@ -34,15 +34,17 @@ def create_app(settings: Settings) -> FastAPI:
         title="sysid",
         version=version("sysid"),
         description=_DESCRIPTION,
+        docs_url=None,
         redoc_url=None,
         responses=errors.documented(403),
         generate_unique_id_function=lambda route: route.name,
         separate_input_output_schemas=False,
     )
     app.state.services = services
-    for routes in (jobs, samples, datasets):
+    for routes in (jobs, samples, pages, datasets):
         app.include_router(routes.router, responses=errors.documented(401, 422, 503))
     app.include_router(health.router)
+    pages.install(app)
     errors.install(app)
     app.add_middleware(Gate, settings=settings, metrics=services.metrics, public=PUBLIC)
     app.openapi = functools.cache(lambda: _openapi(app, settings))  # type: ignore[method-assign]

@@ -2,15 +2,18 @@
 
 import typer
 
-from app.cli import service
+from app.cli import fit, jobs, service
 
 cli = typer.Typer(
     help="System identification as a service.",
     no_args_is_help=True,
     add_completion=False,
+    # Drawing the help with Rich would double the time that it takes.
+    rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-cli.add_typer(service.commands)
+for module in (service, fit, jobs):
+    cli.add_typer(module.commands)
 
 
 def main() -> None:

@@ -134,8 +134,11 @@ def _unnamed(draft: Draft, options: Options) -> str | None:
     if len(draft.columns) < 2 or len(values) < 10 or _rising(values) < 0.98:
         return None
     if draft.named:
-        counts = _COUNTER.fullmatch(name.lower()) or options.sample_time or draft.sample_time
-        if not counts or sampling.first_break(values):
+        even = sampling.first_break(values) is None
+        if _COUNTER.fullmatch(name.lower()):
+            # A count of samples is no time, but it shows where some are missing.
+            return None if even else name
+        if not (even and (options.sample_time or draft.sample_time)):
             message = f"{name!r} rises in every row. If it is the time, set `time` to it."
             draft.warn("time_unknown", message)
         return None

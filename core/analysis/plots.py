@@ -6,11 +6,12 @@ from core.analysis.bounds import rounded
 from core.analysis.curves import FrequencyCurves, StepCurves
 from core.analysis.scores import Tracks
 from core.analysis.uncertainty import Uncertainty
-from core.arrays import Indices, Matrix, Vector
+from core.arrays import Matrix, Vector
 from core.data import Data
 from core.families.base import Family
 from core.forms.system import LinearSystem
 from core.spec.results import Comparison, Result
+from core.thinning import peaks
 
 # All outputs together keep about this many rows, and all responses this many points.
 _ROWS, _POINTS = 3000, 4000
@@ -21,22 +22,12 @@ def comparisons(data: Data, run: Tracks) -> dict[str, Comparison]:
     simulated, predicted = (np.concatenate([track.mean for track in tracks]) for tracks in run)
     found = {}
     for i, name in enumerate(data.outputs):
-        rows = _peaks(data.y[:, i], max(_ROWS // len(data.outputs), 200))
+        rows = peaks(data.y[:, i], max(_ROWS // len(data.outputs), 200))
         curves = rounded(np.stack([data.y[rows, i], simulated[rows, i], predicted[rows, i]]))
         found[name] = Comparison(
             rows=rows.tolist(), measured=curves[0], simulated=curves[1], predicted=curves[2]
         )
     return found
-
-
-def _peaks(signal: Vector, most: int) -> Indices:
-    """Return the rows of the lowest and the highest value in each of `most` / 2 stretches."""
-    if len(signal) <= most:
-        return np.arange(len(signal))
-    width = -(-2 * len(signal) // most)
-    padded: Matrix = np.pad(signal, (0, -len(signal) % width), "edge").reshape(-1, width)
-    ends = [np.nan_to_num(sign * padded, nan=-np.inf).argmax(axis=1) for sign in (-1, 1)]
-    return np.unique(np.minimum(ends + width * np.arange(len(padded)), len(signal) - 1))
 
 
 def add_responses(result: Result, family: Family, uncertainty: Uncertainty) -> None:

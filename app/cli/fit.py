@@ -1,0 +1,148 @@
+"""`sysid fit`: from a file to a model."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from app.cli import common
+from app.cli.common import AsJson, Key
+
+if TYPE_CHECKING:
+    from sysid_client import Client, Job
+
+commands = typer.Typer()
+
+
+def _option(*names: str, help: str = "", metavar: str | None = None) -> Any:
+    return typer.Option(*names, help=help, metavar=metavar, show_default=False)
+
+
+Order = Annotated[str | None, _option(help="A number, or auto.", metavar="N")]
+
+
+@commands.command(no_args_is_help=True)
+def fit(
+    file: Annotated[
+        Path,
+        typer.Argument(exists=True, dir_okay=False, help="A record, or a job in JSON or YAML."),
+    ],
+    inputs: Annotated[
+        list[str] | None,
+        _option("--input", "-i", help="A name, or a number from 1; repeatable.", metavar="COLUMN"),
+    ] = None,
+    outputs: Annotated[list[str] | None, _option("--output", "-o", metavar="COLUMN")] = None,
+    model: Annotated[
+        str | None, _option(help="arx, armax, oe, bj, state_space, ...; else it is chosen.")
+    ] = None,
+    method: Annotated[str | None, _option(help="pe (the default), em or mcmc.")] = None,
+    order: Order = None,
+    na: Order = None,
+    nb: Order = None,
+    nc: Order = None,
+    nd: Order = None,
+    nf: Order = None,
+    nk: Order = None,
+    rows: Annotated[str | None, _option(help="Estimate from these.", metavar="START:STOP")] = None,
+    validate: Annotated[str | None, _option(help="Score on these.", metavar="START:STOP")] = None,
+    resample: Annotated[bool, _option("--resample", help="Put the rows on an even grid.")] = False,
+    sample_time: Annotated[float | None, _option(help="If the file does not give it.")] = None,
+    read: Annotated[
+        list[str] | None, _option(help="How to read the file, as in sheet=2.", metavar="NAME=VALUE")
+    ] = None,
+    job: Annotated[Path | None, _option(help="A job in JSON or YAML for this record.")] = None,
+    settings: Annotated[
+        list[str] | None,
+        _option("--set", help="Any field, as in method.draws=5000.", metavar="PATH=VALUE"),
+    ] = None,
+    seed: Annotated[int | None, _option()] = None,
+    report: Annotated[Path | None, _option(help="Save the report as HTML.")] = None,
+    mat: Annotated[Path | None, _option(help="Save the fit for MATLAB.")] = None,
+    samples: Annotated[Path | None, _option(help="Save draws: .csv, .json, .npz or .nc.")] = None,
+    url: Annotated[
+        str | None,
+        typer.Option(envvar="SYSID_URL", help="A service; else a temporary one is started."),
+    ] = None,
+    key: Key = None,
+    detach: Annotated[bool, _option("--detach", help="Print the job's ID; do not wait.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Fit a model to a file, and print it.
+
+    Exit codes: 0 done, 1 the job failed, 2 bad input, 3 no service, 4 not converged.
+    """
+    from app.cli import recipes
+
+    with common.reported(as_json):
+        _check_targets(report, mat, samples)
+        if detach and (not url or report or mat or samples):
+            raise ValueError("--detach needs --url, and cannot save files.")
+        recipe = recipes.load(file, job)
+        orders = {"order": order, "na": na, "nb": nb, "nc": nc, "nd": nd, "nf": nf, "nk": nk}
+        fields = {"model.type": model, "method.type": method, "seed": seed}
+        fields |= {f"model.{name}": recipes.scalar(text) for name, text in orders.items() if text}
+        fields |= {path: recipes.scalar(text) for path, text in common.pairs(settings, "--set")}
+        reading = [*common.pairs(read, "--read"), ("sample_time", sample_time)]
+        choice = recipes.Choice(inputs, outputs, rows, validate, resample, reading, fields)
+        with _service(url, key) as client:
+            submitted = client.submit(recipe.completed(client, choice))
+            if detach:
+                common.print_json(submitted.raw) if as_json else typer.echo(submitted.id)
+                return
+            if url:
+                common.tell(f"Job {submitted.id}", "dim")
+            _finish(submitted, report, mat, samples, as_json, lasting=bool(url))
+
+
+def _check_targets(report: Path | None, mat: Path | None, samples: Path | None) -> None:
+    """Find out now, and not after the fit, that a file cannot be saved."""
+    from sysid_client.jobs import draw_format
+
+    if samples:
+        draw_format(samples)
+    for path in filter(None, (report, mat, samples)):
+        if path.is_dir() or not os.access(path.parent, os.W_OK):
+            raise ValueError(f"{path} cannot be written. Name a file in a folder that exists.")
+
+
+@contextlib.contextmanager
+def _service(url: str | None, key: str | None) -> Iterator["Client"]:
+    from sysid_client import Client
+
+    with contextlib.ExitStack() as stack:
+        if not url:
+            from app.temporary import temporary_service
+
+            with common.console(stderr=True).status("Starting a temporary service"):
+                url, key = stack.enter_context(temporary_service())
+        yield stack.enter_context(Client(url, key))
+
+
+def _finish(
+    job: "Job",
+    report: Path | None,
+    mat: Path | None,
+    samples: Path | None,
+    as_json: bool,
+    lasting: bool,
+) -> None:
+    """Print the result and save what was asked for, which for draws holds whatever happens."""
+    sampled = job.raw["spec"]["method"]["type"] == "mcmc"
+    if sampled and not lasting and not samples:
+        common.tell("The draws end with this command. --samples or --url keeps them.", "dim")
+    try:
+        result = common.followed(job, lasting).result()
+        common.print_result(result, as_json)
+        if mat:
+            common.tell(f"Saved {job.save_mat(mat)}", "dim")
+    finally:
+        if samples and sampled:
+            common.tell(f"Saved {job.save_samples(samples)}", "dim")
+        elif samples:
+            common.tell(f"{samples} is not written: only --method mcmc has draws.", "yellow")
+        if report and job.ended:
+            common.tell(f"Saved {job.save_report(report)}", "dim")
+    common.exit_for(result)

@@ -1,0 +1,199 @@
+"""A job from a job file, the command's options and the records that they name."""
+
+import json
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
+from sysid_client import Client, Dataset
+from sysid_client.client import default_model, rows_before
+
+from app.cli.common import tell
+
+Json = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The options of `sysid fit`. `fields` are by dotted path in the job; None is not given."""
+
+    inputs: list[str] | None
+    outputs: list[str] | None
+    rows: str | None
+    validate: str | None
+    resample: bool
+    reading: list[tuple[str, Any]]
+    fields: Json
+
+
+def scalar(text: str) -> Any:
+    """Return an option's value as YAML reads it, so that 3 is a number and [1, 2] a list."""
+    try:
+        return YAML(typ="safe").load(text)
+    except YAMLError:
+        return text
+
+
+def load(file: Path, job: Path | None) -> "Recipe":
+    """`file` is a record, unless it is the job itself."""
+    if job is not None:
+        return Recipe(_parsed(job), job.parent, file)
+    if file.suffix.lower() in (".yaml", ".yml", ".json") and "columns" not in (
+        own := _parsed(file)
+    ):
+        return Recipe(own, file.parent, None)
+    return Recipe({}, file.parent, file)
+
+
+def _parsed(path: Path) -> Json:
+    read = json.loads if path.suffix.lower() == ".json" else YAML(typ="safe").load
+    try:
+        job = read(path.read_bytes())
+    except (YAMLError, ValueError) as error:
+        raise ValueError(f"{path} cannot be read: {error}") from None
+    if not isinstance(job, dict):
+        raise ValueError(f"{path} is not a job. Give it `data`, `model` and `method`.")
+    # YAML's dates become text again.
+    return dict(json.loads(json.dumps(job, default=str)))
+
+
+@dataclass
+class Recipe:
+    """A job whose experiments may name a `file`, from `folder`, in place of a `dataset`."""
+
+    job: Json
+    folder: Path
+    record: Path | None
+    _uploaded: dict[str, Dataset] = field(default_factory=dict)
+
+    def completed(self, client: Client, choice: Choice) -> Json:
+        job = self.job
+        if self.record:
+            job["data"] = job.get("data") or {}
+        for key in ("model", "method"):
+            if isinstance(job.get(key), str):
+                job[key] = {"type": job[key]}
+        for path, value in choice.fields.items():
+            if value is not None:
+                _put(job, path, value)
+        first = next(iter(_experiments(job, "data")), {})
+        if choice.validate:
+            job["validation"] = {"rows": choice.validate}
+        # Validation data need only say how they differ from the first experiment.
+        for part in _experiments(job, "validation"):
+            same = ["inputs", "outputs", "resample", "fill_inputs"]
+            same += [] if part.keys() & {"file", "dataset"} else ["file", "dataset", "read"]
+            part.update({name: first[name] for name in same if name in first} | part)
+        for part in _experiments(job, "data"):
+            self._complete(part, client, choice, choice.rows)
+        for part in _experiments(job, "validation"):
+            self._complete(part, client, choice, choice.validate)
+        if choice.validate and not first.get("rows"):
+            first["rows"] = rows_before(job["validation"]["rows"])
+        return _with_defaults(job, first)
+
+    def _complete(self, part: Json, client: Client, choice: Choice, rows: str | None) -> None:
+        path = self.folder / str(part.pop("file")) if "file" in part else self.record
+        if isinstance(part.get("dataset"), str) and self.record is None:
+            dataset = client.dataset(part["dataset"])
+        elif path is None:
+            raise ValueError("The job's data name no `file` or `dataset`.")
+        else:
+            dataset = self._upload(client, path, part.pop("read", None) or {}, choice)
+        known = dataset.id in self._uploaded
+        self._uploaded[dataset.id], part["dataset"] = dataset, dataset.id
+        used: list[str] = []
+        for role, given in (("inputs", choice.inputs), ("outputs", choice.outputs)):
+            asked = given or part.get(role, [])
+            if isinstance(asked, list | str):
+                names = [asked] if isinstance(asked, str) else asked
+                asked = [name for text in names for name in _columns(str(text), dataset)]
+            part[role] = asked
+            used += asked.values() if isinstance(asked, dict) else asked
+        if not known:
+            _describe(dataset, used)
+        if not used:
+            raise ValueError(f"Name the columns with --input and --output. {_offer(dataset)}")
+        part |= {"rows": _rows(rows, dataset)} if rows else {}
+        part |= {"resample": True} if choice.resample and not part.get("resample") else {}
+
+    def _upload(self, client: Client, path: Path, own: Json, choice: Choice) -> Dataset:
+        given: Json = {}
+        for name, value in choice.reading:
+            if value is not None:
+                given.setdefault(name, []).append(value)
+        options = dict(own) | given
+        if (once := f"{path.resolve()} {options}") not in self._uploaded:
+            self._uploaded[once] = client.upload(path, **options)
+        return self._uploaded[once]
+
+
+def _experiments(job: Json, part: str) -> list[Json]:
+    found = job.get(part)
+    return [one for one in (found if isinstance(found, list) else [found]) if isinstance(one, dict)]
+
+
+def _put(job: Json, path: str, value: Any) -> None:
+    *steps, last = path.split(".")
+    for step in steps:
+        if not isinstance(job := job.setdefault(step, {}), dict):
+            raise ValueError(f"{path} cannot be set, as {step} is not an object.")
+    job[last] = value
+
+
+def _with_defaults(job: Json, data: Json) -> Json:
+    model, method = (job.setdefault(part, {}) for part in ("model", "method"))
+    if not isinstance(model, dict) or not isinstance(method, dict):
+        return job
+    method.setdefault("type", "pe")
+    if "type" in model:
+        return job
+    if "order" in model or method["type"] == "em":
+        model["type"] = "state_space"
+    elif model.keys() & {"na", "nb", "nc", "nd", "nf"}:
+        model["type"] = "polynomial"
+    else:
+        job["model"] = default_model(*(len(data.get(k, ())) for k in ("inputs", "outputs"))) | model
+    return job
+
+
+def _columns(text: str, dataset: Dataset) -> list[str]:
+    """Return the column that a name stands for, whatever its case and unit, or a number does."""
+
+    def bare(name: str) -> str:
+        return re.sub(r"[\[(].*[\])]$|[\W_]", "", name.strip().casefold())
+
+    names = list(dataset.columns)
+    if text in names:
+        return [text]
+    if "," in text:
+        return [name for piece in text.split(",") for name in _columns(piece.strip(), dataset)]
+    if text.isdecimal() and 1 <= int(text) <= len(names):
+        return [names[int(text) - 1]]
+    alike = [name for name in names if bare(name) == bare(text)]
+    if len(alike) == 1 and not text.endswith((")", "]")):
+        return alike
+    raise ValueError(f"There is no column {text!r}. {_offer(dataset)}")
+
+
+def _offer(dataset: Dataset) -> str:
+    return f"The columns are {', '.join(map(repr, dataset.columns))}."
+
+
+def _rows(text: str, dataset: Dataset) -> list[int]:
+    """Read `100:500`, `100:` or `70%:`."""
+    if not (found := re.fullmatch(r"(\d+%?)?:(\d+%?)?", text)):
+        raise ValueError(f"{text!r} is not a range of rows. Write START:STOP, as in 0:200 or 70%:")
+    ends = found[1] or "0", found[2] or "100%"
+    return [dataset.rows * int(end[:-1]) // 100 if "%" in end else int(end) for end in ends]
+
+
+def _describe(dataset: Dataset, used: list[str]) -> None:
+    step = f"sample time {dataset.sample_time:.6g}" if dataset.sample_time else ""
+    step = step or "no sample time, so 1 is used (see --sample-time)"
+    tell(f"{dataset.raw['name'] or dataset.id}: {dataset.rows:,} rows, {step}", "dim")
+    for warning in dataset.warnings_about(used):
+        tell(f"Warning: {warning.message}", "yellow")

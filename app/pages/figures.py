@@ -1,0 +1,165 @@
+"""The charts of a report, from a result's JSON and a job's draws."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from sysid_client.wording import figure, percent
+
+from app.pages.charts import Chart
+from core.arrays import Array, Vector
+from core.thinning import peaks
+
+Json = Mapping[str, Any]
+
+POINTS = 1500
+
+
+def _banded(chart: Chart, x: Any, band: Json, label: str | None = None) -> Chart:
+    if band.get("lower") is not None:
+        ends, centre = (
+            np.array([band["lower"], band["upper"]], float),
+            np.array(band["value"], float),
+        )
+        reach = np.fmax.reduce(centre) - np.fmin.reduce(centre)
+        if chart.log_y:
+            # A band that reaches zero has no end on a logarithmic axis.
+            ends = np.maximum(ends, 1e-300)
+        wide = chart.log_y or np.fmax.reduce(ends[1] - ends[0]) > 20 * reach > 0
+        chart.add("band", "model", x, ends, label and "95% band", framed=not wide)
+    return chart.add("line", "model", x, band["value"], label)
+
+
+def _pairs(response: Json | None) -> list[tuple[str, Json]]:
+    channels = response["channels"] if response else {}
+    return [
+        (f"{u} → {y}", curve) for y, by_input in channels.items() for u, curve in by_input.items()
+    ]
+
+
+def comparisons(result: Json) -> Iterator[Chart]:
+    plots, step = result.get("plots") or {}, result["channels"]["sample_time"]
+    for name in plots.get("estimation", ()):
+        for part in ("estimation", "validation"):
+            if not (curves := (plots.get(part) or {}).get(name)):
+                continue
+            # With no input there is nothing to simulate from.
+            kind = "simulation" if result["channels"]["inputs"] else "prediction"
+            key = "simulated" if kind == "simulation" else "predicted"
+            score, time = result["fit"][part][name], step * np.array(curves["rows"])
+            chart = Chart(f"{name}, {part} data", "time", "full", 250)
+            chart.note = f"{kind} fit {percent(score[kind])}"
+            chart.add("line", "measured", time, curves["measured"], "measured")
+            yield chart.add(
+                "line", "model", time, curves[key], key, framed=(score[kind] or 0) > -100
+            )
+
+
+def outputs(result: Json, measured: Mapping[str, Vector]) -> Iterator[Chart]:
+    for name, band in (result.get("outputs") or {}).items():
+        chart, own = Chart(name, "time", "full", 250), measured.get(name)
+        if own is not None and not np.isnan(own).all():
+            rows = peaks(own, POINTS)
+            time = result["channels"]["sample_time"] * rows
+            chart.add("line", "measured", time, own[rows], "measured")
+        yield _thinned(chart, result, band, "model")
+
+
+def states(result: Json) -> Iterator[Chart]:
+    for name, track in (result.get("states") or {}).items():
+        mean, std = np.array(track["mean"], float), np.array(track["std"], float)
+        band = {"value": mean, "lower": mean - 1.96 * std, "upper": mean + 1.96 * std}
+        yield _thinned(Chart(name, "time", "full", 200), result, band, "mean")
+
+
+def _thinned(chart: Chart, result: Json, band: Json, label: str) -> Chart:
+    rows = peaks(np.asarray(band["value"], float), POINTS)
+    keys = [key for key in ("value", "lower", "upper") if band.get(key) is not None]
+    kept = {key: [band[key][row] for row in rows] for key in keys}
+    return _banded(chart, result["channels"]["sample_time"] * rows, kept, label)
+
+
+def residuals(result: Json) -> Iterator[Chart]:
+    for name, tests in (result.get("residuals") or {}).items():
+        titles = {f"{name} with its own past": tests["whiteness"]}
+        titles |= {f"{name} with {u}": test for u, test in tests["independence"].items()}
+        for title, test in titles.items():
+            if lags := test["lags"]:
+                chart, band = Chart(title, "lag, in rows", height=190), test["band"] or 0.0
+                chart.note = f"{'passed' if test['passed'] else 'failed'}, "
+                chart.note += f"p = {figure(test['p_value'], 2)}"
+                chart.add("band", "model", [lags[0], lags[-1]], [[-band] * 2, [band] * 2])
+                yield chart.add(
+                    "stems", "model" if test["passed"] else "alarm", lags, test["correlation"]
+                )
+
+
+def responses(result: Json) -> Iterator[Chart]:
+    """Yield magnitude, phase and step response for each input and output."""
+    source = result.get("plots") or result
+    frequency, step = source.get("frequency_response"), source.get("step_response")
+    bode, steps = dict(_pairs(frequency)), dict(_pairs(step))
+    size = "third" if bode and steps else "half"
+    for pair in bode or steps:
+        if frequency:
+            x, unit = frequency["frequencies"], "frequency, radians per unit of time"
+            gain = Chart(f"Magnitude, {pair}", unit, size, log_x=True, log_y=True)
+            yield _banded(gain, x, bode[pair]["magnitude"])
+            phase = Chart(f"Phase in degrees, {pair}", unit, size, log_x=True, angles=True)
+            yield _banded(phase, x, bode[pair]["phase"])
+        if step:
+            yield _banded(Chart(f"Step response, {pair}", "time", size), step["time"], steps[pair])
+
+
+def poles(result: Json) -> Iterator[Chart]:
+    if not result.get("poles"):
+        return
+    chart, turn = (
+        Chart("Poles and zeros", "real part", height=330, square=True),
+        np.radians(range(361)),
+    )
+    chart.add("line", "guide", np.cos(turn), np.sin(turn))
+    zeros = np.array((result.get("plots") or {}).get("zeros") or [], float).reshape(-1, 2)
+    if (near := np.hypot(*zeros.T) < 3).any():
+        chart.add("rings", "second", zeros[near, 0], zeros[near, 1], "zeros")
+    if not near.all():
+        chart.note = f"zeros beyond radius 3: {np.count_nonzero(~near)}"
+    real, imaginary = np.array(result["poles"], float).T
+    yield chart.add("crosses", "model", real, imaginary, "poles")
+
+
+def nonlinearities(curves: Json | None, side: str = "") -> Iterator[Chart]:
+    for name, curve in (curves or {}).items():
+        if isinstance(curve.get("x"), list):
+            yield _banded(Chart(f"{name} {side}", "argument", "third", 260), curve["x"], curve)
+        else:
+            yield from nonlinearities(curve, f"({name.removesuffix('s')})")
+
+
+def convergence(result: Json) -> Iterator[Chart]:
+    trace = np.array((result.get("trace") or {}).get("log_likelihood") or [], float)
+    if len(trace) > 1:
+        rows = peaks(trace, 600)
+        chart = Chart("Log-likelihood", "iteration").add("line", "model", rows, trace[rows])
+        yield chart.add("dots", "model", rows, trace[rows]) if len(trace) < 60 else chart
+
+
+def trace(name: str, chains: Array) -> Chart:
+    chart = Chart(name, "draw", height=170)
+    for place, chain in enumerate(chains[:4]):
+        rows = peaks(chain, 400)
+        chart.add("line", f"chain chain{place}", rows, chain[rows])
+    chart.note = f"4 of {len(chains)} chains" if len(chains) > 4 else ""
+    return chart
+
+
+def density(name: str, summary: Json, size: str = "half") -> Iterator[Chart]:
+    if not (curve := summary.get("density")):
+        return
+    x, y = np.array(curve["x"], float), np.array(curve["y"], float)
+    chart = Chart(f"Density of {name}", "", size, 170)
+    low, high = np.array(summary["interval"] or (None, None), float)
+    within = np.concatenate([[low], x[(low < x) & (x < high)], [high]])
+    chart.add("band", "model", within, [0 * within, np.interp(within, x, y)], framed=False)
+    chart.note = f"95%: {figure(summary['interval'][0])} to {figure(summary['interval'][1])}"
+    yield chart.add("line", "model", x, y).add("line", "guide", x[[0, -1]], [0, 0])

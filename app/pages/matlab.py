@@ -1,0 +1,48 @@
+"""A fit as a MATLAB file."""
+
+import io
+from typing import Any
+
+import numpy as np
+from sysid_client import wording
+from sysid_client.wording import Json
+
+
+def saved(result: Json) -> bytes:
+    """Return a version 5 file. Names are the values of cell arrays, since they can be any text."""
+    import scipy.io
+
+    channels = result["channels"]
+    variables: dict[str, Any] = {
+        "Ts": channels["sample_time"],
+        "InputName": _cells(channels["inputs"]),
+        "OutputName": _cells(channels["outputs"]),
+        "parameters": _table(result.get("parameters") or {}),
+        "quantities": _table(wording.quantities(result)),
+        "warnings": _cells([warning["message"] for warning in result.get("warnings", [])]),
+    }
+    if system := result.get("system"):
+        n, m, p = len(system["A"]), len(channels["inputs"]), len(channels["outputs"])
+        shapes = {"A": (n, n), "B": (n, m), "C": (p, n), "D": (p, m)}
+        shapes |= {"input_offset": (m, 1), "output_offset": (p, 1), "initial_state": (-1, 1)}
+        variables |= {k: np.array(system[k], float).reshape(shape) for k, shape in shapes.items()}
+    if covariance := result.get("covariance"):
+        matrix = np.array(covariance["matrix"], float)
+        variables["covariance"] = {"name": _cells(covariance["names"]), "matrix": matrix}
+    for name in ("equation", "log_likelihood", "converged"):
+        if result.get(name) is not None:
+            variables[name] = result[name]
+    scipy.io.savemat(file := io.BytesIO(), variables, oned_as="column")
+    return file.getvalue()
+
+
+def _cells(texts: list[str]) -> np.ndarray[Any, Any]:
+    return np.array(texts, object).reshape(-1, 1)
+
+
+def _table(summaries: Json) -> dict[str, Any]:
+    """Return a structure for `struct2table`, with NaN for null."""
+    rows = [[s["value"], s["std"], *(s["interval"] or (None, None))] for s in summaries.values()]
+    columns = np.array(rows, float).reshape(-1, 4).T
+    figures = zip(("value", "std", "lower", "upper"), columns, strict=True)
+    return {"name": _cells(list(summaries)), **dict(figures)}

@@ -1,0 +1,194 @@
+"""A stored record, and what can be uploaded as one."""
+
+import contextlib
+import dataclasses
+import io
+import os
+import zipfile
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sysid_client.connection import Connection
+
+if TYPE_CHECKING:
+    import pandas
+
+T = TypeVar("T")
+Vector = NDArray[np.float64]
+
+# More values than this are sent as NPZ, which is smaller and quicker to read than JSON.
+_JSON_VALUES = 500_000
+
+
+def built(kind: type[T], fields: Mapping[str, Any]) -> T:
+    """Return a dataclass from JSON, passing over fields that a newer service has added."""
+    known = {field.name for field in dataclasses.fields(kind)}  # type: ignore[arg-type]
+    return kind(**{name: value for name, value in fields.items() if name in known})
+
+
+@dataclass(frozen=True)
+class Message:
+    code: str
+    message: str
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    unit: str | None
+    missing: int
+    mean: float | None
+    std: float | None
+    min: float | None
+    max: float | None
+
+
+class Dataset:
+    """An uploaded record. It can stand for its ID in a job. `raw` is the service's answer."""
+
+    def __init__(self, connection: Connection, raw: dict[str, Any]) -> None:
+        self._connection, self.raw = connection, raw
+        self.id: str = raw["id"]
+        self.rows: int = raw["rows"]
+        self.sample_time: float | None = raw["sample_time"]
+        self.read_as: dict[str, Any] = raw["read_as"]
+        self.columns = {column["name"]: built(Column, column) for column in raw["columns"]}
+        self.warnings = [built(Message, warning) for warning in raw["warnings"]]
+
+    def __repr__(self) -> str:
+        head = f"<Dataset {self.id}: {self.rows} rows of {list(self.columns)}"
+        warnings = "".join(f"\n  {warning.message}" for warning in self.warnings)
+        return f"{head}, sample time {self.sample_time}{warnings}>"
+
+    def warnings_about(self, columns: Sequence[str]) -> list[Message]:
+        """Return the warnings, less those that are only about other columns."""
+        return [
+            warning
+            for warning in self.warnings
+            if not warning.code.endswith(("_channel", "_values"))
+            or any(repr(name) in warning.message for name in columns)
+        ]
+
+    def data(self) -> dict[str, Vector]:
+        """Return the columns as they are stored, with NaN for missing values."""
+        columns = self._connection.json("GET", f"/v1/datasets/{self.id}/data")["columns"]
+        return {name: np.array(values, float) for name, values in columns.items()}
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        """Return the columns, indexed by time in the unit of the sample time."""
+        import pandas
+
+        columns = self.data()
+        times = (self.sample_time or 1) * np.arange(self.rows)
+        if clock := self.raw["clock"]:
+            times = clock["scale"] * columns.pop(clock["column"])
+        frame = pandas.DataFrame(columns, index=pandas.Index(times, name="time"))
+        frame.attrs["sample_time"] = self.sample_time
+        return frame
+
+    def delete(self) -> None:
+        self._connection.request("DELETE", f"/v1/datasets/{self.id}", repeatable=False)
+
+
+@contextlib.contextmanager
+def upload_request(source: Any, options: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """Yield httpx's arguments for a path, bytes, an open file, a DataFrame, a dict or an array."""
+    if isinstance(source, str | os.PathLike):
+        with Path(source).expanduser().open("rb") as file:
+            yield {"files": {"file": file}, "params": options}
+    elif isinstance(source, bytes) or hasattr(source, "read"):
+        yield {"content": source if isinstance(source, bytes) else source.read(), "params": options}
+    else:
+        columns, time = _columns(source)
+        options = ({"time": time} if time else {}) | options
+        if sum(map(len, columns.values())) > _JSON_VALUES and _fit_for_npz(columns):
+            yield {"content": _npz(columns), "params": options}
+        else:
+            lists = {name: _listed(name, values) for name, values in columns.items()}
+            yield {"json": {"columns": lists}, "params": options}
+
+
+def _columns(source: Any) -> tuple[dict[str, Vector], str | None]:
+    """Return columns of numbers, and the name of one that held timestamps."""
+    if hasattr(source, "to_frame"):
+        source = source.to_frame()
+    if hasattr(source, "columns"):
+        pairs = [(str(name), source[name]) for name in source.columns]
+        pairs = [*_index(source), *pairs]
+    elif isinstance(source, Mapping):
+        pairs = [(str(name), values) for name, values in source.items()]
+    else:
+        matrix = np.ma.asarray(source).reshape(len(source), -1)
+        pairs = [(f"column{i + 1}", values) for i, values in enumerate(matrix.T)]
+    columns, time = {}, None
+    for name, values in pairs:
+        if name in columns:
+            raise ValueError(f"Two columns are named {name!r}. Rename one.")
+        if (seconds := _seconds(values)) is not None:
+            columns[name], time = seconds, time or name
+        elif (numbers := _numbers(name, values)) is not None:
+            columns[name] = numbers
+        elif isinstance(source, Mapping):
+            raise ValueError(f"The column {name!r} does not hold real numbers.")
+    return columns, time
+
+
+def _index(frame: Any) -> list[tuple[str, Any]]:
+    """Return a pandas index as a column, unless it only counts the rows."""
+    index = getattr(frame, "index", None)
+    if index is None or (index.name or "index") in frame.columns:
+        return []
+    if index.name or index.dtype.kind in "fMm":
+        return [(str(index.name or ("index" if "time" in frame.columns else "time")), index)]
+    # Rows that were filtered out leave gaps in the count, which the service must see.
+    if index.dtype.kind in "iu" and len(np.unique(np.diff(index))) > 1:
+        return [("index", index)]
+    return []
+
+
+def _seconds(values: Any) -> Vector | None:
+    dtype = getattr(values, "dtype", None)
+    if (kind := getattr(dtype, "kind", None) or np.asarray(values).dtype.kind) not in "Mm":
+        return None
+    ticks = np.asarray(values, f"{kind}8[ns]")
+    return np.asarray((ticks - ticks[np.isnat(ticks).argmin()]) / np.timedelta64(1, "s"))
+
+
+def _numbers(name: str, values: Any) -> Vector | None:
+    """Return None for a column of text."""
+    if np.iscomplexobj(values):
+        return None
+    try:
+        if hasattr(values, "isna"):
+            values = values.to_numpy(float, na_value=np.nan)
+        numbers: Vector = np.ma.filled(np.ma.asarray(values, float), np.nan)
+    except (TypeError, ValueError):
+        return None
+    if numbers.size != max(numbers.shape, default=0):
+        raise ValueError(f"The column {name!r} has the shape {numbers.shape}. Give one vector.")
+    return np.ravel(numbers)
+
+
+def _listed(name: str, values: Vector) -> list[float | None]:
+    if np.isinf(values).any():
+        raise ValueError(f"{name!r} is infinite in row {np.isinf(values).argmax()}. Use NaN.")
+    return [None if x != x else x for x in values.tolist()]
+
+
+def _fit_for_npz(columns: dict[str, Vector]) -> bool:
+    """Whether the service would keep every column of an NPZ file under its own name."""
+    plain = all(name.isprintable() and not name.startswith("__") for name in columns)
+    return plain and len(set(map(len, columns.values()))) == 1
+
+
+def _npz(columns: dict[str, Vector]) -> bytes:
+    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
+        for name, values in columns.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, values)
+    return file.getvalue()

@@ -1,0 +1,134 @@
+"""A job on the service."""
+
+import contextlib
+import io
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, Self
+from urllib.parse import quote
+
+import numpy as np
+
+from sysid_client.connection import Connection, StrPath
+from sysid_client.datasets import Vector
+from sysid_client.errors import JobFailed, ServiceError
+from sysid_client.progress import display
+from sysid_client.results import Result
+
+if TYPE_CHECKING:
+    import arviz
+
+Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
+DRAW_FORMATS = {".csv": "csv", ".json": "json", ".npz": "npz", ".nc": "netcdf"}
+
+
+def draw_format(path: StrPath) -> str:
+    if (kind := DRAW_FORMATS.get(Path(path).suffix.lower())) is None:
+        raise ValueError(f"Give {Path(path).name!r} one of the endings {', '.join(DRAW_FORMATS)}.")
+    return kind
+
+
+def job_path(job: str) -> str:
+    return f"/v1/jobs/{quote(job, safe='') or '-'}"
+
+
+class Job:
+    """A job as it was last seen; `raw` is the service's answer. It can stand for its ID."""
+
+    def __init__(self, connection: Connection, raw: dict[str, Any]) -> None:
+        self._connection, self.raw = connection, raw
+        self.id: str = raw["id"]
+        self._path = job_path(self.id)
+
+    def __repr__(self) -> str:
+        return f"<Job {self.id}: {self.status}>"
+
+    @property
+    def status(self) -> Status:
+        status: Status = self.raw["status"]
+        return status
+
+    @property
+    def ended(self) -> bool:
+        return self.status not in ("queued", "running")
+
+    def refresh(self, wait: float = 0) -> Self:
+        """Fetch the job again, once it has ended or `wait` seconds have passed."""
+        self.raw = self._connection.json("GET", self._path, params={"wait": wait})
+        return self
+
+    def wait(self, timeout: float | None = None, progress: bool = True) -> Self:
+        """Wait for the job to end in any way, through restarts of the service.
+
+        Raise TimeoutError after `timeout` seconds; the job goes on.
+        """
+        deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+        with display() if progress else contextlib.nullcontext(lambda _: None) as show:
+            while not self.ended:
+                left = max(deadline - time.monotonic(), 0)
+                show(self.refresh(min(left, 0.5 if progress else 30)).raw)
+                if not left and not self.ended:
+                    raise TimeoutError(f"The job {self.id} is still {self.status}.")
+        return self
+
+    def result(self, timeout: float | None = None, progress: bool = True) -> Result:
+        """Wait for the result. Raise JobFailed, with the cause, if there is none."""
+        while True:
+            self.wait(timeout, progress)
+            try:
+                answer = self._connection.request("GET", f"{self._path}/result")
+            except ServiceError as error:
+                raise (JobFailed(error.problem) if error.status == 409 else error) from None
+            if answer.status_code == 200:
+                return Result(self, answer.json())
+            # Another caller has extended it since it was last seen.
+            self.raw = answer.json()
+
+    def cancel(self) -> Self:
+        """Stop the job. Its draws are kept."""
+        self.raw = self._connection.json("POST", f"{self._path}/cancel")
+        return self
+
+    def extend(self, draws: int) -> Self:
+        """Continue an MCMC job until each chain has `draws` draws in all."""
+        path, body = f"{self._path}/extend", {"draws": int(draws)}
+        self.raw = self._connection.json("POST", path, json=body, repeatable=False)
+        return self
+
+    def delete(self) -> None:
+        self._connection.request("DELETE", self._path, repeatable=False)
+
+    def samples(
+        self, parameters: Sequence[str] = (), start: int = 0, thin: int = 1
+    ) -> dict[str, Vector]:
+        """Return the draws so far by name, each (chains, draws)."""
+        query = {"format": "npz", "parameters": parameters, "start": start, "thin": thin}
+        content = self._connection.request("GET", f"{self._path}/samples", params=query).content
+        with np.load(io.BytesIO(content), allow_pickle=False) as arrays:
+            return dict(arrays)
+
+    def to_arviz(self, parameters: Sequence[str] = (), thin: int = 1) -> "arviz.InferenceData":
+        """Return the draws so far as ArviZ's posterior, under the service's names."""
+        import arviz
+
+        draws = self.samples(parameters, thin=thin)
+        if arviz.__version__.startswith("0."):
+            return arviz.from_dict(posterior=draws)
+        return arviz.from_dict({"posterior": draws})
+
+    def save_samples(
+        self, path: StrPath, parameters: Sequence[str] = (), start: int = 0, thin: int = 1
+    ) -> Path:
+        """Write the draws so far as .csv, .json, .npz or .nc (NetCDF)."""
+        kind = draw_format(path)
+        query = {"format": kind, "parameters": parameters, "start": start, "thin": thin}
+        return self._connection.download(f"{self._path}/samples", path, **query)
+
+    def save_report(self, path: StrPath) -> Path:
+        """Write the report, one HTML page that needs nothing else."""
+        return self._connection.download(f"{self._path}/report", path)
+
+    def save_mat(self, path: StrPath) -> Path:
+        """Write the fit of a job that has succeeded as a MATLAB file."""
+        return self._connection.download(f"{self._path}/result.mat", path)

@@ -1,0 +1,125 @@
+"""A job's result, and its way into python-control, ArviZ and pandas."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sysid_client import frames, text, wording
+from sysid_client.connection import StrPath
+from sysid_client.datasets import Message, built
+
+if TYPE_CHECKING:
+    import arviz
+    import control
+    import pandas
+
+    from sysid_client.jobs import Job
+
+
+@dataclass(frozen=True)
+class Summary:
+    """An estimate with its 95% interval. None stands for what the data do not determine."""
+
+    value: float | None
+    std: float | None
+    interval: list[float | None] | None
+    fixed: bool = False
+    median: float | None = None
+    mcse: float | None = None
+    ess_bulk: float | None = None
+    ess_tail: float | None = None
+    r_hat: float | None = None
+
+
+@dataclass(frozen=True)
+class Score:
+    """Fits in percent, and root mean squared errors in the output's unit."""
+
+    simulation: float | None
+    prediction: float | None
+    naive: float | None
+    simulation_rmse: float | None
+    prediction_rmse: float | None
+
+
+class Result(Mapping[str, Any]):
+    """The service's answer as a mapping, with its usual fields also as typed attributes."""
+
+    def __init__(self, job: "Job", raw: dict[str, Any]) -> None:
+        self.job, self.raw = job, raw
+        self.equation: str | None = raw.get("equation")
+        self.converged: bool | None = raw.get("converged")
+        self.log_likelihood: float | None = raw.get("log_likelihood")
+        self.sample_time: float | None = (raw.get("channels") or {}).get("sample_time")
+        self.parameters = {n: built(Summary, s) for n, s in (raw.get("parameters") or {}).items()}
+        self.quantities = {n: built(Summary, s) for n, s in wording.quantities(raw).items()}
+        self.warnings = [built(Message, warning) for warning in raw.get("warnings", [])]
+        self.fit = {
+            part: {name: built(Score, score) for name, score in scores.items()}
+            for part, scores in (raw.get("fit") or {}).items()
+            if scores
+        }
+        self.poles: NDArray[np.complex128] = np.array(raw.get("poles") or [], float).reshape(
+            -1, 2
+        ) @ np.array([1, 1j])
+
+    def __getitem__(self, field: str) -> Any:
+        return self.raw[field]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.raw)
+
+    def __len__(self) -> int:
+        return len(self.raw)
+
+    def __repr__(self) -> str:
+        return text.plain(self.raw, self.job.raw["spec"]["method"])
+
+    @property
+    def model(self) -> dict[str, str]:
+        """The `model` of a job that analyses this fit, or starts from it."""
+        return {"type": "fitted", "job": self.job.id}
+
+    def to_control(self) -> "control.StateSpace":
+        """Return the linear model, or linear block, with its delay, sample time and names.
+
+        It relates deviations from `self["system"]`'s `input_offset` and `output_offset`.
+        """
+        import control
+
+        system, channels = self.raw.get("system"), self.raw.get("channels") or {}
+        if not system or not channels["inputs"]:
+            raise ValueError("This result has no linear system from inputs to outputs.")
+        # python-control keeps the point for naming a signal of a subsystem.
+        u, y = ([name.replace(".", "_") for name in channels[k]] for k in ("inputs", "outputs"))
+        n, m, p = len(system["A"]), len(u), len(y)
+        shapes = {"A": (n, n), "B": (n, m), "C": (p, n), "D": (p, m)}
+        matrices = [np.array(system[name], float).reshape(shape) for name, shape in shapes.items()]
+        names = {
+            key: given
+            for key, given, size in (("inputs", u, m), ("outputs", y, p))
+            if len(set(given)) == size
+        }
+        return control.ss(*matrices, system["sample_time"], **names)
+
+    def to_arviz(self) -> "arviz.InferenceData":
+        """Return the draws of an MCMC job, with the sample time among the attributes."""
+        data = self.job.to_arviz()
+        data.posterior.attrs["sample_time"] = self.sample_time
+        return data
+
+    def to_pandas(self, part: frames.Part | None = None) -> "pandas.DataFrame":
+        """Return a table: by default the curves of an analysis, or else the estimates."""
+        frame = frames.draws(self.job.samples()) if part == "samples" else frames.of(self.raw, part)
+        frame.attrs["sample_time"] = self.sample_time
+        return frame
+
+    def save_report(self, path: StrPath) -> Path:
+        return self.job.save_report(path)
+
+    def save_mat(self, path: StrPath) -> Path:
+        return self.job.save_mat(path)

@@ -1,0 +1,65 @@
+"""A result for a terminal. Names come from users' files, so nothing is read as markup."""
+
+import io
+from collections.abc import Iterator
+
+from rich import box
+from rich.console import Console, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from sysid_client import wording
+from sysid_client.wording import Json
+
+MOST_ROWS = 40
+
+
+def safe(words: str, style: str = "") -> Text:
+    """Return text with no character that a terminal would obey."""
+    return Text("".join(c if c.isprintable() or c == "\n" else "?" for c in words), style)
+
+
+def drawn(table: wording.Table, most: int | None = MOST_ROWS, left: int = 1) -> Table:
+    """Lay out a table whose first `left` columns hold words."""
+    grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, caption_justify="left")
+    for place, heading in enumerate(table.header):
+        grid.add_column(heading, justify="right" if place >= left else "left", overflow="fold")
+    for row in table.rows[:most]:
+        grid.add_row(*map(safe, row))
+    if most and table.rows[most:]:
+        grid.caption = f"and {len(table.rows) - most} more"
+    return grid
+
+
+def paragraphs(result: Json, method: Json) -> Iterator[RenderableType]:
+    if result.get("model"):
+        yield safe(wording.title(result["model"], method), "bold")
+    if result.get("equation"):
+        yield safe(result["equation"], "cyan")
+    for table in (
+        wording.summaries(wording.determined(result.get("parameters") or {}), "parameter"),
+        wording.summaries(wording.quantities(result), "quantity"),
+        wording.fits(result),
+    ):
+        if table.rows:
+            yield drawn(table)
+    if facts := wording.facts(result):
+        yield safe("   ".join(f"{label} {value}" for label, value in facts.items()))
+    if curves := [name for name in wording.CURVES if result.get(name)]:
+        yield safe(f"The result's JSON holds {' and '.join(curves)}, which its report draws.")
+    for note in result.get("notes", []):
+        yield safe(f"Note: {note['message']}", "dim")
+    for warning in result.get("warnings", []):
+        yield safe(f"Warning: {warning['message']}", "yellow")
+
+
+def show(console: Console, result: Json, method: Json) -> None:
+    for place, paragraph in enumerate(paragraphs(result, method)):
+        console.print(end="\n" * bool(place))
+        console.print(paragraph, soft_wrap=isinstance(paragraph, Text))
+
+
+def plain(result: Json, method: Json) -> str:
+    file = io.StringIO()
+    show(Console(file=file, width=100, force_jupyter=False, color_system=None), result, method)
+    return file.getvalue().rstrip()

@@ -1,0 +1,142 @@
+"""A result in words and tables of text, for a terminal or a page to lay out."""
+
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+
+Json = Mapping[str, Any]
+
+CURVES = ("outputs", "states", "step_response", "frequency_response")
+MARGINS = ("gain_margin", "lower_gain_margin", "phase_margin", "delay_margin", "peak_sensitivity")
+_MODELS = {
+    "arx": "ARX",
+    "armax": "ARMAX",
+    "oe": "Output-error",
+    "bj": "Box-Jenkins",
+    "polynomial": "Polynomial",
+    "state_space": "State-space",
+    "bilinear": "Bilinear",
+    "hammerstein_wiener": "Hammerstein-Wiener",
+    "equations": "Equation",
+    "fitted": "Fitted",
+}
+_METHODS = {"pe": " by prediction error", "em": " by EM", "mcmc": " by MCMC"}
+_MATRIX = re.compile(r"[A-S]\[\d+,\d+\]")
+_ORDERS = ("order", "na", "nb", "nc", "nd", "nf", "nk")
+_FIGURES = {
+    "iteration": "iteration {:,}",
+    "log_likelihood": "log-likelihood {:.6g}",
+    "draws": "{:,} draws",
+    "ess": "ESS {:.0f}",
+}
+
+
+@dataclass(frozen=True)
+class Table:
+    """The first column holds names, and the others figures."""
+
+    header: list[str]
+    rows: list[list[str]]
+
+
+def orders(model: Json) -> str:
+    return ", ".join(f"{name} {model[name]}" for name in _ORDERS if model.get(name) is not None)
+
+
+def title(model: Json, method: Json) -> str:
+    """Return words such as `Output-error model (nb 1, nf 1, nk 1) by MCMC`."""
+    subject = f"{_MODELS.get(model['type'], model['type'])} model"
+    subject += f" ({orders(model)})" if orders(model) else ""
+    return subject + _METHODS.get(method["type"], f": {method['type'].replace('_', ' ')}")
+
+
+def progress(job: Json) -> str:
+    """Return words such as `sampling, 2,000 draws, 0:01:05 left`."""
+    made = job["progress"]
+    words = [made.get("phase") or job["status"]]
+    words += [form.format(made[name]) for name, form in _FIGURES.items() if made.get(name)]
+    if left := made.get("eta_seconds"):
+        words.append(f"{timedelta(seconds=round(min(left, 1e9)))} left")
+    return ", ".join(words)
+
+
+def figure(value: float | None, digits: int = 4) -> str:
+    if value is None:
+        return "-"
+    return f"{value:.0f}" if 10**digits <= abs(value) < 1e7 else f"{value:.{digits}g}"
+
+
+def percent(value: float | None) -> str:
+    if value is None:
+        return "-"
+    return f"{value:.{2 if value > 99 else 1}f}%" if value > -1e4 else f"{value:.2g}%"
+
+
+def quantities(result: Json) -> dict[str, Json]:
+    """Return the summaries other than parameters: gains and poles, margins, and functionals."""
+    margins = {name: result[name] for name in MARGINS if result.get(name)}
+    return (result.get("derived") or {}) | margins | (result.get("values") or {})
+
+
+def determined(parameters: Json) -> dict[str, Json]:
+    """Leave out the initial state, and the entries of matrices that depend on a free basis."""
+    free = any(s["std"] is None and _MATRIX.fullmatch(name) for name, s in parameters.items())
+    estimated = any(summary["std"] for summary in parameters.values())
+    return {
+        name: summary
+        for name, summary in parameters.items()
+        if not name.startswith("x0[")
+        and not (free and estimated and _MATRIX.fullmatch(name) and not summary["std"])
+    }
+
+
+def summaries(found: Json, heading: str) -> Table:
+    sampled = any(summary.get("ess_bulk") for summary in found.values())
+    rows = []
+    for name, summary in found.items():
+        value, std = summary["value"], summary["std"]
+        # Enough digits are shown to tell the ends of the interval apart.
+        digits = 4 if not (value and std) else min(max(2 + _decades(value, std), 4), 10)
+        low, high = (figure(end, digits) for end in summary["interval"] or (None, None))
+        spread = [figure(std, 2), f"{low} to {high}" if std else "-"]
+        rows.append(
+            [name, figure(value, digits), *(["fixed", ""] if summary.get("fixed") else spread)]
+        )
+        if sampled:
+            r_hat, ess = summary.get("r_hat"), summary.get("ess_bulk")
+            rows[-1] += [f"{ess:.0f}" if ess else "-", f"{r_hat:.3f}" if r_hat else "-"]
+    return Table([heading, "value", "std", "95% interval", *["ESS", "R-hat"] * sampled], rows)
+
+
+def _decades(value: float, std: float) -> int:
+    return math.ceil(math.log10(abs(value)) - math.log10(std))
+
+
+def fits(result: Json) -> Table:
+    rows = [
+        [
+            f"{name}, {part}",
+            *(percent(score[kind]) for kind in ("simulation", "prediction", "naive")),
+            figure(score["simulation_rmse"], 3),
+        ]
+        for part, scores in (result.get("fit") or {}).items()
+        for name, score in (scores or {}).items()
+    ]
+    return Table(["fit", "simulation", "prediction", "last value", "simulation RMSE"], rows)
+
+
+def facts(result: Json) -> dict[str, str]:
+    """Return the single figures of a result, by their labels."""
+    criteria = result.get("criteria") or {}
+    figures = {"log-likelihood": result.get("log_likelihood")}
+    figures |= {"AIC": criteria.get("aic"), "BIC": criteria.get("bic")}
+    found = {label: figure(value, 6) for label, value in figures.items() if value is not None}
+    for label, name in (("stable", "probability_stable"), ("requirements met", "probability_met")):
+        if result.get(name) is not None:
+            found[f"P({label})"] = figure(result[name], 3)
+    if sampling := result.get("sampling"):
+        found["draws"] = f"{sampling['chains']} × {sampling['draws']:,} by {sampling['sampler']}"
+    return found
