@@ -13,6 +13,9 @@ from core.spec.base import suggest
 from core.spec.distributions import Prior, parse_prior
 from core.spec.parameters import Declared, ParameterSpec
 
+# Far more than any method could estimate, and few enough to lay out before a job is refused.
+MAX_ENTRIES = 1_000_000
+
 
 class Parameters:
     """The layout of θ, which holds every entry of every array, fixed or not, in C order.
@@ -36,6 +39,12 @@ class Parameters:
         for array, size in zip(declared, sizes, strict=True):
             self.slices[array.name] = slice(self.size, self.size + size)
             self.size += size
+        if self.size > MAX_ENTRIES:
+            raise SpecError(
+                "model",
+                f"With its initial states it has {self.size:,} parameters, over {MAX_ENTRIES:,}.",
+                "Use a lower order, or fewer channels or experiments.",
+            )
         self.given: Vector = np.full(self.size, np.nan)
         self.lower: Vector = np.array([a.lower for a in declared], float).repeat(sizes)
         self.upper: Vector = np.array([a.upper for a in declared], float).repeat(sizes)

@@ -15,6 +15,7 @@ from app.settings import Settings
 
 M = TypeVar("M", bound=BaseModel)
 _STEP = 2**20
+_MOST_ERRORS = 10_000
 
 
 async def stream(request: Request, settings: Settings, limit: str) -> AsyncGenerator[bytes, None]:
@@ -79,6 +80,9 @@ def parse(body: bytes, model: type[M]) -> M:
     try:
         return model.model_validate(value)
     except ValidationError as error:
+        if error.error_count() > _MOST_ERRORS:
+            cause = f"It has too many faults to list ({error.error_count():,})."
+            raise Refusal(422, "body", cause, "Try a small part of it first.") from None
         found = error.errors(include_url=False, include_input=False)
         raise RequestValidationError(found, body=value) from None
 

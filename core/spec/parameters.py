@@ -2,16 +2,19 @@
 
 import math
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, FailFast, Field
 
 from core.spec.base import NOT_BOOLEAN, Name, Spec
 from core.spec.distributions import parse_prior
 
 Number = Annotated[float, NOT_BOOLEAN]
-Numbers = Number | list[Number] | list[list[Number]]
-Bounds = Number | list[Number | None] | list[list[Number | None]]
+T = TypeVar("T")
+# An error for each entry of a large matrix would take more memory than the matrix.
+Row = Annotated[list[T], FailFast()]
+Numbers = Number | Row[Number] | Row[Row[Number]]
+Bounds = Number | Row[Number | None] | Row[Row[Number | None]]
 
 
 def _valid_prior(text: str) -> str:
@@ -24,7 +27,7 @@ class ParameterSpec(Spec):
 
     value: Numbers | None = None
     """The starting value, or the value if it is fixed."""
-    fixed: bool | list[bool] | list[list[bool]] | None = None
+    fixed: bool | Row[bool] | Row[Row[bool]] | None = None
     """True, or a mask of the entries that keep their value."""
     min: Bounds | None = None
     max: Bounds | None = None
