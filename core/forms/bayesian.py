@@ -1,12 +1,12 @@
-"""What a family offers to the samplers: default priors, and its likelihood in up to four ways."""
+"""What a family offers to the samplers: default priors, and its likelihood in several ways."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from core.arrays import Indices, Mask, Vector
+from core.arrays import Array, Indices, Mask, Matrix, Vector
 from core.errors import EstimationError, JobError
 from core.estimate import Estimate
 from core.forms.density import Density
@@ -26,7 +26,7 @@ class Likelihood:
     `cost` is the rough time of a value in nanoseconds, from sizes alone. `smooth` says that there
     is a gradient, in which each mirror entry of a covariance has half of the pair's derivative.
     `hidden` holds a start for z, and `spread` the rough size of its uncertainty. A likelihood that
-    is not `peaked` has no maximum worth finding.
+    is not `peaked` has no maximum worth finding, and one with `particles` is an estimate.
     """
 
     density: Density
@@ -35,21 +35,72 @@ class Likelihood:
     hidden: Vector = field(default_factory=lambda: np.empty(0))
     spread: Vector = field(default_factory=lambda: np.empty(0))
     peaked: bool = True
+    particles: int = 0
+
+
+@dataclass(frozen=True)
+class Paths:
+    """`likelihood` is log p(path, y | θ) for the states in `path`, from its second row on.
+
+    `refresh`, at a point θ and at a `cost`, replaces the path by a Markov step towards
+    p(path | y, θ). `first` draws a path for a θ and a key from nothing, if it can.
+    """
+
+    likelihood: Likelihood
+    refresh: Density
+    cost: float
+    path: Matrix
+    first: Callable[[Vector, int], Matrix | None]
+
+
+class Regression(ABC):
+    """Given its states, a model is targets = regressors Γ' + N(0, Π), with x[0] ~ N(mean, P).
+
+    `coefficients` and `noise` are the places in θ of Γ, -1 for a zero, and of Π. The regressors
+    are linear in the entries `shifts`. `initial` are the places of each experiment's mean, and
+    `means` its values if it has none. `cost` is that of a draw.
+    """
+
+    coefficients: Indices
+    noise: Indices
+    shifts: Indices
+    initial: Indices
+    means: Matrix
+    cost: float
+
+    @abstractmethod
+    def initial_covariance(self, theta: Vector) -> Matrix: ...
+
+    @abstractmethod
+    def draw(
+        self, theta: Vector, means: Matrix, covariances: Array, rng: np.random.Generator
+    ) -> tuple[list[Matrix], Matrix]:
+        """Return each experiment's states and all targets, given the first states' moments."""
+
+    @abstractmethod
+    def regressors(self, theta: Vector, paths: list[Matrix]) -> Matrix: ...
 
 
 @dataclass(frozen=True)
 class Frame:
     """The entries of θ that a job draws; the others stay as in `theta`, where it also starts.
 
+    `std` holds the estimate's standard errors, or zeros.
     `blind` entries are not identifiable, and `basis` ones depend on an arbitrary state basis.
     With a `rank`, each covariance has that rank, and its first `rank` columns determine it.
     """
 
     theta: Vector
+    std: Vector
     moving: Mask
     blind: Mask
     basis: Mask
     rank: int = 0
+
+    def inside(self, parameters: Parameters) -> Vector:
+        """Return θ moved off its bounds, which are infinitely far in sampling coordinates."""
+        margin = np.minimum(0.3 * self.std, (parameters.upper - parameters.lower) / 4)
+        return self.theta.clip(parameters.lower + margin, parameters.upper - margin)
 
 
 class Bayesian(ABC):
@@ -64,7 +115,7 @@ class Bayesian(ABC):
         """Levels and initial states that the estimate held stay held, unless they have a prior."""
         p, nothing = self.parameters, np.zeros(len(theta), bool)
         if estimate is None:
-            return Frame(theta, p.free, nothing, nothing)
+            return Frame(theta, np.zeros(len(theta)), p.free, nothing, nothing)
         informed = nothing.copy()
         informed[list(p.priors)] = True
         informed |= np.isfinite(p.lower) & np.isfinite(p.upper)
@@ -72,10 +123,10 @@ class Bayesian(ABC):
         moving = moved | (p.free & (informed | ~p.nuisance))
         # A prior on one of the entries that the data confound may settle them all.
         blind = nothing if (estimate.undetermined & informed).any() else estimate.undetermined
-        return Frame(theta, moving, blind, nothing)
+        return Frame(theta, np.linalg.norm(estimate.factor, axis=1), moving, blind, nothing)
 
     @abstractmethod
-    def default_priors(self, theta: Vector) -> Sequence[Prior | None]:
+    def default_priors(self, frame: Frame) -> Sequence[Prior | None]:
         """Return a weak prior for each entry, scaled to the data. None is flat, which is proper
         only off the diagonal of a covariance."""
 
@@ -92,9 +143,20 @@ class Bayesian(ABC):
         """Return a likelihood that is `smooth`."""
         return found if (found := self.exact(theta)) and found.smooth else None
 
-    def estimated(self, particles: int) -> Likelihood | None:
+    def estimated(self, theta: Vector, particles: int) -> Likelihood | None:
         """Return the log of an unbiased estimate of the likelihood, which depends on its key."""
         return None
+
+    def regression(self, theta: Vector) -> Regression | None:
+        return None
+
+    def paths(self, theta: Vector, particles: int) -> Paths | None:
+        return None
+
+    def log_likelihood(self, theta: Vector) -> float | None:
+        """Return the log-likelihood, if it has a closed form."""
+        exact = self.exact(theta)
+        return exact.density(theta) if exact and not len(exact.hidden) else None
 
     def stand_in(self, theta: Vector, index: int) -> Likelihood | None:
         """Return ever closer smooth likelihoods to climb, if the real one has corners or cliffs."""

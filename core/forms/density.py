@@ -129,6 +129,7 @@ vector: Callable[[int, int], Vector] = _reader(types.float64, 1)
 matrix: Callable[[int, int], Matrix] = _reader(types.float64, 2)
 stack: Callable[[int, int], Array] = _reader(types.float64, 3)
 indices: Callable[[int, int], Indices] = _reader(types.int64, 1)
+places: Callable[[int, int], Indices] = _reader(types.int64, 2)
 mask: Callable[[int, int], Mask] = _reader(types.boolean, 1)
 evaluate: Entry = intrinsic(
     lambda context, handle, mode, key: (types.float64(*[types.int64] * 3), _call)

@@ -7,9 +7,9 @@ _RESPONSES = ("frequency_response", "step_response", "margins")
 
 METHODS: dict[str, tuple[str, ...]] = {
     "polynomial": ("pe", "mcmc", *_OUTPUTS, *_RESPONSES),
-    "state_space": ("pe", "em", "filter", "smooth", *_OUTPUTS, *_RESPONSES),
-    "bilinear": ("pe", "em", "filter", "smooth", *_OUTPUTS),
-    "equations": ("pe", "em", "filter", "smooth", *_OUTPUTS),
+    "state_space": ("pe", "em", "mcmc", "filter", "smooth", *_OUTPUTS, *_RESPONSES),
+    "bilinear": ("pe", "em", "mcmc", "filter", "smooth", *_OUTPUTS),
+    "equations": ("pe", "em", "mcmc", "filter", "smooth", *_OUTPUTS),
 }
 
 _LINEAR, _NONLINEAR = ("metropolis", "nuts", "gibbs"), ("metropolis", "nuts", "pmmh", "pgas")

@@ -11,6 +11,7 @@ from core.arrays import Vector
 from core.families.base import Family
 from core.forms.dynamics import Dynamics
 from core.forms.linear_gaussian.form import LinearGaussian
+from core.forms.nonlinear.bayesian import NonlinearBayesian
 from core.forms.nonlinear.dynamics import NonlinearDynamics
 from core.forms.nonlinear.form import Nonlinear
 from core.forms.nonlinear.likelihood import Likelihood
@@ -55,6 +56,9 @@ class GraphFamily(Family):
 
     def nonlinear(self) -> Nonlinear:
         return self.form
+
+    def bayesian(self) -> NonlinearBayesian:
+        return NonlinearBayesian(self.form, self.parameters, self._linear)
 
     def linear_gaussian(self) -> LinearGaussian | None:
         return self._linear

@@ -56,8 +56,8 @@ class PolynomialBayesian(Bayesian):
             ("nuts",) if self._spreading and self._noise != d.GAUSSIAN else ("metropolis", "nuts")
         )
 
-    def default_priors(self, theta: Vector) -> list[Prior | None]:
-        s, data = self._s, self._data
+    def default_priors(self, frame: Frame) -> list[Prior | None]:
+        s, data, theta = self._s, self._data, frame.theta
         (u_mean, u_scale), (y_mean, y_scale) = data.input_moments, data.output_moments
         centres, scales = np.zeros(len(theta)), np.ones(len(theta))
         if s.offset == k.ABSENT:

@@ -9,6 +9,7 @@ from core.analysis.uncertainty import Asymptotic
 from core.arrays import Matrix, Vector
 from core.families.base import Chance, Family, OrderSet
 from core.families.state_space import orders
+from core.families.state_space.bayesian import StateSpaceBayesian
 from core.families.state_space.bilinear import Bilinear
 from core.families.state_space.layout import Layout
 from core.families.state_space.likelihood import Likelihood
@@ -45,6 +46,9 @@ class StateSpace(Family):
 
     def linear_gaussian(self) -> Likelihood:
         return self._form
+
+    def bayesian(self) -> StateSpaceBayesian:
+        return StateSpaceBayesian(self._form)
 
     def start(self, index: int, chance: Chance) -> Vector:
         if index < 100 and index < len(self._starter.ranked):

@@ -43,11 +43,11 @@ class Likelihood(LinearGaussian):
             else (np.zeros(n), np.zeros((n, n)))
         )
         self._diffuse = start == "diffuse"
-        self._innovations = (
+        self.in_innovations_form = (
             layout.estimated and layout.free_noise and not (given or layout.bilinear)
         )
         # A fit with free noise ends in innovations form, where P∞ is zero, as "zero" asks.
-        self._stationary = start == "estimate" or self._innovations
+        self.starts_steady = start == "estimate" or self.in_innovations_form
         self._volume = ObservedVolume(layout) if self._diffuse and layout.estimated else None
         self._kept: tuple[bytes, Steady | None] = b"", None
         self._v: tuple[bytes | None, list[Matrix]] = None, []
@@ -69,7 +69,7 @@ class Likelihood(LinearGaussian):
         return theta[self.layout.x0[experiment]] if len(self.layout.x0) else self._moments[0]
 
     def initial_covariance(self, theta: Vector) -> Matrix:
-        if (self._stationary or self._diffuse) and (steady := self.steady(theta)) is not None:
+        if (self.starts_steady or self._diffuse) and (steady := self.steady(theta)) is not None:
             return steady.P
         return self._moments[1]
 
@@ -100,7 +100,7 @@ class Likelihood(LinearGaussian):
                 by_gamma[:, :n] += gradient.G[0]
             by_gamma[:, split:] += outer_sum(v, gradient.drive)[self._constant_last].T
             by_noise, by_start = by_noise + gradient.noise[0], by_start + gradient.covariance
-        if self._stationary and not self._diffuse and (steady := self.steady(theta)) is not None:
+        if self.starts_steady and not self._diffuse and (steady := self.steady(theta)) is not None:
             spread = self._spread
             np.negative(steady.K, out=spread[:, n:])
             L = spread.dot(theta[layout.G])
@@ -173,7 +173,7 @@ class Likelihood(LinearGaussian):
     @property
     def is_prediction_error(self) -> bool:
         """Whether the likelihood is that of a constant gain K that may take any value."""
-        return self._settles and self._innovations and not self._diffuse
+        return self._settles and self.in_innovations_form and not self._diffuse
 
     def covariances(self) -> list[Indices]:
         return [self.layout.noise]
@@ -182,7 +182,7 @@ class Likelihood(LinearGaussian):
         return self.levels.free_entries(theta)
 
     def coordinates(self, theta: Vector) -> Coordinates:
-        if self._innovations:
+        if self.in_innovations_form:
             return Innovations(self.layout, self.free_entries(theta), theta)
         return super().coordinates(theta)
 
@@ -236,7 +236,7 @@ class Likelihood(LinearGaussian):
             else self.passes(theta)
         )
         passes = [run for run, _ in runs]
-        rows, exact = self.data.observations / layout.p, self._settles and self._stationary
+        rows, exact = self.data.observations / layout.p, self._settles and self.starts_steady
         if isinstance(coordinates, Innovations):
             found = information.innovations_information(layout, coordinates, point, passes, rows)
             return Curvature(*found, exact)
@@ -268,7 +268,7 @@ class Likelihood(LinearGaussian):
 
     def canonical(self, theta: Vector) -> Vector:
         theta = self.levels.homed(theta).copy()
-        if self._innovations:
+        if self.in_innovations_form:
             theta[self.layout.noise] = innovations_noise(*self.layout.innovations(theta))
         return theta
 

@@ -61,7 +61,7 @@ class Starter:
 
     def _guesses(self, recipe: Recipe) -> Iterator[Vector]:
         n, (gamma, noise) = self._layout.n, self.subspace.estimate(recipe)
-        noise = _central(gamma[:, :n].copy(), noise + self._layout.floor)
+        noise = central_noise(gamma[:, :n].copy(), noise + self._layout.floor)
         if self._own_basis:
             T = matching_basis(gamma, self._stated, n)
             gamma[:n], noise[:n] = T @ gamma[:n], T @ noise[:n]
@@ -133,7 +133,7 @@ class Starter:
         return moved, form.log_likelihood(moved)
 
 
-def _central(G: Matrix, noise: Matrix) -> Matrix:
+def central_noise(G: Matrix, noise: Matrix) -> Matrix:
     """Return a Π of full rank that gives the outputs the same distribution.
 
     A subspace estimate is nearly in innovations form, where the states are known and EM stands

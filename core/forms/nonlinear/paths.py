@@ -29,11 +29,12 @@ def along_path(step: Symbolic) -> tuple[list[Node], list[Node], Node]:
 
 
 @by_structure
-def follower(model: Model) -> Function:
+def follower(model: Model, shared: bool = False) -> Function:
     """Return `f(steps, lanes, constants, signals, paths, before, after)`, on clouds.
 
     It takes the states of `before` along the paths' random states, and adds to the last row all of
     their log density that can depend on where they began. After one step `before` must be `after`.
+    With `shared` all lanes follow one path, (steps, states).
     """
     step, weight = Symbolic(model), variable("#weight")
     latent, states, density = along_path(step)
@@ -41,7 +42,7 @@ def follower(model: Model) -> Function:
         density += step.measured(step.outputs(states))
     return step.compile(
         step.signals,
-        Slot(latent, lanes=True, moves=True),
+        Slot(latent, lanes=not shared, moves=True),
         Slot([*model.states, weight], lanes=True),
         Slot(writes=[*states, weight + where(FIRST, 0, density)], lanes=True),
     )

@@ -17,7 +17,7 @@ _FOLLOWED, _BATCHES = 16, 64
 def begin(sampler: Sampler, shape: Shape, warmup: int, rng: np.random.Generator) -> State:
     """Return a chain that starts twice as far from the centre as a draw would, or as near as it
     must to be plausible."""
-    density, x = sampler.posterior.density, shape.centre
+    density, x = sampler.guide.density, shape.centre
     least = density(x) - 4 * len(x) - 20
     for attempt in range(60):
         z = 2 * 0.8**attempt * rng.standard_normal(len(x))

@@ -82,8 +82,8 @@ def propose(
         gammas[j] = math.sqrt(half_df / gammas[j]) if picks[j] == 0 else 1.0
     for k in range(size):
         for j in range(count):
-            b = np.uint64(picks[j])
-            out[k, j] = blobs[b, _CENTRE + k] + blobs[b, _WIDTH] * gammas[j] * normals[k, j]
+            own = np.uint64(picks[j])
+            out[k, j] = blobs[own, _CENTRE + k] + blobs[own, _WIDTH] * gammas[j] * normals[k, j]
 
 
 @kernel

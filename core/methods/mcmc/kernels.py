@@ -94,8 +94,9 @@ def _pull_blocks(blocks: Indices, factors: Vector, by_theta: Vector, slope: Vect
             for row in range(column, size):
                 value = 0.0
                 for other in range(column, size):
-                    pair = by_theta[blocks[at + row * size + other]]
-                    pair += by_theta[blocks[at + other * size + row]]
+                    one, twin = blocks[at + row * size + other], blocks[at + other * size + row]
+                    # Off the diagonal, a pair with a single place has its whole derivative there.
+                    pair = by_theta[one] + (by_theta[twin] if twin != one or row == other else 0.0)
                     value += pair * factors[at + other * size + column]
                 if row == column:
                     value = value * factors[at + row * size + row] + size - column + 1

@@ -107,17 +107,15 @@ def _walk(
 
 
 class Metropolis(Sampler):
-    """`particles` is the number that the likelihood's estimate uses, or 0 if it is exact."""
-
     def __init__(
         self,
         posterior: Posterior,
         proposal: str,
         target: float | None = None,
         step_size: float | None = None,
-        particles: int = 0,
     ) -> None:
         super().__init__(posterior)
+        particles = posterior.likelihood.particles
         self._proposal, self._step_size, self._particles = proposal, step_size, particles
         self._target = target or (0.15 if particles else 0.3)
 
@@ -134,7 +132,12 @@ class Metropolis(Sampler):
 
     def trial_length(self) -> int:
         """Where iterations cost next to nothing, more of them buy a better proposal."""
+        if self._particles:
+            return self.default_warmup()
         return 1000 * min(max(int(2000 / self.posterior.cost), 1), 5)
+
+    def warmup_after_trial(self) -> int:
+        return self.trial_length() // (2 if self._particles else 1)
 
     def suits(self, tally: Vector) -> bool:
         """Jumps are accepted this often only where the posterior is close to its fitted shape."""

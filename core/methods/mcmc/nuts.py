@@ -9,10 +9,11 @@ import math
 import numpy as np
 
 from core.arrays import Matrix, Vector
-from core.compiled import kernel
-from core.forms.density import GRADIENT, POINT, SLOPE, evaluate, vector
+from core.compiled import inline, kernel
+from core.forms.density import GRADIENT, POINT, SLOPE, VALUE, evaluate, indices, vector
 from core.methods.base import State
 from core.methods.mcmc import sampler as s
+from core.methods.mcmc.kernels import LIKELIHOOD, PLACE
 from core.methods.mcmc.posterior import Posterior, Shape
 from core.methods.mcmc.sampler import STEP_NANOSECONDS, Sampler, Stretch, accumulate, tune
 from core.random import fill_normal, split, uniform
@@ -165,9 +166,21 @@ def _transition(
     return acceptance / leaves
 
 
+@inline
+def _redraw(density: int, refresh: int, key: int, x: Vector) -> None:
+    point, theta = vector(density, POINT), vector(indices(density, LIKELIHOOD)[0], POINT)
+    for j in range(len(x)):
+        point[j] = x[j]
+    evaluate(density, PLACE, key)
+    for j in range(len(theta)):
+        vector(refresh, POINT)[j] = theta[j]
+    evaluate(refresh, VALUE, key)
+
+
 @kernel
 def _sample(
     density: int,
+    refresh: int,
     key: int,
     first: int,
     target: float,
@@ -180,13 +193,20 @@ def _sample(
     forces: Matrix,
     values: Vector,
 ) -> int:
-    """Fill rows until `budget` gradients are spent, and return how many there are."""
+    """Fill rows until `budget` gradients are spent, and return how many there are.
+
+    Unless `refresh` is 0, that density is evaluated at θ before each iteration, for its effect.
+    """
     work, limit, count = np.empty((_WORK, len(x))), tally[s.EVALUATIONS] + budget, 0
     for j in range(len(x)):
         work[_CHOSEN, j] = x[j]
     tally[s.LOG_DENSITY] = _force(density, root, scales, x, work[_CHOSEN + 1])
     while count < len(rows) and tally[s.EVALUATIONS] < limit:
-        acceptance = _transition(density, split(key, first + count), root, scales, work, tally)
+        own = split(key, first + count)
+        if refresh:
+            _redraw(density, refresh, split(own, first + count), work[_CHOSEN])
+            tally[s.LOG_DENSITY] = _force(density, root, scales, work[_CHOSEN], work[_CHOSEN + 1])
+        acceptance = _transition(density, own, root, scales, work, tally)
         tally[s.TRIED] += 1
         tally[s.ACCEPTED] += acceptance
         if target > 0:
@@ -205,7 +225,7 @@ def _sample(
 class Nuts(Sampler):
     def __init__(self, posterior: Posterior, target: float | None = None) -> None:
         super().__init__(posterior)
-        self._target = target or 0.8
+        self._target, self._refresh, self._refresh_cost = target or 0.8, 0, 0.0
 
     @property
     def description(self) -> str:
@@ -215,6 +235,13 @@ class Nuts(Sampler):
     def default_warmup(self) -> int:
         return 300 + 3 * self.posterior.dense
 
+    def warmup_after_trial(self) -> int:
+        return self.trial_length() // 2
+
+    def suits(self, tally: Vector) -> bool:
+        tried = tally[s.TRIED]
+        return bool(tally[s.DIVERGENT] <= 0.03 * tried and tally[s.EVALUATIONS] < 200 * tried)
+
     def begin(self, shape: Shape, x: Vector, rng: np.random.Generator) -> State:
         state = super().begin(shape, x, rng)
         state["tally"][[s.LOG_STEP, s.MEAN_LOG_STEP]] = -0.25 * math.log(len(x))
@@ -223,12 +250,14 @@ class Nuts(Sampler):
     def run(self, state: State, count: int, tuning: bool) -> Stretch:
         p = self.posterior
         width = p.size if tuning else p.space.size
-        count = self.affordable(count, 2 * p.cost, width)
+        count = self.affordable(count, 2 * p.cost + self._refresh_cost, width)
         rows, forces = np.empty((count, width)), np.empty((count, width * tuning))
         values, budget = np.empty(count), STEP_NANOSECONDS / (2 * p.cost)
         arrays = [*(state[name] for name in ("x", "root", "scales", "tally")), rows, forces, values]
         handle, target = p.density.handle, self._target * tuning
-        count = _sample(handle, state["key"], state["iteration"], target, budget, *arrays)
+        count = _sample(
+            handle, self._refresh, state["key"], state["iteration"], target, budget, *arrays
+        )
         return Stretch(rows[:count], values[:count], forces[:count])
 
     def observe(self, state: State, stretch: Stretch) -> None:
@@ -253,13 +282,13 @@ class Nuts(Sampler):
         squares = np.maximum(state["sum_squares"] / n - means[:, dense:] ** 2, 0) + 1 / n
         if not (np.isfinite(outer).all() and np.isfinite(squares).all()):
             return
-        half = _power(pull, 0.5)
-        change = np.linalg.solve(half, _power(half @ spread @ half, 0.25))
+        half = matrix_power(pull, 0.5)
+        change = np.linalg.solve(half, matrix_power(half @ spread @ half, 0.25))
         scales = state["scales"] * (squares[0] / squares[1]) ** 0.25
         state.update(centre=centre, root=state["root"] @ change, scales=scales)
 
 
-def _power(symmetric: Matrix, exponent: float) -> Matrix:
+def matrix_power(symmetric: Matrix, exponent: float) -> Matrix:
     values, axes = np.linalg.eigh(symmetric)
     power: Matrix = axes * np.maximum(values, 1e-14 * values[-1]) ** exponent @ axes.T
     return power

@@ -17,8 +17,28 @@ _ROUNDS = 25
 _STEP = 0.01
 
 
-def begin(shape: Shape) -> State:
-    return vars(shape) | {"round": 0, "done": 0, "hessian": np.zeros_like(shape.root)}
+def begin(shape: Shape, newton: bool = True) -> State:
+    counts = {"round": 0, "last": _ROUNDS * newton, "done": 0}
+    return vars(shape) | counts | {"hessian": np.zeros_like(shape.root)}
+
+
+def probed(posterior: Posterior, shape: Shape, factor: Matrix) -> Shape:
+    """Return a shape where there is no peak to climb, or the density is only an estimate.
+
+    It is the covariance of a point estimate, whose `factor` may have no columns, narrowed to the
+    width that the density has along each axis.
+    """
+    x, space, value = shape.centre, posterior.space, posterior.density(shape.centre)
+    # A fall of 4 standard deviations stands out from the noise of a particle filter.
+    sds = 4.0 if posterior.likelihood.particles else 1.0
+    sizes = [width(posterior, x, value, axis, sds) * axis[j] for j, axis in enumerate(shape.root)]
+    widths, theta = np.array(sizes), posterior.theta(x)
+    moves = [space.coordinates(theta + 1e-3 * column) - x for column in factor.T]
+    local = 1e3 * np.array(moves).reshape(-1, len(widths)) / widths
+    precision = np.linalg.pinv(local.T @ local, 1e-10, hermitian=True)
+    precision += np.diag(np.maximum(1 - precision.diagonal(), 0.01))
+    root = widths[:, None] * np.linalg.cholesky(np.linalg.inv(precision))
+    return Shape(x, root, shape.scales)
 
 
 def advance(posterior: Posterior, state: State) -> tuple[State, bool]:
@@ -38,7 +58,7 @@ def advance(posterior: Posterior, state: State) -> tuple[State, bool]:
         if done == size and rounds:
             x, value, root, ended = _newton(posterior, x, value, root, hessian)
         if done == size:
-            done, rounds, ended = 0, rounds + 1, ended or rounds == _ROUNDS
+            done, rounds, ended = 0, rounds + 1, ended or rounds == state["last"]
     state = state | {"centre": x, "root": root, "hessian": hessian, "done": done, "round": rounds}
     return state, ended
 
@@ -49,18 +69,20 @@ def _moved(x: Vector, move: Vector) -> Vector:
     return moved
 
 
-def width(posterior: Posterior, x: Vector, value: float, direction: Vector) -> float:
-    """Return the multiple of `direction` that changes the log density by about a half."""
+def width(
+    posterior: Posterior, x: Vector, value: float, direction: Vector, sds: float = 1.0
+) -> float:
+    """Return the multiple of `direction` that is about a standard deviation, judged at `sds`."""
     length = 1.0
     for _ in range(30):
         changes = [
             abs(posterior.density(_moved(x, s * direction)) - value) for s in (length, -length)
         ]
-        change = max((c for c in changes if c < np.inf), default=np.inf)
-        if 0.1 < change < 2:
+        change = max((c for c in changes if c < np.inf), default=np.inf) / sds**2
+        if 0.25 < change < 1:
             break
         length *= min(max((0.5 / max(change, 1e-12)) ** 0.5, 0.03), 30.0)
-    return length
+    return length / sds
 
 
 def _slope(posterior: Posterior, x: Vector, root: Matrix) -> Vector:
@@ -72,7 +94,7 @@ def _slope(posterior: Posterior, x: Vector, root: Matrix) -> Vector:
     sides = np.array([[density(_moved(x, s * move)) for move in root.T] for s in (_STEP, -_STEP)])
     if not np.isfinite(sides).all():
         halves = (sides - density(x)) * [[1], [-1]] / _STEP
-        return np.where(np.isfinite(halves[0]), halves[0], halves[1])
+        return np.asarray(np.where(np.isfinite(halves[0]), halves[0], halves[1]))
     slope: Vector = (sides[0] - sides[1]) / (2 * _STEP)
     return slope
 

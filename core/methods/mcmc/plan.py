@@ -4,19 +4,24 @@ from functools import cached_property
 
 from core.errors import SpecError
 from core.forms.bayesian import Bayesian, Frame, Likelihood
+from core.methods.mcmc.gibbs import Gibbs
 from core.methods.mcmc.metropolis import Metropolis
 from core.methods.mcmc.nuts import Nuts
+from core.methods.mcmc.pgas import ParticleGibbs
 from core.methods.mcmc.posterior import Posterior
 from core.methods.mcmc.sampler import Sampler
 from core.methods.mcmc.space import Space
 from core.spec.methods.mcmc import McmcSpec
 
+# The particles that each begins with.
+PARTICLE_SAMPLERS = {"pmmh": 128, "pgas": 32}
+_GUIDE_PARTICLES = 500
 _NEEDS = {
     "metropolis": "a likelihood that can be computed exactly",
     "nuts": "a likelihood with a gradient",
     "gibbs": "a linear Gaussian model",
     "pmmh": "a model with process noise",
-    "pgas": "a model whose states all have a transition density",
+    "pgas": "a model with process noise",
 }
 
 
@@ -34,6 +39,8 @@ class Plan:
         spec = self.spec
         if spec.sampler != "auto":
             return [spec.sampler]
+        if spec.particles is not None:
+            return ["pmmh"]
         if spec.proposal is not None or (spec.target_acceptance or 1) < 0.6:
             return ["metropolis" if self.offered("metropolis") else "pmmh"]
         names = self.model.preferred(self.frame.theta)
@@ -65,11 +72,21 @@ class Plan:
         if name == "nuts":
             posterior = self.posterior(model.differentiable(theta))
             return Nuts(posterior, target) if posterior else None
+        if name == "gibbs":
+            posterior, regression = self.posterior(model.exact(theta)), model.regression(theta)
+            return Gibbs(posterior, regression) if posterior and regression else None
+        if name == "pgas":
+            paths = model.paths(theta, particles)
+            guide = self.posterior(model.estimated(theta, max(particles, _GUIDE_PARTICLES)))
+            if paths is None or guide is None:
+                return None
+            posterior = Posterior(self.space, paths.likelihood)
+            return ParticleGibbs(posterior, guide, paths, particles, target)
         walks = spec.sampler == "metropolis" or target is not None
         proposal = spec.proposal or ("adaptive" if walks else "mixed")
         posterior = self.posterior(
-            model.estimated(particles) if name == "pmmh" else model.exact(theta)
+            model.estimated(theta, particles) if name == "pmmh" else model.exact(theta)
         )
         if posterior is None:
             return None
-        return Metropolis(posterior, proposal, target, spec.step_size, particles)
+        return Metropolis(posterior, proposal, target, spec.step_size)

@@ -67,5 +67,12 @@ class Posterior:
             self.density.handle, np.ascontiguousarray(rows[:, : self.space.size])
         )
 
+    def admits(self, x: Vector) -> bool:
+        return bool(np.isfinite(self.density(x)))
+
+    def point(self, x: Vector) -> Vector:
+        """Return θ and the hidden values."""
+        return np.concatenate([self.theta(x), x[self.space.size :]])
+
     def theta(self, x: Vector) -> Vector:
         return self.space.full(self.natural(x[None])[0])

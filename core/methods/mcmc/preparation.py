@@ -5,14 +5,17 @@ from functools import cached_property
 
 import numpy as np
 
-from core.arrays import Vector
+from core.analysis.derived import invariants
+from core.analysis.uncertainty import Asymptotic
+from core.errors import EstimationError
+from core.estimate import Estimate
 from core.families import family_for
 from core.families.base import Family
 from core.forms.bayesian import Bayesian, Frame
 from core.methods import method_for
 from core.methods.base import State, Tick
-from core.methods.mcmc import chain, peak
-from core.methods.mcmc.plan import Plan
+from core.methods.mcmc import chain, particles, peak
+from core.methods.mcmc.plan import PARTICLE_SAMPLERS, Plan
 from core.methods.mcmc.posterior import Posterior, Shape
 from core.methods.mcmc.sampler import Sampler
 from core.methods.optimiser import Optimiser
@@ -21,21 +24,23 @@ from core.spec.methods.mcmc import McmcSpec
 
 # The keys of the phase under way.
 _INNER = "inner_"
+# The covariance of a larger estimate is not worth carrying.
+_FACTOR_VALUES = 40_000
 
 
 def _inner(state: State) -> State:
     return {key.removeprefix(_INNER): v for key, v in state.items() if key.startswith(_INNER)}
 
 
-def _with_inner(state: State, inner: State) -> State:
+def _enter(phase: str, state: State, inner: State) -> State:
     outer = {key: v for key, v in state.items() if not key.startswith(_INNER)}
-    return outer | {_INNER + key: v for key, v in inner.items()}
+    return outer | {_INNER + key: v for key, v in inner.items()} | {"phase": phase}
 
 
 class Preparation:
-    """The state's `phase` goes through `start`, then `peak` and `trial` for each of the `left`
-    candidates until one will do, and ends as `ready`. It then holds a `Frame`, a `Shape`, and the
-    `sampler`, its `particles` and its `warmup`.
+    """The state's `phase` begins as `start`. For each of the `left` candidates, until one will do,
+    it goes through `peak` or `particles` and then `trial`. It ends as `ready`, when the state holds
+    a `Frame`, a `Shape`, and the `sampler` with its `particles` and `warmup`.
     """
 
     def __init__(self, problem: Problem, family: Family, model: Bayesian, spec: McmcSpec) -> None:
@@ -53,8 +58,8 @@ class Preparation:
         return self.plan(state).sampler(state["sampler"], state["particles"])
 
     def advance(self, state: State, tick: Tick) -> State:
-        phases = {"start": self._start, "peak": self._peak, "trial": self._trial}
-        return phases[state["phase"]](state, tick)
+        phases = {"start": self._start, "peak": self._peak, "particles": self._particles}
+        return phases.get(state["phase"], self._trial)(state, tick)
 
     def _late(self, tick: Tick) -> bool:
         return tick.seconds > 0.4 * self._spec.seconds
@@ -70,25 +75,60 @@ class Preparation:
         return optimiser
 
     def _start(self, state: State, tick: Tick) -> State:
-        estimate = None
-        if (optimiser := self._optimiser) is not None:
-            step = optimiser.step(_inner(state) or optimiser.init(tick), tick)
-            if not step.done:
-                return _with_inner(state, step.state)
-            estimate = optimiser.estimate(step.state)
+        estimate, optimiser = None, self._optimiser
+        try:
+            if optimiser is not None:
+                step = optimiser.step(_inner(state) or optimiser.init(tick), tick)
+                if not step.done:
+                    return _enter("start", state, step.state)
+                estimate = optimiser.estimate(step.state)
+        except EstimationError:
+            # Priors can make a posterior sound where the likelihood has no maximum to climb to.
+            if not self._family.parameters.priors:
+                raise
         theta = estimate.theta if estimate else self._family.start(0, tick.rng)
         state = state | vars(self._model.frame(theta, estimate, self._spec.sampler))
-        return self._next(state | {"left": " ".join(self.plan(state).candidates())})
+        state["unsure"] = self._unsure(estimate)
+        small = estimate is not None and estimate.factor.size <= _FACTOR_VALUES
+        state["factor"] = estimate.factor if estimate and small else np.empty((len(theta), 0))
+        return self._next(state | {"left": " ".join(self.plan(state).candidates())}, tick)
 
-    def _next(self, state: State) -> State:
+    def _unsure(self, estimate: Estimate | None) -> str:
+        """Return the names of the poles and gains that the data do not determine, one a line."""
+        if estimate is None or estimate.blind is None or not estimate.blind.any():
+            return ""
+        if (found := invariants(self._family, estimate.theta)) is None:
+            return ""
+        asymptotic = Asymptotic(estimate.theta, estimate.factor, estimate.blind)
+        std = asymptotic.without(self._family.parameters.nuisance).bounds(found[1]).std
+        return "\n".join(name for name, value in zip(found[0], std, strict=True) if np.isnan(value))
+
+    def _next(self, state: State, tick: Tick) -> State:
         """Turn to the next candidate, from the shape so far if it has the same coordinates."""
         name, _, left = state["left"].partition(" ")
-        state = state | {"sampler": name, "left": left, "particles": 0}
-        posterior = self.sampler(state).posterior
-        if len(state.get("centre", ())) == posterior.size:
-            return _with_inner(state, {}) | {"phase": "trial"}
-        climb = peak.begin(posterior.first_shape(state["theta"]))
-        return _with_inner(state, climb) | {"phase": "peak", "stand_in": 0}
+        count = self._spec.particles or PARTICLE_SAMPLERS[name] if name in PARTICLE_SAMPLERS else 0
+        state = state | {"sampler": name, "left": left, "particles": count, "warmup": 0}
+        guide, frame = self.sampler(state).guide, self.plan(state).frame
+        if len(state.get("centre", ())) == guide.size and name != "pmmh":
+            return _enter("trial", state, {})
+        shape = guide.first_shape(
+            frame.theta if guide.likelihood.peaked else frame.inside(self._family.parameters)
+        )
+        if name == "pmmh":
+            return _enter("particles", state | vars(shape), {})
+        if not guide.likelihood.peaked:
+            return self._probe(state | vars(shape))
+        if self._model.stand_in(frame.theta, 0) is None and not guide.admits(shape.centre):
+            shape = guide.first_shape(self._family.start(0, tick.rng))
+        wanders = name == "gibbs" and (frame.basis | frame.blind).any()
+        return _enter("peak", state | {"stand_in": 0}, peak.begin(shape, newton=not wanders))
+
+    def _probe(self, state: State) -> State:
+        guide, shape = self.sampler(state).guide, Shape.of(state)
+        if not guide.admits(shape.centre):
+            raise self._model.impossible(guide.point(shape.centre))
+        factor = state["factor"][:, : 0 if len(guide.likelihood.hidden) else None]
+        return _enter("trial", state | vars(peak.probed(guide, shape, factor)), {})
 
     def _stand_in(self, state: State) -> Posterior | None:
         if (index := state["stand_in"]) not in self._stand_ins:
@@ -97,36 +137,45 @@ class Preparation:
         return self._stand_ins[index]
 
     def _peak(self, state: State, tick: Tick) -> State:
-        real = self.sampler(state).posterior
+        real = self.sampler(state).guide
         climb, ended = peak.advance(self._stand_in(state) or real, _inner(state))
         shape = Shape.of(climb)
-        possible = np.isfinite(real.density(shape.centre))
-        if possible and (ended or self._late(tick)):
-            return _with_inner(state, {}) | vars(shape) | {"phase": "trial"}
+        if (ended or self._late(tick)) and real.admits(shape.centre):
+            return _enter("trial", state | vars(shape), {})
         if not ended:
-            return _with_inner(state, climb)
+            return _enter("peak", state, climb)
         state = state | {"stand_in": state["stand_in"] + 1}
         if self._stand_in(state) is None:
-            raise self._model.impossible(self._point(real, shape.centre))
-        return _with_inner(state, peak.begin(shape))
+            raise self._model.impossible(real.point(shape.centre))
+        return _enter("peak", state, peak.begin(shape))
 
-    def _point(self, posterior: Posterior, x: Vector) -> Vector:
-        return np.concatenate([posterior.theta(x), x[posterior.space.size :]])
+    def _particles(self, state: State, tick: Tick) -> State:
+        """Tune the number of particles at the centre: before the trial, and again after it."""
+        if self._spec.particles is None and not self._late(tick):
+            guide = self.sampler(state).guide
+            tuning, count, ended = particles.tune(guide, state["centre"], _inner(state), tick.rng())
+            state = state | {"particles": count}
+            if state["left"] and ended and count > particles.AFFORDABLE:
+                return self._next({k: v for k, v in state.items() if k != "centre"}, tick)
+            if not ended:
+                return _enter("particles", state, tuning)
+        return self._ready(state, state["warmup"]) if state["warmup"] else self._probe(state)
 
     def _trial(self, state: State, tick: Tick) -> State:
-        """Warm up one chain, to see whether a sampler suits that is not the last resort."""
-        sampler = self.sampler(state)
-        if not state["left"] or self._late(tick):
+        """Warm up one chain, to see whether a sampler suits or to improve a rough shape for all."""
+        sampler, rough = self.sampler(state), state["sampler"] == "pmmh"
+        if not (state["left"] or rough) or self._late(tick):
             return self._ready(state, sampler.default_warmup())
         trial = chain.copied(_inner(state))
         trial = trial or chain.begin(sampler, Shape.of(state), sampler.trial_length(), tick.rng())
         chain.warm(sampler, trial)
         if trial["iteration"] < trial["warmup"]:
-            return _with_inner(state, trial)
-        if not sampler.suits(trial["last_window"]):
-            return self._next(state)
-        return self._ready(state | vars(Shape.of(trial)), trial["warmup"])
+            return _enter("trial", state, trial)
+        if not rough and not sampler.suits(trial["last_window"]):
+            return self._next(state, tick)
+        state = state | vars(Shape.of(trial)) | {"warmup": sampler.warmup_after_trial()}
+        return _enter("particles", state, {}) if rough else self._ready(state, state["warmup"])
 
     def _ready(self, state: State, warmup: int) -> State:
         warmup = warmup if self._spec.warmup is None else self._spec.warmup
-        return _with_inner(state, {}) | {"phase": "ready", "warmup": warmup}
+        return _enter("ready", state | {"warmup": warmup, "factor": np.empty(0)}, {})

@@ -33,7 +33,7 @@ def report(problem: Problem, plan: Plan, sampler: Sampler, judge: Judge, state: 
     watched = _drawn_summaries(judge)
     result.parameters = _all_summaries(judge, theta, watched)
     result.covariance = _covariance(judge, list(watched))
-    if derived := _derived_summaries(judge):
+    if derived := _derived_summaries(judge, state["unsure"].splitlines()):
         result.derived = derived
     if judge.free_basis:
         watched = watched | {name: v for name, v in derived.items() if v.std}
@@ -72,15 +72,15 @@ def report(problem: Problem, plan: Plan, sampler: Sampler, judge: Judge, state: 
 def _representative(plan: Plan, judge: Judge) -> tuple[Vector, float | None]:
     """Return the mean if it is a model as good as most draws, else the best draw; and its
     log-likelihood, where that has a closed form."""
-    mean, exact = plan.space.full(judge.moments[0]), plan.model.exact(plan.frame.theta)
+    model, mean = plan.model, plan.space.full(judge.moments[0])
     arbitrary = judge.free_basis or (judge.blind & ~plan.space.parameters.nuisance).any()
-    if exact is None or len(exact.hidden):
-        sound = not arbitrary and plan.model.admits(mean)
-        return mean if sound else judge.best, None
-    at_best, at_mean = exact.density(judge.best), exact.density(mean)
-    if arbitrary or not at_mean > at_best - 2 * plan.space.size - 10:
+    at_best = model.log_likelihood(judge.best)
+    if arbitrary or not model.admits(mean):
         return judge.best, at_best
-    return mean, at_mean
+    at_mean = model.log_likelihood(mean)
+    if at_best is None or at_mean is None or at_mean > at_best - 2 * plan.space.size - 10:
+        return mean, at_mean
+    return judge.best, at_best
 
 
 def _drawn_summaries(judge: Judge) -> dict[str, Summary]:
@@ -111,8 +111,8 @@ def _covariance(judge: Judge, names: list[str]) -> Covariance:
     return Covariance(names=names, matrix=judge.moments[1][np.ix_(kept, kept)].tolist())
 
 
-def _derived_summaries(judge: Judge) -> dict[str, Summary]:
-    """Where parameters are not identifiable, poles and gains may not be either."""
+def _derived_summaries(judge: Judge, unsure: list[str]) -> dict[str, Summary]:
+    """The `unsure` ones are not identifiable, unless the user's priors have settled all doubts."""
     doubtful = (judge.blind & ~judge.family.parameters.nuisance).any()
     summaries = {}
     for name, draws in judge.derived.items():
@@ -121,7 +121,7 @@ def _derived_summaries(judge: Judge) -> dict[str, Summary]:
             summaries[name] = Summary(value=None, std=None, interval=None)
         elif not varies(draws):
             summaries[name] = Summary(value=middle, std=0.0, interval=(middle, middle))
-        elif doubtful and not name.startswith("innovation"):
+        elif doubtful and name in unsure:
             summaries[name] = Summary(value=middle, std=None, interval=None)
         else:
             summaries[name] = summarise(draws)

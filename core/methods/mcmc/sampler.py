@@ -34,13 +34,15 @@ class Stretch(NamedTuple):
 class Sampler(ABC):
     """An iteration's randomness depends on the chain's key and its own number, and on no more, so
     a chain is the same however it is cut into stretches. `run` changes the state's arrays in place.
+
+    The `guide` is the posterior by which a shape and starting points are found.
     """
 
     # The shares of warm-up at which a window ends. All but the first and last fit the shape anew.
     windows: tuple[float, ...] = (0.1, 0.15, 0.25, 0.45, 0.85, 1.0)
 
     def __init__(self, posterior: Posterior) -> None:
-        self.posterior = posterior
+        self.posterior = self.guide = posterior
 
     @property
     @abstractmethod
@@ -56,6 +58,9 @@ class Sampler(ABC):
     def trial_length(self) -> int:
         """Return the iterations of warm-up that show whether the sampler `suits` the posterior."""
         return self.default_warmup()
+
+    def warmup_after_trial(self) -> int:
+        return self.trial_length()
 
     def suits(self, tally: Vector) -> bool:
         """Whether the last window of a trial went well enough for no other sampler to be tried."""

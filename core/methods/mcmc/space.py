@@ -27,7 +27,7 @@ class Space:
         self.blocks, self.checked = list[Indices](), list[Indices]()
         scalar, primary = frame.moving & upright, frame.moving & upright
         for places in model.covariances():
-            for block in _independent_blocks(places, frame.moving | (frame.theta != 0)):
+            for block in independent_blocks(places, frame.moving | (frame.theta != 0)):
                 if len(block) > 1 and frame.moving[block].all() and (frame.rank or not plain):
                     self.blocks.append(block)
                     scalar[block] = primary[block[self.rank(block) :, self.rank(block) :]] = False
@@ -37,7 +37,7 @@ class Space:
         self.size = int(primary.sum())
         bounded = np.isfinite(p.lower[self.scalars]) + 2 * np.isfinite(p.upper[self.scalars])
         self._kinds = bounded * (not plain)
-        self._weak = model.default_priors(frame.theta)
+        self._weak = model.default_priors(frame)
         self.priors: dict[int, Prior | None] = {}
         self.defaults: Mask = np.zeros(p.size, bool)
         stated = {int(p.mirror[entry]): prior for entry, prior in p.priors.items()}
@@ -86,12 +86,16 @@ class Space:
             parts += [np.array([np.log(L[j, j]), *L[j, j + 1 :]]) for j in range(rank)]
         return np.concatenate(parts)
 
+    def unit(self, entry: int) -> float:
+        """Return the rough width of an entry's prior."""
+        p = self.parameters
+        return min(_size(self._weak[entry]), float(p.upper[entry] - p.lower[entry]))
+
     def guessed_scales(self) -> Vector:
         """Return a size for each coordinate that follows the data's units."""
-        p, scales = self.parameters, np.ones(self.size)
+        scales = np.ones(self.size)
         for j in np.flatnonzero(self._kinds == k.AS_IS).tolist():
-            entry = self.scalars[j]
-            scales[j] = min(_size(self._weak[entry]), p.upper[entry] - p.lower[entry])
+            scales[j] = self.unit(self.scalars[j])
         at = len(self.scalars)
         for block in self.blocks:
             sizes = np.sqrt([_size(self._weak[i]) for i in block.diagonal()])
@@ -128,7 +132,7 @@ def _size(weak: Prior | None) -> float:
     return weak.arguments[-1] if weak.name == "normal" else 1 / weak.arguments[-1]
 
 
-def _independent_blocks(places: Indices, active: Mask) -> list[Indices]:
+def independent_blocks(places: Indices, active: Mask) -> list[Indices]:
     """Return the diagonal blocks of a covariance that only fixed zeros lie between."""
     linked = active[places] | np.eye(len(places), dtype=bool)
     for _ in range(len(places).bit_length()):

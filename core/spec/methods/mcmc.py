@@ -50,6 +50,8 @@ class McmcSpec(MethodSpec):
     def _only_its_options(self) -> Self:
         if self.proposal is not None and self.sampler in ("nuts", "gibbs", "pgas"):
             raise ValueError(f"{self.sampler} has no proposal; leave it out, or use 'metropolis'")
+        if self.particles is not None and self.sampler in ("metropolis", "nuts", "gibbs"):
+            raise ValueError(f"{self.sampler} has no particles; leave them out, or use 'pmmh'")
         if self.step_size is not None and self.proposal != "plain":
             raise ValueError("step_size belongs to the proposal 'plain'; choose that, or omit it")
         return self

@@ -1,0 +1,168 @@
+"""A model in the nonlinear form as the samplers see it."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from core.arrays import Indices, Matrix, Vector
+from core.codegen.native import padded
+from core.errors import JobError
+from core.forms.bayesian import Bayesian, Frame, Likelihood, Paths, weak_normal
+from core.forms.density import Density, Entry
+from core.forms.linear_gaussian.form import LinearGaussian
+from core.forms.linear_gaussian.sampling import likelihood_of
+from core.forms.nonlinear import conditional, densities
+from core.forms.nonlinear.form import Nonlinear
+from core.forms.nonlinear.joint import has_joint, joint
+from core.forms.nonlinear.paths import draw_paths
+from core.forms.nonlinear.proposal import proposal
+from core.language.graph import Node, ordered
+from core.language.model import Model, arguments
+from core.parameters import Parameters
+from core.spec.distributions import Prior
+from core.spec.methods import Method
+from core.spec.methods.em import EmSpec
+from core.spec.methods.pe import PeSpec
+from core.spec.models.graph_checks import edge_parameters
+
+_MONOTONIC = {"+", "-", "neg", "exp", "log", "log1p", "sqrt", "tanh", "atan", "sinh", "asinh"}
+
+
+class NonlinearBayesian(Bayesian):
+    """`linear` is the same model in the linear Gaussian form, if it has one."""
+
+    def __init__(self, form: Nonlinear, parameters: Parameters, linear: LinearGaussian | None):
+        super().__init__(parameters)
+        self._form, self._model, self._linear = form, form.model, linear
+        # Compiled code is valid only while these live.
+        self._code: list[Any] = []
+
+    @cached_property
+    def _edged(self) -> bool:
+        """Whether the density has cliffs that move with θ or with the states."""
+        bounded = any(law.name == "uniform" for law in self._model.outputs)
+        return bounded or bool(self.parameters.free[edge_parameters(self._model)].any())
+
+    @cached_property
+    def _one_mode(self) -> bool:
+        """Whether the states are unlikely to have several modes, which NUTS could not cross."""
+        return has_joint(self._model) and not self._edged and _is_monotonic(self._model)
+
+    def optimiser(self, sampler: str) -> Method | None:
+        p = self.parameters
+        if self._linear or not self._model.has_process_noise:
+            return PeSpec(type="pe")
+        stated = np.isin(np.arange(p.size), list(p.priors)) | np.isfinite(p.upper - p.lower)
+        # NUTS finds a single mode sooner than EM, which would then only scale default priors.
+        if stated[p.free].all() and self._one_mode and sampler in ("auto", "nuts"):
+            return None
+        return (
+            None if p.free[edge_parameters(self._model)].any() else EmSpec(type="em", tolerance=0.5)
+        )
+
+    def default_priors(self, frame: Frame) -> list[Prior | None]:
+        """Only the user's value and the estimate can tell a parameter's units."""
+        sizes = np.fmax.reduce([np.abs(self.parameters.given), np.abs(frame.theta), frame.std])
+        return [weak_normal(0.0, size or 1.0, 0.0) for size in sizes]
+
+    def preferred(self, theta: Vector) -> tuple[str, ...]:
+        if self._linear or not self._model.has_process_noise:
+            return ("metropolis",) if self._edged else ("metropolis", "nuts")
+        particles = ("pmmh",) if self._edged or self._model.memory is None else ("pmmh", "pgas")
+        return ("nuts", *particles) if self._one_mode else particles
+
+    def _density(
+        self, entry: Entry, theta: Vector, size: int, code: Indices, count: int, *own: Any
+    ) -> Density:
+        sizes = np.array([len(theta), len(self._model.states), count])
+        arrays = [code, self._form.constants(theta), self._form.timeline.signals, sizes, *own]
+        return Density(entry, size, arrays)
+
+    @property
+    def _step_cost(self) -> float:
+        return len(self._form.timeline) * (5 + 0.5 * len(self._model.nodes))
+
+    def exact(self, theta: Vector) -> Likelihood | None:
+        if self._linear:
+            return likelihood_of(self._linear)
+        return None if self._model.has_process_noise else self._joint(theta)
+
+    def differentiable(self, theta: Vector) -> Likelihood | None:
+        found = self.exact(theta) or self._joint(theta)
+        return found if found and found.smooth else None
+
+    def log_likelihood(self, theta: Vector) -> float | None:
+        known = self._linear or not (self._model.has_process_noise or self._model.has_random_start)
+        return super().log_likelihood(theta) if known else None
+
+    def _joint(self, theta: Vector) -> Likelihood | None:
+        model, signals = self._model, self._form.timeline.signals
+        if not has_joint(model):
+            return None
+        self._code.append(compiled := joint(model))
+        random = [
+            [laws[i].random for i in compiled.latent] for laws in (model.initial, model.transition)
+        ]
+        used = np.flatnonzero(np.where(signals[:, :1] != 0, *np.array(random, bool).reshape(2, -1)))
+        z, by_z = np.zeros((2, len(signals), len(compiled.latent)))
+        states = np.zeros((len(signals) + 1, len(model.states)))
+        size = len(theta) + len(used)
+        density = self._density(
+            densities.joint, theta, size, compiled.code, 0, z, by_z, states, used
+        )
+        hidden, peaked = np.zeros(len(used)), not model.has_process_noise
+        return Likelihood(density, 2 * self._step_cost, not self._edged, hidden, hidden + 1, peaked)
+
+    def estimated(self, theta: Vector, particles: int) -> Likelihood | None:
+        if not (self._model.has_process_noise or self._model.has_random_start):
+            return None
+        self._code.append(moves := proposal(self._model))
+        density = self._density(densities.estimated, theta, len(theta), moves.code, particles)
+        cost = self._step_cost * (10 + 0.3 * particles)
+        return Likelihood(density, cost, smooth=False, peaked=False, particles=particles)
+
+    def paths(self, theta: Vector, particles: int) -> Paths | None:
+        model, steps, n = self._model, len(self._form.timeline), len(self._model.states)
+        if not model.has_process_noise:
+            return None
+        moves, passes = proposal(model, guide=False), conditional.complete_functions(model)
+        self._code += [moves, passes, helpers := conditional.helpers(model)]
+        path, lanes, size = np.zeros((steps + 1, n)), padded(particles), len(theta)
+        # A deterministic state that never forgets ties a path to its parents to the very end.
+        reach = steps if model.memory is None else model.memory + 1
+        own = np.array([helpers[0].address, helpers[1].address, reach])
+        work = np.zeros((steps, n + 1, lanes)), np.zeros((steps, lanes), np.int64)
+        refresh = self._density(
+            conditional.refresh, theta, size, moves.code, particles, own, path, *work
+        )
+        code, sums = np.array([f.address for f in passes]), np.zeros(n + 1 + size)
+        density = self._density(densities.complete, theta, size, code, 0, path, sums)
+        likelihood = Likelihood(density, 2 * self._step_cost, smooth=True, peaked=False)
+        cost = self._step_cost * (30 + 0.6 * particles) * (1 + reach / 4)
+        return Paths(likelihood, refresh, cost, path, self._first_path)
+
+    def _first_path(self, theta: Vector, key: int) -> Matrix | None:
+        for count in (200, 2000):
+            if count * len(self._form.timeline) <= 2e7 or count == 200:
+                run = self._form.filter(theta, key, count, history=True)
+                if run.failed is None:
+                    return draw_paths(self._form, theta, run, key + 1, 1, 0)[:, :, 0]
+        return None
+
+    def impossible(self, point: Vector) -> JobError:
+        theta = point[: self.parameters.size]
+        run = self._form.filter(theta, 0, 200)
+        return super().impossible(point) if run.failed is None else self._form.failure(run, theta)
+
+
+def _is_monotonic(model: Model) -> bool:
+    """Whether the states reach every law through monotonic operations alone."""
+    reached: set[Node] = set(model.states)
+    for node in ordered(arguments(model.laws)):
+        if count := sum(arg in reached for arg in node.args):
+            scaled = count == 1 and (node.op == "*" or (node.op == "/" and node.args[0] in reached))
+            if not (scaled or node.op in _MONOTONIC):
+                return False
+            reached.add(node)
+    return True
