@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Annotated, Any, TypeVar
 
-from pydantic import AfterValidator, BeforeValidator, FailFast, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from core.spec.base import NOT_BOOLEAN, Name, Spec
 from core.spec.distributions import parse_prior
@@ -12,7 +12,7 @@ from core.spec.distributions import parse_prior
 Number = Annotated[float, NOT_BOOLEAN]
 T = TypeVar("T")
 # An error for each entry of a large matrix would take more memory than the matrix.
-Row = Annotated[list[T], FailFast()]
+Row = Annotated[list[T], Field(fail_fast=True)]
 Numbers = Number | Row[Number] | Row[Row[Number]]
 Bounds = Number | Row[Number | None] | Row[Row[Number | None]]
 
