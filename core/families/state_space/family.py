@@ -13,7 +13,12 @@ from core.families.state_space.bayesian import StateSpaceBayesian
 from core.families.state_space.bilinear import Bilinear
 from core.families.state_space.layout import Layout
 from core.families.state_space.likelihood import Likelihood
-from core.families.state_space.predictor import Simulator, StatePredictor, StructuredPredictor
+from core.families.state_space.predictor import (
+    Simulator,
+    StatePredictor,
+    StructuredPredictor,
+    simulation_limit,
+)
 from core.families.state_space.start import Starter
 from core.forms.dynamics import Dynamics
 from core.forms.predictor import Predictor
@@ -26,6 +31,8 @@ from core.spec.results import Candidate, Message
 
 # With more parameters, a Jacobian costs more than the gradients that can stand in for it.
 _GAUSS_NEWTON_SIZE = 150
+# Other starts are tried unasked only while a Gauss-Newton step has fewer products than this.
+_RESTART_WORK, _MOST_STARTS = 3e8, 8
 
 
 class StateSpace(Family):
@@ -54,6 +61,14 @@ class StateSpace(Family):
         if index < 100 and index < len(self._starter.ranked):
             return self._starter.ranked[index]
         return self._starter.at_random(chance())
+
+    def second_thoughts(self, theta: Vector, tried: int, found: int, iterations: int) -> bool:
+        """A state that adds nothing may have missed a faint mode, and a slow climb its way."""
+        unknowns = self.model.unknowns(self.data, self.parameters)
+        cheap = unknowns**2 * self.data.observations < _RESTART_WORK and not self.layout.bilinear
+        if not cheap or self._starter.stated or found >= 3 or tried >= _MOST_STARTS:
+            return False
+        return tried > 1 or iterations > 15 or bool(orders.needless_states(self._form, theta))
 
     def system(self, theta: Vector) -> LinearSystem:
         """Return the model in innovations form; of a bilinear one, its part about u₀ and x = 0."""
@@ -115,7 +130,7 @@ class StateSpace(Family):
         layout, form = self.layout, self._form
         if method.loss == "quadratic" and method.focus == "prediction":
             small = self.model.unknowns(self.data, self.parameters) <= _GAUSS_NEWTON_SIZE
-            if not (small and form.is_prediction_error):
+            if not (small and form.is_prediction_error) or layout.redundant.any():
                 return ()
         kind = StatePredictor if layout.free_noise else StructuredPredictor
         everything = np.ones(self.parameters.size, bool)
@@ -126,7 +141,16 @@ class StateSpace(Family):
         return Simulator(form, everything), kind(form, rest)
 
     def cautions(self, estimate: Asymptotic) -> list[Message]:
-        return orders.needless_states(self._form, estimate.theta)
+        found = orders.needless_states(self._form, estimate.theta)
+        radius = self.layout.radius(estimate.theta, np.zeros((self.layout.n, self.layout.p)))
+        simulated = getattr(self.problem.method, "focus", None) == "simulation"
+        if simulated and radius - 1 > 0.9 * (simulation_limit(self.data) - 1):
+            message = (
+                "The plant looks unstable, so it cannot be fitted by simulating it, and its poles "
+                "were kept near the unit circle. Use prediction focus."
+            )
+            found.append(Message(code="unstable_plant", message=message))
+        return found
 
     def next_orders(self, tried: Sequence[Candidate]) -> OrderSet | None:
         return orders.next_order(self.data, self._first_order, tried)

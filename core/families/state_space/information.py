@@ -5,14 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from core.arrays import Mask, Matrix, Vector
-from core.families.state_space.charts import Innovations, steady_changes
+from core.families.state_space.charts import Innovations, SteadyChanges, steady_changes
 from core.families.state_space.layout import Layout
 from core.families.state_space.tangents import Pass, Tangents, complement
 from core.forms.linear_gaussian.coordinates import Coordinates
 from core.forms.linear_gaussian.kalman import filter_means
 from core.forms.linear_gaussian.smoother import Matrices, gains_of, inverse_root
-from core.forms.linear_gaussian.steady import Steady
-from core.spec.models.state_space import InitialMoments
+from core.forms.linear_gaussian.steady import Steady, lyapunov
 
 
 def filter_pass(model: Matrices, v: Matrix, y: Matrix) -> tuple[Pass, Matrix]:
@@ -28,10 +27,7 @@ def tangents_of(
     layout: Layout, theta: Vector, free: Mask, K: Matrix, variances: Vector
 ) -> Tangents:
     """Return the directions in `free`, leaving out those that only change the basis."""
-    start = layout.model.initial_state
-    # A given mean ties the basis down, in as many directions as there are states.
-    tied = isinstance(start, InitialMoments) and np.any(start.mean)
-    local = layout.free_basis and not tied and free[layout.G].all()
+    start, local = layout.model.initial_state, layout.free_basis and free[layout.G].all()
     shape = len(layout.data.experiments), layout.n
     states = free[layout.x0] if len(layout.x0) else np.full(shape, start == "diffuse")
     rest = complement(theta[layout.G], K, variances) if local else None
@@ -66,10 +62,20 @@ class Directions:
         )
         self.through = np.zeros((len(is_gain), self.basis.shape[1]))
         self.through[np.flatnonzero(~is_gain), np.arange(plant.shape[1])] = 1.0
+        _drop_rounding(changes, theta[layout.G], steady)
         dK = changes.K.transpose(0, 2, 1).reshape(len(active), gain.size)
         self.through[np.ix_(is_gain, active)] = dK.T
         self.dF = np.zeros((self.basis.shape[1], layout.p, layout.p))
         self.dF[active] = changes.F
+
+
+def _drop_rounding(changes: SteadyChanges, G: Matrix, steady: Steady) -> None:
+    """Zero each change of K that is felt far less than the change of F that comes with it."""
+    n, whiten = G.shape[1], inverse_root(steady.F)[0]
+    seen = whiten.T @ G[n:]
+    gramian = lyapunov(0.99 * (G[:n] - steady.K @ G[n:]), seen.T @ seen)
+    felt = ((gramian @ changes.K) * (changes.K @ steady.F)).sum(axis=(1, 2))
+    changes.K[felt < 1e-14 * np.square(whiten.T @ changes.F @ whiten).sum(axis=(1, 2))] = 0.0
 
 
 def general_information(

@@ -85,17 +85,22 @@ class Layout:
         return (v[:, :, None] * x[:, None, :]).reshape(len(x), -1) if self.bilinear else x
 
     @cached_property
-    def floor(self) -> Matrix:
-        """What estimation adds to Π, so that no output can have an infinite likelihood."""
-        data, floor = self.data, np.zeros(self.n + self.p)
-        if self.estimated and data.observations:
-            scale = np.hstack([data.input_moments[1], data.output_moments[1]])
-            mean = np.hstack([data.input_moments[0], data.output_moments[0]])
-            z = (np.hstack([data.u, data.y]) - mean) / scale
+    def redundant(self) -> Mask:
+        """The outputs that are constant, or that the inputs and earlier outputs determine."""
+        data = self.data
+        z = np.hstack([data.u - data.input_moments[0], data.y - data.output_moments[0]])
+        if data.observations < data.y.size:
             whole = ~np.isnan(z).any(axis=1)
             z = z[whole] if whole.sum() > 2 * z.shape[1] else np.nan_to_num(z)
-            redundant = semidefinite_factor(z.T @ z, 1e-11).diagonal()[self.m :] == 0
-            floor[self.n :] = np.where(redundant, _REDUNDANT_FLOOR, _FLOOR) * scale[self.m :] ** 2
+        return np.asarray(semidefinite_factor(z.T @ z, 1e-11).diagonal()[self.m :] == 0)
+
+    @cached_property
+    def floor(self) -> Matrix:
+        """What estimation adds to Π, so that no output can have an infinite likelihood."""
+        floor = np.zeros(self.n + self.p)
+        if self.estimated and self.data.observations:
+            shares = np.where(self.redundant, _REDUNDANT_FLOOR, _FLOOR)
+            floor[self.n :] = shares * self.data.output_moments[1] ** 2
         return np.diag(floor * self.parameters.free[self.noise.diagonal()])
 
     def steady(self, theta: Vector) -> Steady | None:
@@ -141,10 +146,17 @@ class Layout:
 
     @cached_property
     def basis_entries(self) -> Mask | None:
-        """The entries of θ that have no meaning of their own, because the basis is free."""
-        if not self.free_basis:
-            return None
-        mask = np.zeros(self.parameters.size, bool)
+        """The entries of θ that have no meaning of their own because the basis is free.
+
+        If too few entries are fixed to tie the basis down, none are marked, and the information
+        shows which ones. If enough are, this is None.
+        """
+        parameters, mask = self.parameters, np.zeros(self.parameters.size, bool)
         mask[self.gamma[: self.n]] = mask[self.gamma[:, : self.modulated]] = True
         mask[self.noise[: self.n]] = mask[self.x0] = True
-        return mask & self.parameters.free
+        if self.free_basis:
+            return mask & parameters.free
+        ties = mask & ~parameters.free & (parameters.mirror == np.arange(len(mask)))
+        for place in parameters.slices.values():
+            ties[place] &= parameters.free[place].any() or parameters.given[place].any()
+        return np.zeros_like(mask) if ties.sum() < self.n**2 else None

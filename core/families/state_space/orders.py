@@ -45,29 +45,52 @@ def next_order(data: Data, first: int, tried: Sequence[Candidate]) -> OrderSet |
 
 
 def needless_states(form: Likelihood, theta: Vector) -> list[Message]:
-    """Warn of states that add less to the likelihood than BIC charges for them.
+    """Warn of states that add less to the likelihood than BIC charges for them."""
+    layout = form.layout
+    if not layout.free_basis or layout.bilinear:
+        return []
+    gains = _state_gains(form, theta)
+    price = (layout.m + 2 * layout.p + 1) * np.log(form.data.rows)
+    count = np.count_nonzero(gains < max(price, 1e-15 * gains.max(initial=0.0)))
+    if (gains < 30 * price).any():
+        count = max(count, _faint_resonances(form, theta, price))
+    if not count:
+        return []
+    message = (
+        f"{count} of the {layout.n} states add almost nothing to the fit: their poles nearly cancel "
+        "against zeros, and are not to be trusted. Lower the order, or set it to 'auto'."
+    )
+    return [Message(code="pole_zero_cancellation", message=message)]
+
+
+def _state_gains(form: Likelihood, theta: Vector) -> Vector:
+    """Return about twice what each state of a balanced basis adds to the log-likelihood.
 
     The eigenvalues of the predicted states' covariance times their observability Gramian are
     ρ²/(1 - ρ²), for the canonical correlations ρ between past and future.
     """
-    layout, data, n = form.layout, form.data, form.layout.n
-    if not layout.free_basis or layout.bilinear or (steady := form.steady(theta)) is None:
-        return []
+    layout, n = form.layout, form.layout.n
+    if (steady := form.steady(theta)) is None:
+        return np.empty(0)
     moments, G = np.zeros((n, n)), theta[layout.G]
     for run, _ in form.passes(theta):
         x = run.x - run.x.mean(axis=0) if len(layout.y0) else run.x
         moments += x.T @ x
     seen = inverse_root(steady.F)[0].T @ G[n:]
-    # A spurious mode is often barely damped, which must not make it count for more.
-    gramian = lyapunov(0.98 * (G[:n] - steady.K @ G[n:]), seen.T @ seen)
-    if not np.isfinite(product := moments @ gramian).all():
-        return []
-    gains = np.abs(np.linalg.eigvals(product))
-    price = (layout.m + 2 * layout.p) * np.log(data.rows)
-    if not (count := np.count_nonzero(gains < np.maximum(price, 1e-15 * gains.max()))):
-        return []
-    message = (
-        f"{count} of the {n} states add almost nothing to the fit: their poles nearly cancel "
-        "against zeros, and are not to be trusted. Lower the order, or set it to 'auto'."
-    )
-    return [Message(code="pole_zero_cancellation", message=message)]
+    product = moments @ lyapunov(0.98 * (G[:n] - steady.K @ G[n:]), seen.T @ seen)
+    return np.abs(np.linalg.eigvals(product)) if np.isfinite(product).all() else np.empty(0)
+
+
+def _faint_resonances(form: Likelihood, theta: Vector, price: float) -> int:
+    """Count the states of lightly damped modes that can simply be cut out.
+
+    A spurious mode fits a peak in the noise, and lasts so long that `_state_gains` overrates it.
+    """
+    places, n = form.layout.G, form.layout.n
+    poles, right = np.linalg.eig(theta[places[:n]])
+    left, whole, count = np.linalg.pinv(right), form.log_likelihood(theta), 0
+    for i in np.flatnonzero((np.abs(poles) > 0.7) & (poles.imag >= 0)):
+        states, cut = 2 if poles[i].imag else 1, theta.copy()
+        cut[places] -= states * np.outer(theta[places] @ right[:, i], left[i]).real
+        count += states * (2 * (whole - form.log_likelihood(cut)) < states * price)
+    return count

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from core.arrays import Mask, Matrix, Vector
+from core.data import Data
 from core.families.state_space.information import Directions, tangents_of
 from core.families.state_space.likelihood import Likelihood
 from core.families.state_space.stability import Stability
@@ -93,6 +94,11 @@ class StatePredictor(Predictor):
         return self._stability.repair(point) if self._stability else point
 
 
+def simulation_limit(data: Data) -> float:
+    """Return the largest pole that a simulation may have: an integrator's lies just off 1."""
+    return 1 + 10 / max(map(len, data.experiments))
+
+
 class Simulator(StatePredictor):
     """K = 0: the errors are those of a simulation, and the noise model is left as it is."""
 
@@ -102,8 +108,7 @@ class Simulator(StatePredictor):
     def __init__(self, form: Likelihood, moving: Mask) -> None:
         super().__init__(form, moving)
         self._moving[self._gain], self._stability = False, None
-        # An integrator's estimate may lie just outside the unit circle.
-        self._limit = 1 + 10 / max(map(len, form.data.experiments))
+        self._limit = simulation_limit(form.data)
 
     def _model(self, point: Vector) -> tuple[Vector, Matrix] | None:
         K = np.zeros(self._gain.shape)
@@ -126,7 +131,7 @@ class StructuredPredictor(StatePredictor):
 
     def __init__(self, form: Likelihood, moving: Mask) -> None:
         super().__init__(form, moving)
-        self._moving, self._stability = moving, None
+        self._moving = moving
         self._coordinates = Coordinates(form.parameters, form.parameters.free, form.covariances())
         self.lower, self.upper = self._coordinates.lower, self._coordinates.upper
 
@@ -136,7 +141,7 @@ class StructuredPredictor(StatePredictor):
         return None if theta is None or steady is None else (theta, steady.K)
 
     def chart(self, point: Vector) -> Chart:
-        form, theta = self._form, self._theta(point)
+        form, theta = self._form, self._coordinates.nearest(point)[0]
         free = form.free_entries(theta) & self._moving
         coordinates, steady = (
             Coordinates(form.parameters, free, form.covariances()),
@@ -147,10 +152,11 @@ class StructuredPredictor(StatePredictor):
         blocks = directions.tangents.blocks(self._passes(point))
         return Chart(coordinates.entries, directions.basis, _combined(blocks, directions.through))
 
-    def _theta(self, point: Vector) -> Vector:
-        theta = self._coordinates.decode(point)
-        assert theta is not None
-        return theta
+    def walls(self, point: Vector) -> tuple[Matrix, Vector]:
+        return self._coordinates.walls(point)
+
+    def repair(self, point: Vector) -> Vector:
+        return self._coordinates.repair(point)
 
     def encode(self, theta: Vector) -> Vector:
         return self._coordinates.encode(theta)
@@ -158,9 +164,7 @@ class StructuredPredictor(StatePredictor):
     def decode(self, point: Vector, noise: Matrix) -> Vector:
         """The errors do not tell Π's size, so it is set to give them the covariance `noise`."""
         layout, parameters = self._layout, self._form.parameters
-        # A difference for a standard error may step over a bound.
-        if (theta := self._coordinates.decode(point.clip(self.lower, self.upper))) is None:
-            return np.full(len(point), np.nan)
+        theta = self._coordinates.nearest(point)[0]
         places, sized = layout.noise, theta.copy()
         if not theta[places[: layout.n]].any():
             R = places[layout.n :, layout.n :]

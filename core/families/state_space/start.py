@@ -11,7 +11,7 @@ from core.families.state_space.information import tangents_of
 from core.families.state_space.likelihood import Likelihood
 from core.families.state_space.matching import matching_basis
 from core.families.state_space.subspace import Recipe, Subspace
-from core.forms.linear_gaussian.smoother import inverse_root
+from core.forms.linear_gaussian.smoother import best_mean, inverse_root
 from core.forms.linear_gaussian.steady import innovations_noise, lyapunov, steady_state
 from core.forms.system import free_response
 from core.parameters import is_semidefinite
@@ -19,6 +19,8 @@ from core.signals import solve_normal
 
 
 class Starter:
+    """`stated` says that the user has given all of A, so that other starts would not differ."""
+
     def __init__(self, form: Likelihood) -> None:
         self._form, self._layout, self._parameters = form, form.layout, form.parameters
         layout, given = form.layout, form.parameters.given
@@ -27,6 +29,7 @@ class Starter:
         self._stated[layout.n :, layout.n :] = 0.0
         known = ~np.isnan(self._stated)
         self._own_basis = bool(known[: layout.n].any() or known[:, : layout.n].any())
+        self.stated = not np.isnan(given[layout.G[: layout.n]]).any()
         self._complete = known.all() and not np.isnan(given[layout.noise.diagonal()]).any()
 
     @cached_property
@@ -67,6 +70,8 @@ class Starter:
             gamma[:n], noise[:n] = T @ gamma[:n], T @ noise[:n]
             gamma[:, :n], noise[:, :n] = gamma[:, :n] @ np.linalg.inv(T), noise[:, :n] @ T.T
         yield (theta := self._theta(gamma, (noise + noise.T) / 2))
+        if self._layout.free_basis and not self._own_basis:
+            yield from self._towards_stated_mean(theta)
         if self._own_basis or not self._layout.free_noise:
             # What the user has given may not agree with the subspace model's noise.
             G, variances = theta[self._layout.G], noise.diagonal()[n:]
@@ -75,6 +80,18 @@ class Starter:
             for share in (1.0, 1e-3):
                 states = share / np.where(seen > 0, seen, 1.0)
                 yield self._theta(gamma, np.diag(np.r_[states, variances]))
+
+    def _towards_stated_mean(self, theta: Vector) -> Iterator[Vector]:
+        """Yield θ in a basis where the user's initial mean is the state that the data suggest."""
+        form, first = self._form, self._layout.data.experiments[0]
+        if len(self._layout.x0) or not (mean := form.initial_mean(theta, 0)).any():
+            return
+        state = best_mean(form.matrices(theta)[0], first.y)
+        scale = np.linalg.norm(mean) / np.linalg.norm(state)
+        mirror = scale * state - mean
+        T = scale * (np.eye(len(mean)) - 2 * np.outer(mirror, mirror) / (mirror @ mirror or 1.0))
+        if np.isfinite(T).all() and self._form.allows(moved := self._layout.in_basis(theta, T)):
+            yield moved
 
     def _theta(self, gamma: Matrix, noise: Matrix) -> Vector:
         """Return θ with the user's values in place of the guessed ones."""

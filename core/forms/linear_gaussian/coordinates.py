@@ -1,6 +1,6 @@
 """Coordinates in which a climb keeps covariances positive semidefinite and can reach their edge."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -11,6 +11,8 @@ from core.signals import semidefinite_factor
 
 # A bounded entry this close to its bound, as a share of its scale, is a coordinate itself.
 _NEAR = 0.05
+# The share of a raw variance that is kept for its own column of L, so that L stays smooth.
+_MARGIN = 1e-7
 
 
 class Factored:
@@ -25,27 +27,45 @@ class Factored:
         order = np.lexsort((-raw.sum(axis=1), ~raw.diagonal()))
         self.places, self.raw = places[np.ix_(order, order)], raw[np.ix_(order, order)]
         self._below = np.tri(len(raw), dtype=bool)
+        self._loose = np.tril(~self.raw, -1)
         self._columns = np.flatnonzero((self.raw & self._below).any(axis=0)).tolist()
 
     def encode(self, theta: Vector) -> Matrix:
         L = semidefinite_factor(theta[self.places], RANK_FLOOR)
         return np.where(self.raw, theta[self.places], np.where(self._below, L, L.T))
 
-    def root(self, point: Vector) -> Matrix | None:
-        """Return L, or None if the raw entries allow none."""
-        values = point[self.places]
+    def root(self, point: Vector) -> tuple[Matrix, bool]:
+        """Return L, and whether it gives the raw entries; if none does, it comes close."""
+        values, possible = point[self.places], True
         L: Matrix = values * self._below
         for j in self._columns:
             left = values[j:, j] - L[j:, :j] @ L[j, :j]
             if self.raw[j, j]:
-                if left[0] < -1e-12 * values[j, j]:
-                    return None
+                possible &= left[0] >= -1e-12 * values[j, j]
                 L[j, j] = np.sqrt(left[0]) if left[0] > RANK_FLOOR * values[j, j] else 0.0
             raw = self.raw[j + 1 :, j]
-            if L[j, j] == 0 and (np.abs(left[1:]) > 1e-9 * np.abs(values[j + 1 :, j]))[raw].any():
-                return None
+            if L[j, j] == 0:
+                possible &= (np.abs(left[1:]) <= 1e-9 * np.abs(values[j + 1 :, j]))[raw].all()
             L[j + 1 :, j][raw] = left[1:][raw] * _reciprocal(L[j, j])
-        return L
+        return L, possible
+
+    def walls(self, point: Vector) -> Iterator[tuple[Vector, float]]:
+        """A raw variance must cover the squares of the rest of its row of L."""
+        L = self.root(point)[0]
+        for j in np.flatnonzero(self.raw.diagonal() & self._loose.any(axis=1)):
+            slopes, normal = 2 * L[j] * self._loose[j], np.zeros(len(point))
+            slopes[j] = -1.0
+            normal[self.places[:, j]] = normal[self.places[j]] = slopes
+            yield normal, max(L[j, j] ** 2 - _MARGIN * point[self.places[j, j]], 0.0)
+
+    def repair(self, point: Vector) -> None:
+        """Shrink the rows of L that a raw variance does not cover."""
+        for j in np.flatnonzero(self.raw.diagonal() & self._loose.any(axis=1)):
+            row, loose = self.root(point)[0][j, :j], self._loose[j, :j]
+            excess = row @ row - (1 - _MARGIN) * point[self.places[j, j]]
+            if 0 < excess < (size := row[loose] @ row[loose]):
+                shrunk = row[loose] * np.sqrt(1 - excess / size)
+                point[self.places[j, :j][loose]] = point[self.places[:j, j][loose]] = shrunk
 
     def multipliers(self, L: Matrix, gradient: Matrix) -> Matrix:
         """Return the gradient in Π, changed in its raw entries so that theirs in L is zero."""
@@ -119,25 +139,35 @@ class Coordinates:
 
     def decode(self, point: Vector) -> Vector | None:
         """Return θ, or None if the point stands for none that the bounds allow."""
-        theta = point[self.parameters.mirror]
-        for factor in self.factors:
-            if (L := factor.root(theta)) is None:
-                return None
-            theta[factor.places] = np.where(factor.raw, theta[factor.places], L @ L.T)
+        theta, possible = self.nearest(point)
         inside = (self.parameters.lower <= theta) & (theta <= self.parameters.upper)
-        return theta if inside.all() else None
+        return theta if possible and inside.all() else None
+
+    def nearest(self, point: Vector) -> tuple[Vector, bool]:
+        """Return θ whatever the bounds, and whether its covariances are semidefinite."""
+        theta, possible = point[self.parameters.mirror], True
+        for factor in self.factors:
+            L, found = factor.root(theta)
+            theta[factor.places] = np.where(factor.raw, theta[factor.places], L @ L.T)
+            possible &= found
+        return theta, possible
 
     def walls(self, point: Vector) -> tuple[Matrix, Vector]:
         """Return G and s: to first order, a move m leaves the point a model if G m ≤ s."""
-        return np.empty((0, len(point))), np.empty(0)
+        point = point[self.parameters.mirror]
+        found = [wall for factor in self.factors for wall in factor.walls(point)]
+        normals = np.array([normal for normal, _ in found]).reshape(len(found), len(point))
+        return normals, np.array([slack for _, slack in found])
 
     def repair(self, point: Vector) -> Vector:
         """Return the point, or one near it if it has gone just past the `walls`."""
-        return point
+        mended = point[self.parameters.mirror]
+        for factor in self.factors:
+            factor.repair(mended)
+        return mended
 
     def roots(self, point: Vector) -> list[tuple[Factored, Matrix]]:
-        pairs = ((factor, factor.root(point[self.parameters.mirror])) for factor in self.factors)
-        return [(factor, L) for factor, L in pairs if L is not None]
+        return [(factor, factor.root(point[self.parameters.mirror])[0]) for factor in self.factors]
 
     def pull(self, point: Vector, score: Vector) -> Vector:
         """Return the gradient in the point, from that in θ."""

@@ -39,6 +39,10 @@ def estimate_at(form: LinearGaussian, theta: Vector, algorithm: str) -> Estimate
                 "perturbed as in their steady state."
             )
             notes.append(Message(code="approximate_information", message=message))
+    if exact:
+        # Residuals are smaller than the errors by what the fit has absorbed.
+        count = form.data.observations
+        factor = factor * np.sqrt(count / max(count - factor.shape[1], 1))
     factor, blind = (coordinates.push(point, moves.T).T for moves in (factor, blind))
     undetermined = np.linalg.norm(blind, axis=1) > 1e-5 * np.linalg.norm(factor, axis=1)
     return Estimate(

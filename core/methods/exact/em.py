@@ -22,6 +22,7 @@ class ExpectationMaximisation(QuasiNewton):
         super().__init__(problem, family)
         assert isinstance(problem.method, EmSpec)
         self._accelerate = problem.method.accelerate
+        self.may_restart &= self._accelerate
         self._last: Evaluation | None = None
         if self.form.has_m_step:
             finish = "accelerated EM with a quasi-Newton finish"

@@ -19,10 +19,13 @@ from core.spec.progress import Progress
 TOLERANCE = 1e-5
 # The nanoseconds of work in one step, which is never less than one iteration.
 _STEP_WORK = 3e7
+# Optima whose log-likelihoods differ by less than this count as one.
+SAME_OPTIMUM = 0.05
 
 
 class QuasiNewton(Optimiser):
-    """The state holds `theta`, its `value`, the `trace`, and the `phase` that comes next."""
+    """The state holds `theta`, its `value`, the `trace`, and the `phase` that comes next, and
+    under `best_` the same for the best climb that has ended."""
 
     algorithm = "quasi-Newton on the exact likelihood"
     most_iterations = 2000
@@ -34,6 +37,7 @@ class QuasiNewton(Optimiser):
         self.form, self._max_seconds = form, spec.max_seconds
         self.tolerance = spec.tolerance or TOLERANCE
         self.limit = spec.max_iterations or self.most_iterations
+        self.may_restart = spec.max_iterations is None
         self.ascent = Ascent(form, self.tolerance)
         self._per_step = int(np.clip(_STEP_WORK / form.work(), 1, 50))
 
@@ -45,11 +49,17 @@ class QuasiNewton(Optimiser):
         return plain and particles is None and family.linear_gaussian() is not None
 
     def init(self, tick: Tick) -> State:
-        theta = self.family.start(100 * (tick.branch or 0), tick.rng)
-        value = self.value_at(theta)
-        if value == -np.inf:
+        # Numbers below 100 are kept for the first branch's own second thoughts.
+        state = {"tried": 0, "found": 0, "best_value": -np.inf}
+        state = self._start(state, 100 * (tick.branch or 0), tick)
+        if state["value"] == -np.inf:
             raise _astray("the likelihood is not finite there")
-        return self.begin({"theta": theta, "value": value, "trace": np.empty(0)})
+        return state
+
+    def _start(self, state: State, index: int, tick: Tick) -> State:
+        theta = self.family.start(index, tick.rng)
+        fresh = {"theta": theta, "value": self.value_at(theta), "trace": np.empty(0)}
+        return self.begin(state | fresh)
 
     def value_at(self, theta: Vector) -> float:
         return self.form.log_likelihood(theta)
@@ -70,7 +80,9 @@ class QuasiNewton(Optimiser):
             try:
                 state = self.iterate(state)
             except FloatingPointError as error:
-                raise _astray(str(error)) from None
+                if not state["tried"]:
+                    raise _astray(str(error)) from None
+                state = state | {"phase": "stuck", "value": -np.inf}
             if state["value"] > before:
                 trace.append(state["value"])
             if (ended := state["phase"] in ("converged", "stuck")) or len(trace) == left:
@@ -83,23 +95,39 @@ class QuasiNewton(Optimiser):
             iteration=count,
             log_likelihood=state["value"],
         )
-        return Step(state, progress, done=ended or late or count == self.limit)
+        if not (ended or late or count == self.limit):
+            return Step(state, progress)
+        state = self._keep_best(state)
+        record = state["best_theta"], state["tried"], state["found"], len(state["best_trace"])
+        if not (late or tick.branch) and self.may_restart and self.family.second_thoughts(*record):
+            if (again := self._start(state, state["tried"], tick))["value"] > -np.inf:
+                return Step(again, progress)
+        return Step(state, progress, done=True)
+
+    def _keep_best(self, state: State) -> State:
+        gain = state["value"] - state["best_value"]
+        found = 1 if gain > SAME_OPTIMUM else state["found"] + (gain > -SAME_OPTIMUM)
+        state = state | {"tried": state["tried"] + 1, "found": int(found)}
+        # Among equal optima the first is kept, so that rounding does not decide.
+        if gain > (SAME_OPTIMUM if state.get("best_phase") == "converged" else 0.0):
+            state |= {f"best_{key}": state[key] for key in ("value", "theta", "trace", "phase")}
+        return state
 
     def cost(self, state: State) -> float:
-        return -float(state["value"])
+        return -float(state["best_value"])
 
     def theta(self, state: State) -> Vector:
-        return self.form.canonical(state["theta"])
+        return self.form.canonical(state["best_theta"])
 
     def estimate(self, state: State) -> Estimate:
         try:
-            estimate = estimate_at(self.form, state["theta"], self.algorithm)
+            estimate = estimate_at(self.form, state["best_theta"], self.algorithm)
         except FloatingPointError as error:
             raise _astray(str(error)) from None
-        trace = state["trace"] if len(state["trace"]) else np.array([state["value"]])
+        trace = state["best_trace"] if len(state["best_trace"]) else np.array([state["best_value"]])
         return replace(
             estimate,
-            converged=state["phase"] == "converged",
+            converged=state["best_phase"] == "converged",
             iterations=len(trace),
             trace={"log_likelihood": trace},
         )
