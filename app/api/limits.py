@@ -11,8 +11,8 @@ from core.source import Source
 from core.spec.job import JobSpec, as_list
 
 _ORDERS = ("na", "nb", "nc", "nd", "nf", "nk", "order")
-# A run holds a few copies of its signals whatever the model.
-_BYTES_PER_VALUE = 32
+# The copies of its signals that a run is taken to hold, whatever the model.
+_COPIES = 12
 
 
 def require(settings: Settings, limit: str, amount: float, field: str, what: str) -> None:
@@ -31,7 +31,7 @@ def vet(spec: JobSpec, source: Source, settings: Settings) -> JobSpec:
     """Return the job as it will run. What is cheap to check is checked before data are loaded."""
     _require_sizes(spec, settings)
     memory = "The job would need about {} of memory"
-    require(settings, "max_memory_bytes", _BYTES_PER_VALUE * _values(spec, source), "data", memory)
+    require(settings, "max_memory_bytes", _least_memory(spec, source), "data", memory)
     spec = _in_time(spec, settings)
     problem = resolve(spec, source)
     storage = "The draws would take {}"
@@ -65,8 +65,8 @@ def _require_sizes(spec: JobSpec, settings: Settings) -> None:
     require(settings, "max_draws", spec.method.stored_draws(), "method.draws", draws)
 
 
-def _values(spec: JobSpec, source: Source) -> int:
-    """Count the values that loading the job's data would hold: its rows, and whole columns."""
+def _least_memory(spec: JobSpec, source: Source) -> int:
+    """Return the bytes that the data alone need: the chosen rows, or the columns they come from."""
     count, columns = 0, dict[tuple[str, str], int]()
     for part in (*as_list(spec.data), *as_list(spec.validation)):
         if table := source.table(part.dataset):
@@ -75,4 +75,4 @@ def _values(spec: JobSpec, source: Source) -> int:
                 count += len(asked) * max(min(stop, table.rows) - start, 0)
                 for name in asked.values() if isinstance(asked, dict) else asked:
                     columns[part.dataset, name] = table.rows
-    return max(count, sum(columns.values()) // 4)
+    return 8 * max(_COPIES * count, sum(columns.values()))

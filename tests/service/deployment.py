@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from app.settings import Settings
 from app.store import schema, workers
 from app.store.database import Database
-from tests.service.harness import Caller, Service, until
+from tests.service.harness import Caller, Service, alive, until
 from tests.service.servers import Postgres, Redis
 
 STACKS = ("sqlite", "postgres")
@@ -70,8 +70,13 @@ class Deployment(Service):
 
     def ready(self):
         until(lambda: self.answers("/healthz"))
-        if self.sizes:
-            until(lambda: self.answers() and workers.slots(self.database) >= sum(self.sizes))
+        until(lambda: not self.workers or (self.answers() and self._all_offer_slots()))
+
+    def _all_offer_slots(self):
+        if not all(map(alive, self.workers)):
+            raise RuntimeError(f"a worker has stopped:\n{self.log.read_text()[-4000:]}")
+        offering = {pid for _, pid, slots in workers.on_this_host(self.database) if slots}
+        return offering >= {worker.pid for worker in self.workers}
 
     def busy_slots(self):
         held = {holding.claim.pid for holding in workers.holdings(self.database)}

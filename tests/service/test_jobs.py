@@ -89,7 +89,7 @@ def test_a_vast_model_or_a_mass_of_faults_is_refused_without_being_laid_out(depl
     data = {"dataset": deployed.upload(columns), "inputs": [*columns][1:], "outputs": ["u0"]}
     vast = job("", model=OE | {"nf": 500}) | {"data": [data] * 1000}
     assert "over 1,000,000" in deployed.refusal(vast)["cause"]
-    wrong = job("", model=OE | {"parameters": {"b1": [["x"] * 500] * 500}})
+    wrong = job("any", model=OE | {"parameters": {"b1": [["x"] * 500] * 500}})
     assert deployed.refusal(wrong)["field"] == "model.parameters.b1[0][0]"
     assert "too many" in deployed.refusal({str(k): 0 for k in range(50_000)})["cause"]
 

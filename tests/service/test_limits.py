@@ -65,7 +65,7 @@ def test_a_body_is_limited_as_it_streams_and_after_decompression(capped, route, 
     ("content", "limit"),
     [
         (lambda: b"y\n" + b"1\n" * 8_000_000, "max_rows"),
-        (lambda: b"1," * 4_000_000 + b"1\n", "max_columns"),
+        (lambda: (b"1," * 20_000 + b"1\n") * 40, "max_columns"),
         (lambda: (b"1," * 49 + b"1\n") * 99_000, "max_values"),
         (lambda: json.dumps({"columns": {"y": [0.5] * 100_001}}), "max_rows"),
         (lambda: json.dumps({"columns": {str(k): [0] for k in range(51)}}), "max_columns"),
@@ -85,7 +85,7 @@ def test_a_table_over_a_limit(capped, content, limit):
         (lambda d: chain(d, 10**10), "method.draws", "max_draws"),
         (lambda d: chain(d, 200_000), "method.draws", "max_storage_bytes"),
         (lambda d: job(d) | {"data": [job(d)["data"]] * 1000}, "data", "max_memory_bytes"),
-        (lambda d: job(d) | {"data": [job(d)["data"]] * 8}, "model", "max_memory_bytes"),
+        (lambda d: job(d, "em", {"type": "state_space", "order": 20}), "model", "max_memory_bytes"),
         (lambda d: job(d, {"type": "pe", "max_seconds": 101}), "method.max_seconds", "max_seconds"),
     ],
 )
