@@ -1,0 +1,1 @@
+"""A linear system between static nonlinearities, compiled as a graph."""

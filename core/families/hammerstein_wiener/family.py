@@ -1,0 +1,86 @@
+"""The Hammerstein-Wiener family."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from core.analysis.uncertainty import Uncertainty
+from core.arrays import Matrix, Vector
+from core.families.base import Chance
+from core.families.equations.base import GraphFamily
+from core.families.hammerstein_wiener.layout import Layout, Static
+from core.families.hammerstein_wiener.scout import Scout
+from core.forms.predictor import Predictor
+from core.forms.system import LinearSystem
+from core.language.model import Model
+from core.problem import Problem
+from core.spec.methods.pe import PeSpec
+from core.spec.models.blocks import Blocks
+from core.spec.models.hammerstein_wiener import HammersteinWienerSpec
+from core.spec.results import Curve, Nonlinearities
+
+_POINTS, _FILTERED_ROWS = 101, 20_000
+
+
+class HammersteinWiener(GraphFamily):
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem)
+        assert isinstance(problem.model, HammersteinWienerSpec)
+        self.layout = Layout(Blocks(problem.model, self.data), self.parameters)
+
+    def graph(self) -> Model:
+        return self.layout.blocks.graph()
+
+    def scout(self) -> Scout:
+        return Scout(self.layout, self.form)
+
+    def start(self, index: int, chance: Chance) -> Vector:
+        layout, parameters, found = self.layout, self.parameters, self.problem.start
+        theta = parameters.impose(np.zeros(parameters.size)) if found is None else found.theta
+        theta = np.array(theta)
+        if index == 0:
+            return theta
+        rng = chance()
+        moved = theta * np.exp(0.2 * rng.standard_normal(len(theta)) * ~parameters.nuisance)
+        moved[layout.a] = theta[layout.a] * rng.uniform(0.7, 1) ** np.arange(1, layout.n + 1)
+        for curve in layout.inputs + layout.outputs:
+            ends = np.r_[curve.places("lower"), curve.places("upper")]
+            moved[ends] = theta[ends] + 0.15 * np.ptp(
+                np.r_[theta[ends], theta[ends[:1]].sum()]
+            ) * rng.standard_normal(len(ends))
+        return np.where(parameters.free, moved.clip(parameters.lower, parameters.upper), theta)
+
+    def _predictors(self, method: PeSpec) -> Sequence[Predictor]:
+        # Multiple shooting is for a poor start, and the scout's is polished.
+        return [stage for stage in super()._predictors(method) if not stage.interim]
+
+    def system(self, theta: Vector) -> LinearSystem:
+        return self.layout.system(theta)
+
+    def _visited(self, theta: Vector) -> Matrix:
+        """Return z in each row: simulated, or filtered if there is process noise."""
+        if not self.form.model.has_process_noise:
+            return self.layout.hidden(theta, self.data)
+        count = int(np.clip(4e6 // self.data.rows, 100, 1000))
+        means = self.form.filter(theta, 0, count, states=True).states[:, 0]
+        return self.layout.hidden_along(theta, self.data, means)
+
+    def nonlinearities(self, uncertainty: Uncertainty) -> Nonlinearities:
+        layout = self.layout
+
+        def curves(statics: list[Static], signals: Matrix) -> dict[str, Curve]:
+            bent = [curve for curve in statics if not curve.is_identity]
+            return {c.name: _banded(c, signals[:, c.signal], uncertainty) for c in bent}
+
+        plain = all(curve.is_identity for curve in layout.outputs)
+        return Nonlinearities(
+            inputs=curves(layout.inputs, self.data.u),
+            outputs={} if plain else curves(layout.outputs, self._visited(uncertainty.theta)),
+        )
+
+
+def _banded(curve: Static, signal: Vector, uncertainty: Uncertainty) -> Curve:
+    x = np.linspace(np.nanmin(signal), np.nanmax(signal), _POINTS)
+    others = ~np.isin(np.arange(len(uncertainty.theta)), curve.entries)
+    band = uncertainty.without(others).bounds(lambda theta: curve(theta, x)).band()
+    return Curve(type=curve.kind.type, x=x.tolist(), **band.model_dump())

@@ -1,0 +1,134 @@
+"""Guesses of the hidden signals from the data alone, and of the linear block from those."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from core.arrays import Matrix, Vector
+from core.data import Data
+from core.families.hammerstein_wiener.layout import Layout, companion, stabilised
+from core.families.state_space.subspace import Subspace
+from core.forms.linear_gaussian.smoother import inverse_root
+from core.forms.system import free_response, propagate
+from core.selection import filled
+from core.signals import lagged_gram, solve_normal
+
+_LEAST_ROWS, _MOST_ROWS = 2000, 20_000
+_HINGES, _LAGS = 6, 30
+
+
+def standardised(signals: Matrix) -> Matrix:
+    """Return the columns with their gaps bridged, and of zero mean and unit variance."""
+    whole = np.array([0 * np.nan_to_num(x) if np.isnan(x).all() else filled(x) for x in signals.T])
+    centred = whole.T - whole.mean(axis=1)
+    return np.asarray(centred / (centred.std(axis=0) + 1e-300))
+
+
+def excerpt(data: Data, from_start: bool) -> Data:
+    """Return the liveliest stretch of each experiment, long enough for the plant's slowness."""
+    if data.rows <= 2 * _LEAST_ROWS:
+        return data
+    y, lag = standardised(data.y), 1
+    while 64 * lag < _MOST_ROWS and (y[lag:] * y[:-lag]).mean(axis=0).max() > 0.5:
+        lag *= 2
+    rows = max(max(64 * lag, _LEAST_ROWS) // len(data.experiments), 200)
+    parts = []
+    for one, span in zip(data.experiments, data.spans, strict=True):
+        count, start = len(one) // rows, 0
+        if count > 1 and not from_start:
+            signals = (*one.u.T, *np.where(np.isnan(one.y), 0.0, y[span]).T)
+            sizes = [x[: count * rows].reshape(count, rows).std(axis=1) for x in signals]
+            start = rows * int(np.log(np.array(sizes) + 1e-300).sum(axis=0).argmax())
+        parts.append(replace(one, u=one.u[start:][:rows], y=one.y[start:][:rows]))
+    return replace(data, experiments=tuple(parts))
+
+
+def blend(signals: Matrix, second: float = 0.0) -> Vector:
+    """Return the first principal component of standardised signals, and a share of the second."""
+    vectors = np.linalg.eigh(signals.T @ signals)[1][:, ::-1]
+    return np.asarray(signals @ (vectors[:, 0] + second * vectors[:, 1:2].sum(axis=1)))
+
+
+def normal_scores(signal: Vector) -> Vector:
+    """Return the Gaussian signal of which this one is a rising function."""
+    from scipy.special import ndtri
+
+    _, places, counts = np.unique(signal, return_inverse=True, return_counts=True)
+    return np.asarray(ndtri((counts.cumsum() - counts / 2)[places] / len(signal)))
+
+
+def input_shapes(u: Matrix, y: Matrix, order: int) -> Matrix:
+    """Return each input's curve at the inputs, up to scale and level.
+
+    An ARX model in hinge functions of the inputs has coefficients of rank one, lags by hinges.
+    """
+    bases, lags = [], min(2 * order + 2, max(order, 40 // u.shape[1]))
+    for x in standardised(u).T:
+        hinges = np.maximum(x[:, None], np.quantile(x, np.arange(_HINGES) / _HINGES))
+        hinges -= hinges.mean(axis=0)
+        bases.append(hinges @ inverse_root(hinges.T @ hinges / len(x))[0])
+    signals = np.ascontiguousarray(np.hstack([y, *bases]).T)
+    gram, outputs = lagged_gram(signals, lags), y.shape[1]
+    rest, weights = gram[outputs:, outputs:].copy(), np.zeros((outputs, len(gram)))
+    for i in range(outputs):
+        weights[i, outputs:] = solve_normal(rest, gram[i, outputs:].copy(), 1e-9)
+    weights, ends = weights.reshape(-1, len(signals)), np.cumsum([b.shape[1] for b in bases])
+    blocks = np.split(weights[:, outputs:], ends[:-1], axis=1)
+    pairs = zip(bases, blocks, strict=True)
+    return np.array([basis @ np.linalg.svd(block)[2][0] for basis, block in pairs]).T
+
+
+def by_curvature(v: Matrix, y: Matrix) -> Matrix:
+    """Return the filtered inputs along which each output bends most: principal Hessian directions.
+
+    They find z behind an even curve, which no linear model can see through.
+    """
+    lags, v = max(min(_LAGS, len(v) // (10 * v.shape[1])), 1), standardised(v)
+    past = np.hstack([np.pad(v, ((k, 0), (0, 0)))[: len(v)] for k in range(lags)])
+    values, vectors = np.linalg.eigh(past.T @ past / len(past))
+    kept = values >= 1e-3 * values.max()
+    white, found = past @ (vectors[:, kept] / np.sqrt(values[kept] + 1e-300)), []
+    for left in (y - white @ (white.T @ y) / len(y)).T:
+        bends, directions = np.linalg.eigh(white.T * left @ white)
+        found.append(white @ directions[:, np.abs(bends).argmax()])
+    return np.array(found).T
+
+
+def denominator(layout: Layout, data: Data, v: Matrix, z: Matrix) -> Vector:
+    """Return the stable a(q) of a subspace model from v to z."""
+    pairs = zip(data.experiments, data.spans, strict=True)
+    parts = tuple(replace(one, u=v[span], y=z[span]) for one, span in pairs)
+    signals = replace(data, experiments=parts, outputs=data.outputs[: z.shape[1]])
+    subspace, n = Subspace(signals, layout.n, bool(layout.D.size)), layout.n
+    A = subspace.estimate(subspace.recipes()[:2][-1])[0][:n, :n]
+    return stabilised(np.poly(np.nan_to_num(A)).real[1:], 0.998)
+
+
+def random_denominator(order: int, rng: np.random.Generator) -> Vector:
+    pairs = int(rng.binomial(order // 2, 0.7))
+    radii = 1 - 0.6 * 0.05 ** rng.random(order)
+    upper = radii[:pairs] * np.exp(1j * np.pi * 0.03 ** rng.random(pairs))
+    return np.asarray(np.poly([*upper, *upper.conj(), *radii[2 * pairs :]]).real[1:])
+
+
+def _least_squares(regressors: Matrix, target: Vector) -> Vector:
+    regressors = np.column_stack([np.ones(len(target)), regressors])
+    return np.asarray(solve_normal(regressors.T @ regressors, target @ regressors, 1e-11)[1:])
+
+
+def fit_gains(layout: Layout, theta: Vector, data: Data, v: Matrix, z: Matrix) -> None:
+    """Set B, C, D and the initial states of θ so that the block follows z, given its poles."""
+    n, m, A = layout.n, layout.m, companion(theta[layout.a])
+    lagged, free = np.empty((len(v), n, m)), np.zeros((len(v), len(layout.x0), n))
+    for i, span in enumerate(data.spans):
+        for j in range(m):
+            lagged[span, :, j] = propagate(A.T.copy(), v[span, [j]] * np.eye(1, n), np.zeros(n))
+        if layout.x0.size:
+            free[span, i] = free_response(A, np.eye(1, n), span.stop - span.start)[:, 0]
+    direct = v[:, : layout.D.shape[1]]
+    regressors = np.hstack([lagged.reshape(len(v), -1), free.reshape(len(v), -1), direct])
+    entries = np.r_[layout.B.ravel(), layout.x0.ravel(), layout.D[0]]
+    theta[entries] = _least_squares(regressors, blend(z, 0.5))
+    if layout.C.size:
+        regressors = np.hstack([layout.states(theta, data, v), direct])
+        theta[np.hstack([layout.C, layout.D])] = [_least_squares(regressors, x) for x in z.T]

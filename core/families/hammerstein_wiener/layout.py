@@ -1,0 +1,169 @@
+"""Where the blocks lie in θ, and their values for NumPy."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from core.arrays import Array, Indices, Mask, Matrix, Vector
+from core.data import Data
+from core.forms.system import LinearSystem, propagate
+from core.language.calculus import gradient
+from core.language.evaluate import evaluate
+from core.language.graph import Node, variable
+from core.language.model import ROW
+from core.parameters import Parameters
+from core.spec.models.blocks import Blocks, Channel
+from core.spec.models.nonlinearities import Linear
+
+_X = variable("#x")
+
+
+def companion(a: Vector) -> Matrix:
+    """Return the A of the observer form."""
+    A = np.eye(len(a), k=1)
+    A[:, 0] = -a
+    return A
+
+
+def stabilised(a: Vector, radius: float = 0.999) -> Vector:
+    """Return the denominator with each pole beyond `radius` drawn in to it."""
+    poles = np.roots(np.r_[1.0, a])
+    return np.asarray(np.poly(poles * radius / np.maximum(np.abs(poles), radius)).real[1:])
+
+
+class Static:
+    """One channel's curve. `entries` are its parameters in θ, with an output's offset the last."""
+
+    def __init__(self, blocks: Blocks, channel: Channel, parameters: Parameters) -> None:
+        self.name, self.kind, self.signal = channel.name, channel.kind, channel.signal
+        self._parameters, self._node = parameters, blocks.curve(channel, _X)
+        own = [i for a in channel.arrays for i in parameters.indices(a.name).flat]
+        self.own: Indices = np.array(own, np.int64)
+        self.offset: Indices = self.own[:0]
+        if blocks.spec.offset and channel in blocks.outputs:
+            self.offset = parameters.indices("offset").ravel()[[blocks.outputs.index(channel)]]
+        self.entries: Indices = np.r_[self.own, self.offset]
+        self._names = [parameters.names[i] for i in self.entries]
+
+    def places(self, name: str) -> Indices:
+        name = f"{self.name}.{name}"
+        declared = name in self._parameters.slices
+        return self._parameters.indices(name).ravel() if declared else self.own[:0]
+
+    @property
+    def is_identity(self) -> bool:
+        return isinstance(self.kind, Linear) and not self.kind.gain
+
+    @cached_property
+    def _slopes(self) -> list[Node]:
+        return gradient(self._node, [*map(variable, self._names), _X])
+
+    def _at(self, roots: Sequence[Node], theta: Vector, x: Vector) -> Matrix:
+        values = dict(zip(self._names, theta[self.entries], strict=True)) | {_X.value: x}
+        return np.array([np.broadcast_to(part, x.shape) for part in evaluate(roots, values)])
+
+    def __call__(self, theta: Vector, x: Vector) -> Vector:
+        return np.asarray(self._at([self._node], theta, x)[0])
+
+    def slope(self, theta: Vector, x: Vector) -> Vector:
+        return np.asarray(self._at(self._slopes[-1:], theta, x)[0])
+
+    def linearised(self, theta: Vector, x: Vector, moving: Mask) -> tuple[Indices, Vector, Matrix]:
+        """Return the entries that are `moving` in θ, the curve, and its slopes (x, entries)."""
+        kept = np.flatnonzero(moving[self.entries])
+        rows = self._at([self._node, *(self._slopes[i] for i in kept)], theta, x)
+        return self.entries[kept], rows[0], rows[1:].T
+
+
+class Layout:
+    """Each array holds places in θ, and is empty if the model lacks that part. `c` is (lags, p, p).
+
+    `fixed` entries keep the user's value, and `open` ones are the family's to guess.
+    """
+
+    def __init__(self, blocks: Blocks, parameters: Parameters) -> None:
+        self.blocks, self.parameters = blocks, parameters
+        self.n, self.m, self.p = n, m, p = blocks.n, len(blocks.inputs), len(blocks.hidden)
+        self.a = self._places(*(f"a{k + 1}" for k in range(n)))
+        self.B = self._places(*(f"b{k + 1}" for k in range(n))).reshape(n, m)
+        self.C, self.x0 = self._places("C").reshape(-1, n), self._places("x0").reshape(-1, n)
+        self.D = self._places("D").reshape(p, -1)
+        self.c = self._places(*(f"c{k + 1}" for k in range(n))).reshape(-1, p, p)
+        self.mixing, self.q = self._places("c0"), self._places("process_variance")
+        self.r, self.level = self._places("noise_variance"), self._places("level")
+        self.input_level = self._places("input_level")
+        self.inputs = [Static(blocks, channel, parameters) for channel in blocks.inputs]
+        self.outputs = [Static(blocks, channel, parameters) for channel in blocks.outputs]
+        self.open: Mask = np.isnan(parameters.given)
+
+    def _places(self, *names: str) -> Indices:
+        known = self.parameters.slices
+        found = [i for name in names if name in known for i in self.parameters.indices(name).flat]
+        return np.array(found, np.int64)
+
+    def sensors(self, signal: int) -> list[Static]:
+        return [curve for curve in self.outputs if curve.signal == signal]
+
+    def matrices(self, theta: Vector) -> tuple[Matrix, Matrix, Matrix, Matrix]:
+        C = theta[self.C] if self.C.size else np.eye(1, self.n)
+        D = theta[self.D] if self.D.size else np.zeros((self.p, self.m))
+        return companion(theta[self.a]), theta[self.B], C, D
+
+    def levels(self, theta: Vector) -> tuple[Vector, Vector]:
+        """Return the levels of v and of z."""
+        if not len(self.level):
+            return np.zeros(self.m), np.zeros(self.p)
+        return theta[self.input_level], theta[self.level]
+
+    def driven(self, theta: Vector, u: Matrix) -> Matrix:
+        """Return v, (rows, m)."""
+        curves = [curve(theta, u[:, curve.signal]) for curve in self.inputs]
+        return np.array(curves).reshape(self.m, len(u)).T - self.levels(theta)[0]
+
+    def states(self, theta: Vector, data: Data, v: Matrix) -> Matrix:
+        A, drive = companion(theta[self.a]), v @ theta[self.B].T
+        starts = theta[self.x0] if self.x0.size else np.zeros((len(data.spans), self.n))
+        pairs = zip(data.spans, starts, strict=True)
+        return np.concatenate([propagate(A, drive[span], start) for span, start in pairs])
+
+    def hidden(self, theta: Vector, data: Data) -> Matrix:
+        """Return z without process noise, (rows, p)."""
+        v, (_, _, C, D) = self.driven(theta, data.u), self.matrices(theta)
+        return np.asarray(self.states(theta, data, v) @ C.T + v @ D.T + self.levels(theta)[1])
+
+    def hidden_along(self, theta: Vector, data: Data, path: Matrix) -> Matrix:
+        """Return z for the graph's states in each row, (rows, states)."""
+        u, z, parts = self.blocks.linear_block(noisy=True)
+        rows = np.concatenate([np.arange(len(one)) + 1.0 for one in data.experiments])
+        nodes = zip([ROW, *u, *(x for x, _, _ in parts)], [rows, *data.u.T, *path.T], strict=True)
+        values: dict[str, Array | float] = dict(zip(self.parameters.names, theta, strict=True))
+        return np.array(evaluate(z, values | {node.value: value for node, value in nodes})).T
+
+    def rescale(self, theta: Vector, signal: int, factor: float, level: float) -> None:
+        """Multiply a z's deviations from its level by `factor`, and give it a new level."""
+        theta[self.C[signal] if self.C.size else np.r_[self.B.ravel(), self.x0.ravel()]] *= factor
+        theta[self.D[signal]] *= factor
+        theta[self.q[signal : signal + 1]] *= factor**2
+        theta[self.level[signal : signal + 1]] = level
+
+    def system(self, theta: Vector) -> LinearSystem:
+        """Return the block from f(u) to each output's z; without inputs, from white noise of unit
+        variance. An output with no nonlinearity is that z, offset included."""
+        A, B, C, D = self.matrices(theta) if self.m else self._from_noise(theta)
+        rows, (v0, z0) = [curve.signal for curve in self.outputs], self.levels(theta)
+        z0 = z0[rows] + [theta[c.offset].sum() * c.is_identity for c in self.outputs]
+        K, unknown = np.zeros((len(A), len(rows))), np.full((len(rows), len(rows)), np.nan)
+        return LinearSystem(A, B, C[rows], D[rows], K, unknown, v0 if self.m else 0 * B[0], z0)
+
+    def _from_noise(self, theta: Vector) -> tuple[Matrix, Matrix, Matrix, Matrix]:
+        n, p, a = self.n, self.p, theta[self.a]
+        c = np.zeros((n + 1, p, p))
+        c[0], c[1 : len(self.c) + 1] = np.eye(p), theta[self.c]
+        c[0][np.tril_indices(p, -1)] = theta[self.mixing]
+        c *= np.sqrt(np.abs(theta[self.q]))
+        # With fewer zeros than poles, the noise can be taken to enter a row earlier.
+        D = c[0] * (len(self.c) == n)
+        numerator = c[1:] - a[:, None, None] * D if len(self.c) == n else c[:-1]
+        A, C = np.kron(np.eye(p), companion(a)), np.kron(np.eye(p), np.eye(1, n))
+        return A, numerator.transpose(1, 0, 2).reshape(p * n, p), C, D

@@ -1,0 +1,85 @@
+"""Records of block-oriented systems, made with SciPy alone, for the tests and the benchmarks."""
+
+import numpy as np
+from scipy.signal import lfilter
+
+SATURATION, DEAD_ZONE = {"type": "saturation"}, {"type": "dead_zone"}
+BLIND = {"output_nonlinearity": [SATURATION, DEAD_ZONE], "shared_output": True}
+BOTH = {"input_nonlinearity": DEAD_ZONE, "output_nonlinearity": SATURATION}
+BOTH_TRUTH = {"a1": -1.4, "a2": 0.65, "b1": 0.5, "b2": 0.25}
+BOTH_TRUTH |= {"u.lower": -0.4, "u.upper": 0.3, "y.lower": -1.0, "y.upper": 1.4}
+# Rows that are simulated and dropped, so that a record does not start at rest.
+BEFORE = 300
+
+
+def dead_zone(x, lower, upper):
+    return x - np.clip(x, lower, upper)
+
+
+def job(runner, columns, model, method="pe", seed=0, **options):
+    """Return a job whose inputs are the columns that begin with u."""
+    inputs = [name for name in columns if name.startswith("u")]
+    outputs = [name for name in columns if name not in inputs]
+    return {
+        "data": {"dataset": runner.upload(columns), "inputs": inputs, "outputs": outputs},
+        "model": {"type": "hammerstein_wiener", **model},
+        "method": {"type": method, **options},
+        "seed": seed,
+    }
+
+
+def run(runner, columns, model, method="pe", seed=0, **options):
+    """Return the result as JSON would give it, from a service or from `Local`."""
+    result = runner.run(job(runner, columns, model, method, seed, **options))
+    return result if isinstance(result, dict) else result.model_dump()
+
+
+def read(result, names, field="value"):
+    return np.array([result["parameters"][name][field] for name in names], float)
+
+
+def upper_pole(result):
+    return max((complex(*pole) for pole in result["poles"]), key=lambda pole: pole.imag)
+
+
+def codes(messages):
+    return {message["code"] for message in messages}
+
+
+def unit_filter(pole, numerator=(1.0,)):
+    """Return the filter with that pair of poles which gives white noise unit variance."""
+    a = np.poly([pole, np.conj(pole)]).real
+    return np.array(numerator) / np.linalg.norm(lfilter(numerator, a, np.eye(1, 5000)[0])), a
+
+
+def blind_record(rng, pole=None, ends=(-0.8, 1.2, -0.5, 0.7), rows=1000, numerator=(1.0,)):
+    b, a = unit_filter(pole or 0.9 * np.exp(0.5j), numerator)
+    z = lfilter(b, a, rng.standard_normal(rows + BEFORE))[BEFORE:]
+    return {
+        "y1": np.clip(z, *ends[:2]) + 0.1 * rng.standard_normal(rows),
+        "y2": dead_zone(z, *ends[2:]) + 0.2 * rng.standard_normal(rows),
+    }
+
+
+def both_record(rng, rows=1000, process=0.0, noise=0.1):
+    """A dead zone, a resonance whose state `process` noise disturbs, and a saturation."""
+    t, u = BOTH_TRUTH, rng.standard_normal(rows + BEFORE)
+    a = [1, t["a1"], t["a2"]]
+    z = lfilter([0, t["b1"], t["b2"]], a, dead_zone(u, t["u.lower"], t["u.upper"]))
+    z += lfilter([process], a, rng.standard_normal(len(u)))
+    y = np.clip(z, t["y.lower"], t["y.upper"]) + noise * rng.standard_normal(len(u))
+    return {"u": u[BEFORE:], "y": y[BEFORE:]}
+
+
+def wavy(z):
+    return np.sin(2 * z) + 0.5 * z
+
+
+def wiener_record(rng, curve=wavy, rows=1000, process=0.0, noise=0.1):
+    """Return the columns and z, whose part from the input has unit variance; `process` is the
+    standard deviation of the rest."""
+    b, a = unit_filter(0.8 * np.exp(0.6j), (0, 1, 0.5))
+    u, w = rng.standard_normal((2, rows + BEFORE))
+    z = lfilter(b, a, u) + process * lfilter(*unit_filter(0.8 * np.exp(0.6j)), w)
+    y = curve(z) + noise * rng.standard_normal(len(u))
+    return {"u": u[BEFORE:], "y": y[BEFORE:]}, z[BEFORE:]
