@@ -12,6 +12,7 @@ FAMILIES = {
     "polynomial": "core.families.polynomial.family:Polynomial",
     "state_space": "core.families.state_space.family:StateSpace",
     "bilinear": "core.families.state_space.family:StateSpace",
+    "hammerstein_wiener": "core.families.hammerstein_wiener.family:HammersteinWiener",
     "equations": "core.families.equations.family:Equations",
 }
 

@@ -9,6 +9,7 @@ METHODS: dict[str, tuple[str, ...]] = {
     "polynomial": ("pe", "mcmc", *_OUTPUTS, *_RESPONSES),
     "state_space": ("pe", "em", "mcmc", "filter", "smooth", *_OUTPUTS, *_RESPONSES),
     "bilinear": ("pe", "em", "mcmc", "filter", "smooth", *_OUTPUTS),
+    "hammerstein_wiener": ("pe", "em", "mcmc", "filter", "smooth", *_OUTPUTS, *_RESPONSES),
     "equations": ("pe", "em", "mcmc", "filter", "smooth", *_OUTPUTS),
 }
 
