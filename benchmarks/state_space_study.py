@@ -51,7 +51,7 @@ def study(seed, systems, method):
             for kind, summary, truth in truths(system, result):
                 low, high = summary.interval or (np.nan, np.nan)
                 covered.setdefault(kind, []).append(low <= truth <= high)
-    shares = [reached, converged, quiet, sum(covered.values(), []), *covered.values()]
+    shares = [reached, converged, quiet, np.concatenate(list(covered.values())), *covered.values()]
     return [method, *(100 * float(np.mean(share)) for share in shares), 1e3 * np.mean(seconds)]
 
 

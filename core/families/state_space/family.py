@@ -30,7 +30,7 @@ from core.spec.models.state_space import InitialMoments, StateSpaceSpec
 from core.spec.results import Candidate, Message
 
 # With more parameters, a Jacobian costs more than the gradients that can stand in for it.
-_GAUSS_NEWTON_SIZE = 150
+_GAUSS_NEWTON_SIZE = 40
 # Other starts are tried unasked only while a Gauss-Newton step has fewer products than this.
 _RESTART_WORK, _MOST_STARTS = 3e8, 8
 
@@ -58,9 +58,8 @@ class StateSpace(Family):
         return StateSpaceBayesian(self._form)
 
     def start(self, index: int, chance: Chance) -> Vector:
-        if index < 100 and index < len(self._starter.ranked):
-            return self._starter.ranked[index]
-        return self._starter.at_random(chance())
+        theta = self._starter.numbered(index) if index < 100 else None
+        return self._starter.at_random(chance()) if theta is None else theta
 
     def second_thoughts(self, theta: Vector, tried: int, found: int, iterations: int) -> bool:
         """A state that adds nothing may have missed a faint mode, and a slow climb its way."""

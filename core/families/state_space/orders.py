@@ -57,8 +57,8 @@ def needless_states(form: Likelihood, theta: Vector) -> list[Message]:
     if not count:
         return []
     message = (
-        f"{count} of the {layout.n} states add almost nothing to the fit: their poles nearly cancel "
-        "against zeros, and are not to be trusted. Lower the order, or set it to 'auto'."
+        f"{count} of the {layout.n} states add almost nothing to the fit: their poles nearly "
+        "cancel against zeros, and are not to be trusted. Lower the order, or set it to 'auto'."
     )
     return [Message(code="pole_zero_cancellation", message=message)]
 

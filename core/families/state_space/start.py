@@ -1,6 +1,7 @@
 """Starting values: subspace estimates fitted to what the user has given, ranked by likelihood."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from core.arrays import Mask, Matrix, Vector
 from core.errors import EstimationError
 from core.families.state_space.information import tangents_of
+from core.families.state_space.layout import Layout
 from core.families.state_space.likelihood import Likelihood
 from core.families.state_space.matching import matching_basis
 from core.families.state_space.subspace import Recipe, Subspace
@@ -16,6 +18,8 @@ from core.forms.linear_gaussian.steady import innovations_noise, lyapunov, stead
 from core.forms.system import free_response
 from core.parameters import is_semidefinite
 from core.signals import solve_normal
+
+_JUDGED_ROWS = 1000
 
 
 class Starter:
@@ -40,13 +44,29 @@ class Starter:
         return Subspace(layout.data, layout.n, bool(feedthrough))
 
     @cached_property
-    def ranked(self) -> list[Vector]:
-        """The starts that the data suggest, the most likely first."""
+    def _ranked(self) -> list[Vector]:
         if self._complete:
-            return [
-                self._with_levels(self._theta(self._stated, np.zeros(self._layout.noise.shape)))[0]
-            ]
+            return [self._theta(self._stated, np.zeros(self._layout.noise.shape))]
         return self._rank(self.subspace.recipes())
+
+    def numbered(self, index: int) -> Vector | None:
+        """Return one of the starts that the data suggest, the most likely first."""
+        if index >= len(self._ranked):
+            return None
+        scored = not self._complete and self._judge is self
+        return self._ranked[index] if scored else self._with_levels(self._ranked[index])[0]
+
+    @cached_property
+    def _judge(self) -> "Starter":
+        """The same on the first rows of a long record, which are enough to rank starts by."""
+        layout, data = self._layout, self._layout.data
+        rows = _JUDGED_ROWS + 20 * layout.gamma.size // layout.p
+        if data.rows < 2 * rows or data.observations < data.y.size:
+            return self
+        rows = max(rows // len(data.experiments), 10 * layout.n)
+        heads = tuple(replace(part, u=part.u[:rows], y=part.y[:rows]) for part in data.experiments)
+        short = Layout(layout.model, self._parameters, replace(data, experiments=heads), True)
+        return Starter(Likelihood(short))
 
     def at_random(self, rng: np.random.Generator) -> Vector:
         """Return the estimate of other horizons, with its free matrices shaken."""
@@ -55,12 +75,13 @@ class Starter:
         parameters, places, shaken = self._parameters, self._layout.gamma, theta.copy()
         shaken[places] *= 1 + 0.2 * rng.normal(size=places.shape) * parameters.free[places]
         shaken, value = self._with_levels(shaken.clip(parameters.lower, parameters.upper))
-        return shaken if value > -np.inf else theta
+        return shaken if value > -np.inf else self._with_levels(theta)[0]
 
     def _rank(self, recipes: list[Recipe]) -> list[Vector]:
         guesses = (theta for recipe in recipes for theta in self._guesses(recipe))
-        scored = [self._with_levels(theta) for theta in guesses]
-        return [theta for theta, _ in sorted(scored, key=lambda pair: -pair[1])]
+        scored = [(theta, *self._judge._with_levels(theta)) for theta in guesses]
+        scored.sort(key=lambda entry: -entry[2])
+        return [fitted if self._judge is self else theta for theta, fitted, _ in scored]
 
     def _guesses(self, recipe: Recipe) -> Iterator[Vector]:
         n, (gamma, noise) = self._layout.n, self.subspace.estimate(recipe)

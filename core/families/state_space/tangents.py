@@ -29,51 +29,63 @@ class Pass(NamedTuple):
 
 
 @kernel
+def _closing(out: Matrix, whiten: Matrix, kick: Matrix, y: Vector) -> None:
+    """Set `out` to the map from a change of [A; C] x + drive to that of [x'; ē]."""
+    p, n = kick.shape
+    for j in range(p):
+        for i in range(p):
+            out[n + i, n + j] = 0.0 if np.isnan(y[j]) else -whiten[i, j]
+        for i in range(n):
+            value = 0.0
+            for k in range(p):
+                value += kick[k, i] * out[n + k, n + j]
+            out[i, i], out[i, n + j] = 1.0, value
+
+
+@kernel
 def _sensitivities(
     G: Array,
     gains: Gains,
     y: Matrix,
     first: int,
-    signals: Matrix,
-    source: Indices,
+    picked: Matrix,
     vectors: Matrix,
     extra: Array,
     states: Matrix,
 ) -> Array:
-    """Return ∂ē as (directions, rows, p) from row `first`, and advance ∂x = `states`.
+    """Return ∂ē as (rows, p, directions) from row `first`, and advance ∂x = `states`.
 
-    Direction c adds vectors[:, c] signals[t, source[c]] to [x'; ŷ]; the next ones add `extra[t]`.
+    Direction c adds vectors[:, c] picked[t, c] to [x'; ŷ]; the next ones add `extra[t]`.
     """
-    (n, count), p, rows = states.shape, y.shape[1], len(signals)
-    values, joint = np.empty((count, rows, p)), np.empty((n + p, count))
-    picked, white = np.empty(len(source)), np.empty((p, count))
+    (n, count), p, (rows, sourced) = states.shape, y.shape[1], picked.shape
+    values, joint = np.empty((rows, p, count)), np.empty((n + p, count))
+    closing, closed = np.zeros((n + p, n + p)), np.empty((n + p, n))
+    pushed, slot = np.empty(vectors.shape), gains.slot
     for t in range(rows):
-        s = gains.slot[first + t]
-        product(joint, G[min(first + t, len(G) - 1)], states)
-        for c in range(len(source)):
-            picked[c] = signals[t, source[c]]
-        for i in range(n + p):
-            for c in range(len(source)):
-                joint[i, c] += vectors[i, c] * picked[c]
-            for c in range(extra.shape[2]):
-                joint[i, len(source) + c] += extra[t, i, c]
+        row = first + t
+        changed = t == 0 or len(G) > 1 or slot[row] != slot[row - 1]
         for i in range(p):
-            for c in range(count):
-                white[i, c] = 0.0
-            for j in range(i + 1):
-                weight = 0.0 if np.isnan(y[first + t, j]) else gains.whiten[s, i, j]
-                for c in range(count):
-                    white[i, c] -= weight * joint[n + j, c]
-            for c in range(count):
-                values[c, t, i] = white[i, c]
+            changed = changed or np.isnan(y[row, i]) != np.isnan(y[row - 1, i])
+        if changed:
+            _closing(closing, gains.whiten[slot[row]], gains.kick[slot[row]], y[row])
+            product(closed, closing, G[min(row, len(G) - 1)])
+            product(pushed, closing, vectors)
+        product(joint, closed, states)
+        for c in range(extra.shape[2]):
+            for i in range(n + p):
+                for j in range(n + p):
+                    joint[i, sourced + c] += closing[i, j] * extra[t, j, c]
         for i in range(n):
-            for j in range(p):
-                weight = gains.kick[s, j, i]
-                for c in range(count):
-                    joint[i, c] += weight * white[j, c]
+            for c in range(sourced):
+                joint[i, c] += pushed[i, c] * picked[t, c]
             for c in range(count):
                 # Far above the subnormal numbers, since these values are squared.
                 states[i, c] = 0.0 if joint[i, c] ** 2 < NEGLIGIBLE else joint[i, c]
+        for i in range(p):
+            for c in range(sourced):
+                joint[n + i, c] += pushed[n + i, c] * picked[t, c]
+            for c in range(count):
+                values[t, i, c] = joint[n + i, c]
     return values
 
 
@@ -107,7 +119,7 @@ class Tangents:
         self.local = 0 if complement is None else n * p
         if complement is not None:
             self._source = np.concatenate([np.arange(n).repeat(p), source])
-            self._vectors = np.hstack([np.tile(complement, n), self._vectors])
+            self._vectors = np.hstack([np.tile(complement, n), self._vectors]).copy()
         self._inputs = np.flatnonzero(free[layout.u0])
         self.shared = len(self._source) + len(self._inputs)
         self.size = self.shared + int(states.sum())
@@ -135,11 +147,12 @@ class Tangents:
                 rows = slice(first, min(first + length, len(run.y)))
                 x = run.x[rows]
                 signals = np.hstack([layout.signals(x, run.v[rows]), run.errors[rows]])
+                picked, extra = signals.take(self._source, axis=1), self._input_levels(x)
                 values = _sensitivities(
-                    run.G, run.gains, run.y, first, signals, self._source, self._vectors,
-                    self._input_levels(x), states,
-                )  # fmt: skip
-                yield Block(slice(span.start + first, span.start + rows.stop), columns, values)
+                    run.G, run.gains, run.y, first, picked, self._vectors, extra, states
+                )
+                place = slice(span.start + first, span.start + rows.stop)
+                yield Block(place, columns, values.transpose(2, 0, 1))
 
     def information(self, passes: Sequence[Pass]) -> Matrix:
         gram = np.zeros((self.size, self.size))

@@ -10,8 +10,9 @@ from core.methods.exact.quasi_newton import QuasiNewton
 from core.problem import Problem
 from core.spec.methods.em import EmSpec
 
-# Gradient steps take over after this many extrapolations, or when one gains less than this.
-_MOST_CYCLES, _CRAWL = 25, 0.5
+# Gradient steps take over after this many extrapolations, or when one gains less than this in all
+# or for each measured value.
+_MOST_CYCLES, _CRAWL, _CRAWL_EACH = 25, 0.5, 1e-4
 
 
 class ExpectationMaximisation(QuasiNewton):
@@ -23,6 +24,7 @@ class ExpectationMaximisation(QuasiNewton):
         assert isinstance(problem.method, EmSpec)
         self._accelerate = problem.method.accelerate
         self.may_restart &= self._accelerate
+        self._crawl = max(_CRAWL, _CRAWL_EACH * problem.data.observations)
         self._last: Evaluation | None = None
         if self.form.has_m_step:
             finish = "accelerated EM with a quasi-Newton finish"
@@ -50,7 +52,7 @@ class ExpectationMaximisation(QuasiNewton):
         state = state | {"theta": there.theta, "value": there.log_likelihood}
         state |= {"cycles": cycles, "reach": reach}
         if self._accelerate:
-            return super().begin(state) if gain < _CRAWL or cycles >= _MOST_CYCLES else state
+            return super().begin(state) if gain < self._crawl or cycles >= _MOST_CYCLES else state
         if gain == 0 or (gain < self.tolerance and cycles >= state["next_check"]):
             state["next_check"] = cycles + max(10, cycles // 4)
             if self.ascent.is_maximum(there.theta):
