@@ -27,6 +27,7 @@ class Likelihood:
     is a gradient, in which each mirror entry of a covariance has half of the pair's derivative.
     `hidden` holds a start for z, and `spread` the rough size of its uncertainty. A likelihood that
     is not `peaked` has no maximum worth finding, and one with `particles` is an estimate.
+    The density reads `tuning`, which changes what z means but not the posterior of θ.
     """
 
     density: Density
@@ -36,6 +37,7 @@ class Likelihood:
     spread: Vector = field(default_factory=lambda: np.empty(0))
     peaked: bool = True
     particles: int = 0
+    tuning: Vector = field(default_factory=lambda: np.empty(0))
 
 
 @dataclass(frozen=True)
@@ -146,6 +148,10 @@ class Bayesian(ABC):
     def estimated(self, theta: Vector, particles: int) -> Likelihood | None:
         """Return the log of an unbiased estimate of the likelihood, which depends on its key."""
         return None
+
+    def tuned(self, theta: Vector, key: int) -> Vector:
+        """Return the `tuning` that suits the `differentiable` likelihood near θ."""
+        return np.empty(0)
 
     def regression(self, theta: Vector) -> Regression | None:
         return None

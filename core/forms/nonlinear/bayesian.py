@@ -14,9 +14,10 @@ from core.forms.linear_gaussian.form import LinearGaussian
 from core.forms.linear_gaussian.sampling import likelihood_of
 from core.forms.nonlinear import conditional, densities
 from core.forms.nonlinear.form import Nonlinear
-from core.forms.nonlinear.joint import has_joint, joint
+from core.forms.nonlinear.joint import fitted_pulls, has_joint, joint
 from core.forms.nonlinear.paths import draw_paths
 from core.forms.nonlinear.proposal import proposal
+from core.forms.nonlinear.timeline import constants
 from core.language.graph import Node, ordered
 from core.language.model import Model, arguments
 from core.parameters import Parameters
@@ -73,11 +74,11 @@ class NonlinearBayesian(Bayesian):
         return ("nuts", *particles) if self._one_mode else particles
 
     def _density(
-        self, entry: Entry, theta: Vector, size: int, code: Indices, count: int, *own: Any
+        self, entry: Entry, theta: Vector, code: Indices, count: int, *own: Any
     ) -> Density:
         sizes = np.array([len(theta), len(self._model.states), count])
         arrays = [code, self._form.constants(theta), self._form.timeline.signals, sizes, *own]
-        return Density(entry, size, arrays)
+        return Density(entry, len(theta), arrays)
 
     @property
     def _step_cost(self) -> float:
@@ -97,28 +98,38 @@ class NonlinearBayesian(Bayesian):
         return super().log_likelihood(theta) if known else None
 
     def _joint(self, theta: Vector) -> Likelihood | None:
-        model, signals = self._model, self._form.timeline.signals
+        model, form, signals = self._model, self._form, self._form.timeline.signals
         if not has_joint(model):
             return None
-        self._code.append(compiled := joint(model))
-        random = [
-            [laws[i].random for i in compiled.latent] for laws in (model.initial, model.transition)
-        ]
-        used = np.flatnonzero(np.where(signals[:, :1] != 0, *np.array(random, bool).reshape(2, -1)))
-        z, by_z = np.zeros((2, len(signals), len(compiled.latent)))
-        states = np.zeros((len(signals) + 1, len(model.states)))
-        size = len(theta) + len(used)
-        density = self._density(
-            densities.joint, theta, size, compiled.code, 0, z, by_z, states, used
+        self._code.append(passes := joint(model))
+        steps, n, width, lanes = len(signals), len(model.states), len(passes.latent), padded(len(signals))
+        random = np.array([[laws[i].random for i in passes.latent] for laws in (model.initial, model.transition)], bool)
+        used = np.flatnonzero(np.where(signals[:, :1] != 0, random[0], random[1]))
+        tuning, code = np.zeros((1 + steps, width)), np.array([f.address for f in passes.functions])
+        stiff = constants(passes.model, np.append(theta, tuning[0]), form.data.sample_time)
+        arrays: list[Any] = [code, stiff, signals, np.array([len(theta), n, 0])]
+        arrays += [*np.zeros((2, steps, width)), used, tuning, np.zeros((steps + 1, n))]
+        arrays += [np.pad(signals, ((0, lanes - steps), (0, 0)), "edge").T, np.zeros((n, lanes))]
+        arrays += [np.empty((n + 1 + len(passes.measuring), lanes)), passes.measuring]
+        arrays += [np.empty((steps, n)), np.zeros(n + 1 + len(theta))]
+        return Likelihood(
+            Density(densities.joint, len(theta) + len(used), arrays),
+            self._step_cost,
+            smooth=not self._edged,
+            hidden=np.zeros(len(used)),
+            spread=np.ones(len(used)),
+            peaked=not model.has_process_noise,
+            tuning=tuning.reshape(-1)[: None if model.has_process_noise else 0],
         )
-        hidden, peaked = np.zeros(len(used)), not model.has_process_noise
-        return Likelihood(density, 2 * self._step_cost, not self._edged, hidden, hidden + 1, peaked)
+
+    def tuned(self, theta: Vector, key: int) -> Vector:
+        return fitted_pulls(self._form, theta, key)
 
     def estimated(self, theta: Vector, particles: int) -> Likelihood | None:
         if not (self._model.has_process_noise or self._model.has_random_start):
             return None
         self._code.append(moves := proposal(self._model))
-        density = self._density(densities.estimated, theta, len(theta), moves.code, particles)
+        density = self._density(densities.estimated, theta, moves.code, particles)
         cost = self._step_cost * (10 + 0.3 * particles)
         return Likelihood(density, cost, smooth=False, peaked=False, particles=particles)
 
@@ -134,10 +145,10 @@ class NonlinearBayesian(Bayesian):
         own = np.array([helpers[0].address, helpers[1].address, reach])
         work = np.zeros((steps, n + 1, lanes)), np.zeros((steps, lanes), np.int64)
         refresh = self._density(
-            conditional.refresh, theta, size, moves.code, particles, own, path, *work
+            conditional.refresh, theta, moves.code, particles, own, path, *work
         )
         code, sums = np.array([f.address for f in passes]), np.zeros(n + 1 + size)
-        density = self._density(densities.complete, theta, size, code, 0, path, sums)
+        density = self._density(densities.complete, theta, code, 0, path, sums)
         likelihood = Likelihood(density, 2 * self._step_cost, smooth=True, peaked=False)
         cost = self._step_cost * (30 + 0.6 * particles) * (1 + reach / 4)
         return Paths(likelihood, refresh, cost, path, self._first_path)

@@ -141,7 +141,7 @@ class Metropolis(Sampler):
 
     def suits(self, tally: Vector) -> bool:
         """Jumps are accepted this often only where the posterior is close to its fitted shape."""
-        return bool(tally[s.JUMPED] > 0.4 * tally[s.JUMPS])
+        return bool(self._particles or tally[s.JUMPED] > 0.4 * tally[s.JUMPS])
 
     def begin(self, shape: Shape, x: Vector, rng: np.random.Generator) -> State:
         step = 2.38 / math.sqrt(len(x))

@@ -20,6 +20,7 @@ from core.methods.mcmc.posterior import Posterior, Shape
 from core.methods.mcmc.sampler import Sampler
 from core.methods.optimiser import Optimiser
 from core.problem import Problem
+from core.random import key_from
 from core.spec.methods.mcmc import McmcSpec
 
 # The keys of the phase under way.
@@ -55,7 +56,10 @@ class Preparation:
         return self._plan
 
     def sampler(self, state: State) -> Sampler:
-        return self.plan(state).sampler(state["sampler"], state["particles"])
+        sampler = self.plan(state).sampler(state["sampler"], state["particles"])
+        if len(tuning := sampler.posterior.likelihood.tuning) and "tuning" in state:
+            tuning[:] = state["tuning"]
+        return sampler
 
     def advance(self, state: State, tick: Tick) -> State:
         phases = {"start": self._start, "peak": self._peak, "particles": self._particles}
@@ -117,11 +121,23 @@ class Preparation:
         if name == "pmmh":
             return _enter("particles", state | vars(shape), {})
         if not guide.likelihood.peaked:
-            return self._probe(state | vars(shape))
+            return self._probe(self._tuned(state | vars(shape), tick))
         if self._model.stand_in(frame.theta, 0) is None and not guide.admits(shape.centre):
             shape = guide.first_shape(self._family.start(0, tick.rng))
         wanders = name == "gibbs" and (frame.basis | frame.blind).any()
         return _enter("peak", state | {"stand_in": 0}, peak.begin(shape, newton=not wanders))
+
+    def _tuned(self, state: State, tick: Tick) -> State:
+        """Fit the meaning of the hidden values to the centre, which begins their shape anew."""
+        posterior = self.sampler(state).posterior
+        if not len(posterior.likelihood.tuning):
+            return state
+        theta, size = posterior.theta(state["centre"]), posterior.space.size
+        return state | {
+            "tuning": self._model.tuned(theta, key_from(tick.rng()) // 2),
+            "centre": np.concatenate([state["centre"][:size], posterior.likelihood.hidden]),
+            "scales": posterior.likelihood.spread,
+        }
 
     def _probe(self, state: State) -> State:
         guide, shape = self.sampler(state).guide, Shape.of(state)
@@ -163,18 +179,20 @@ class Preparation:
 
     def _trial(self, state: State, tick: Tick) -> State:
         """Warm up one chain, to see whether a sampler suits or to improve a rough shape for all."""
-        sampler, rough = self.sampler(state), state["sampler"] == "pmmh"
-        if not (state["left"] or rough) or self._late(tick):
+        sampler, noisy = self.sampler(state), state["sampler"] == "pmmh"
+        if not (state["left"] or noisy or len(sampler.posterior.likelihood.tuning)) or self._late(tick):
             return self._ready(state, sampler.default_warmup())
         trial = chain.copied(_inner(state))
         trial = trial or chain.begin(sampler, Shape.of(state), sampler.trial_length(), tick.rng())
         chain.warm(sampler, trial)
         if trial["iteration"] < trial["warmup"]:
             return _enter("trial", state, trial)
-        if not rough and not sampler.suits(trial["last_window"]):
+        if state["left"] and not sampler.suits(trial["last_window"]):
             return self._next(state, tick)
         state = state | vars(Shape.of(trial)) | {"warmup": sampler.warmup_after_trial()}
-        return _enter("particles", state, {}) if rough else self._ready(state, state["warmup"])
+        if noisy:
+            return _enter("particles", state, {})
+        return self._ready(self._tuned(state, tick), state["warmup"])
 
     def _ready(self, state: State, warmup: int) -> State:
         warmup = warmup if self._spec.warmup is None else self._spec.warmup
