@@ -78,6 +78,7 @@ class _Body:
         self.scalar = Emitter(self.builder, None, self._table)
         self.vector = Emitter(self.builder, WIDTH, self._table)
         self.bases: list[Value] = []
+        self.held: dict[tuple[int, int], Value] = {}
         self.levels: dict[Node, int] = {}
         for node in loops.order:
             level = max((self.levels[arg] for arg in node.args), default=_ONCE)
@@ -91,7 +92,17 @@ class _Body:
         strides = [self._argument(2 * s + 1, INTEGER) for s in range(len(slots))]
         self.bases = starts
         self._compute(_ONCE)
+        carried = [
+            (s, i)
+            for s, slot in enumerate(slots)
+            if not (slot.lanes or slot.moves)
+            for i in range(min(len(slot.reads), len(slot.writes)))
+        ]
+        firsts = [self.scalar.load(starts[s], INTEGER(i)) for s, i in carried]
+        entry = b.block
         with self._loop(self.steps, 1) as step:
+            # What one step hands to the next stays in a register, since the next waits for it.
+            self.held = {place: b.phi(DOUBLE) for place in carried}
             self.bases = [
                 b.gep(start, [b.mul(step, stride)], source_etype=ir.IntType(8))
                 if s.moves
@@ -104,6 +115,9 @@ class _Body:
             for s, slot in enumerate(slots):
                 for i, node in enumerate(() if slot.lanes else slot.writes):
                     b.store(self.scalar.get(node), self._address(s, INTEGER(i)))
+            for (s, i), first in zip(carried, firsts, strict=True):
+                self.held[s, i].add_incoming(first, entry)
+                self.held[s, i].add_incoming(self.scalar.get(slots[s].writes[i]), b.block)
         b.ret_void()
 
     def _argument(self, index: int, kind: Any) -> Value:
@@ -136,6 +150,8 @@ class _Body:
         for node in self._at(level):
             if node.args:
                 self.scalar.emit(node)
+            elif self.loops.places[node] in self.held:
+                self.scalar.values[node] = self.held[self.loops.places[node]]
             else:
                 slot, i = self.loops.places[node]
                 self.scalar.values[node] = self.scalar.load(self.bases[slot], INTEGER(i))

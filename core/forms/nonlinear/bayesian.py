@@ -102,16 +102,31 @@ class NonlinearBayesian(Bayesian):
         if not has_joint(model):
             return None
         self._code.append(passes := joint(model))
-        steps, n, width, lanes = len(signals), len(model.states), len(passes.latent), padded(len(signals))
-        random = np.array([[laws[i].random for i in passes.latent] for laws in (model.initial, model.transition)], bool)
+        steps, n, width, lanes = (
+            len(signals),
+            len(model.states),
+            len(passes.latent),
+            padded(len(signals)),
+        )
+        random = np.array(
+            [[laws[i].random for i in passes.latent] for laws in (model.initial, model.transition)],
+            bool,
+        )
         used = np.flatnonzero(np.where(signals[:, :1] != 0, random[0], random[1]))
         tuning, code = np.zeros((1 + steps, width)), np.array([f.address for f in passes.functions])
         stiff = constants(passes.model, np.append(theta, tuning[0]), form.data.sample_time)
         arrays: list[Any] = [code, stiff, signals, np.array([len(theta), n, 0])]
-        arrays += [*np.zeros((2, steps, width)), used, tuning, np.zeros((steps + 1, n))]
-        arrays += [np.pad(signals, ((0, lanes - steps), (0, 0)), "edge").T, np.zeros((n, lanes))]
-        arrays += [np.empty((n + 1 + len(passes.measuring), lanes)), passes.measuring]
-        arrays += [np.empty((steps, n)), np.zeros(n + 1 + len(theta))]
+        arrays += [np.zeros((steps, width)), used, tuning, np.zeros((steps + 1, n))]
+        arrays += [
+            np.zeros((steps, n)),
+            np.zeros(n),
+            np.pad(signals.T, ((0, 0), (0, lanes - steps))),
+        ]
+        arrays += [
+            np.zeros((n + 3 * width, lanes)),
+            np.zeros((n + len(passes.sums), lanes)),
+            passes.sums,
+        ]
         return Likelihood(
             Density(densities.joint, len(theta) + len(used), arrays),
             self._step_cost,
@@ -144,9 +159,7 @@ class NonlinearBayesian(Bayesian):
         reach = steps if model.memory is None else model.memory + 1
         own = np.array([helpers[0].address, helpers[1].address, reach])
         work = np.zeros((steps, n + 1, lanes)), np.zeros((steps, lanes), np.int64)
-        refresh = self._density(
-            conditional.refresh, theta, moves.code, particles, own, path, *work
-        )
+        refresh = self._density(conditional.refresh, theta, moves.code, particles, own, path, *work)
         code, sums = np.array([f.address for f in passes]), np.zeros(n + 1 + size)
         density = self._density(densities.complete, theta, code, 0, path, sums)
         likelihood = Likelihood(density, 2 * self._step_cost, smooth=True, peaked=False)

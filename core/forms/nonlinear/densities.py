@@ -6,20 +6,20 @@ and SIGNALS.
 
 import numpy as np
 
-from core.arrays import Vector
+from core.arrays import Matrix, Vector
 from core.codegen.native import call
-from core.compiled import inline
+from core.compiled import inline, kernel
 from core.forms.density import GRADIENT, OWN, POINT, SLOPE, indices, matrix, vector
 from core.forms.nonlinear.filter import log_likelihood
 
 # SIZES is the length of θ, the number of states and the number of particles.
 CODE, CONSTANTS, SIGNALS, SIZES, FIRST_OWN = range(OWN, OWN + 5)
-# Of `joint`: z, its gradient, the places in it of the hidden values, and the stiffness and pulls;
-# the states; the signals, states and results with a lane for each step; and the backward pass's.
+# Of `joint`: z, the places in it of the hidden values, and the stiffness and pulls; the states,
+# their adjoint and what a recursion carries; signals, arguments and results with a lane for each
+# step; and `Joint.sums`.
 (
-    _LATENT, _BY_LATENT, _USED, _TUNING, _STATES, _COLUMNS, _ACROSS, _RESULTS, _MEASURING,
-    _SEEN, _SUMS,
-) = range(FIRST_OWN, FIRST_OWN + 11)  # fmt: skip
+    _LATENT, _USED, _TUNING, _STATES, _ADJOINT, _CARRY, _COLUMNS, _ACROSS, _ROWS, _SUMS,
+) = range(FIRST_OWN, FIRST_OWN + 10)  # fmt: skip
 # Of `complete`: the random states of a path, and the work array of its function.
 _PATH, _WORK = range(FIRST_OWN, FIRST_OWN + 2)
 
@@ -39,45 +39,77 @@ def estimated(handle: int, mode: int, key: int) -> float:
     return value if value < np.inf else -np.inf
 
 
+@kernel
+def _turn(out: Matrix, source: Matrix) -> None:
+    """Set `out` to the transpose of `source`, as far as both reach."""
+    rows, columns = min(len(out), source.shape[1]), min(out.shape[1], len(source))
+    if out.shape[0] == source.shape[1] == 1 or out.shape[1] == source.shape[0] == 1:
+        flat, values = out.reshape(-1), source.reshape(-1)
+        for j in range(rows * columns):
+            flat[j] = values[j]
+        return
+    for i in range(rows):
+        for j in range(columns):
+            out[i, j] = source[j, i]
+
+
 def joint(handle: int, mode: int, key: int) -> float:
     """Return log p(z, y | θ), by the passes of `joint.Joint`."""
     point, slope, size = vector(handle, POINT), vector(handle, SLOPE), indices(handle, SIZES)[0]
-    z, by_z, used = matrix(handle, _LATENT), matrix(handle, _BY_LATENT), indices(handle, _USED)
     code, constants = indices(handle, CODE), current_constants(handle, point)
-    signals, states, tuning = matrix(handle, SIGNALS), matrix(handle, _STATES), matrix(handle, _TUNING)
-    across, results, seen = matrix(handle, _ACROSS), matrix(handle, _RESULTS), matrix(handle, _SEEN)
-    steps, n, work = len(signals), states.shape[1], vector(handle, _SUMS)
-    flat, by_flat = z.reshape(-1), by_z.reshape(-1)
-    hidden, by_hidden = point[size:], slope[size:]
-    for j in range(len(used)):
-        flat[np.uint64(used[j])] = hidden[j]
-    for j in range(z.shape[1]):
+    signals, columns = matrix(handle, SIGNALS), matrix(handle, _COLUMNS)
+    z, tuning, used = matrix(handle, _LATENT), matrix(handle, _TUNING), indices(handle, _USED)
+    states, adjoint, rows = matrix(handle, _STATES), matrix(handle, _ADJOINT), matrix(handle, _ROWS)
+    across, sums, carry = matrix(handle, _ACROSS), indices(handle, _SUMS), vector(handle, _CARRY)
+    steps, n, width, lanes = len(signals), states.shape[1], z.shape[1], rows.shape[1]
+    hidden, by_hidden, flat = point[size:], slope[size:], z.reshape(-1)
+    for j in range(len(flat)):
+        flat[j] = hidden[j] if len(used) == len(flat) else 0.0
+    for j in range(len(used) if len(used) < len(flat) else 0):
+        flat[used[j]] = hidden[j]
+    for j in range(width):
         constants[size + j] = tuning[0, j]
-    call(code[0], steps, 0, (constants, signals, z, tuning[1:], work, states[1:]))
-    for j in range(n):
-        for t in range(steps):
-            across[j, t] = states[t + 1, j]
-    call(code[1], 1, across.shape[1], (constants, matrix(handle, _COLUMNS), across, results))
-    for j in range(n):
-        for t in range(steps):
-            seen[t, j] = results[j, t]
-    for j in range(len(work)):
-        work[j] = 0.0
-    # With no latent variable there is no density on the way back, but only the gradient.
-    if mode == GRADIENT or len(used):
+    call(code[0], steps, 0, (constants, signals, z, tuning[1:], carry, states[1:]))
+    _turn(across[:n], states[1:])
+    call(code[1], 1, lanes, (constants, columns, across, rows))
+    summed = 1
+    while sums[summed] >= 0:
+        summed += 1
+    if mode == GRADIENT or width:
+        _turn(adjoint, rows[:n])
+        for j in range(n):
+            carry[j] = 0.0
         read = constants, signals[::-1], z[::-1], tuning[1:][::-1], states[:steps][::-1]
-        call(code[2], steps, 0, (*read, seen[::-1], by_z[::-1], work))
-    measuring = indices(handle, _MEASURING)
-    for j in range(1 + len(measuring)):
-        total = 0.0
-        for t in range(steps):
-            total += results[n + j, t]
-        work[n + 1 + measuring[j - 1] if j else n] += total
+        call(code[2], steps, 0, (*read, adjoint[::-1], carry))
+        noise, pulls, by_noise = across[n : n + width], across[n + width :], across[n + 2 * width :]
+        _turn(across[:n], states[:steps])
+        _turn(noise, z)
+        _turn(pulls[:width], tuning[1:])
+        _turn(rows[:n], adjoint)
+        call(
+            code[3],
+            1,
+            lanes,
+            (constants, columns, across, noise, pulls, rows, by_noise, rows[n + summed :]),
+        )
+        _turn(z, by_noise)
+        summed = len(sums)
+    value = 0.0
     for j in range(size):
-        slope[j] = work[n + 1 + j]
-    for j in range(len(used)):
-        by_hidden[j] = by_flat[np.uint64(used[j])]
-    return float(work[n]) if work[n] < np.inf else -np.inf
+        slope[j] = 0.0
+    for j in range(summed):
+        total, row = 0.0, rows[n + j]
+        for t in range(steps):
+            total += row[t]
+        if sums[j] < 0:
+            value += total
+        else:
+            slope[sums[j]] += total
+    for j in range(len(used) if len(used) == len(flat) else 0):
+        by_hidden[j] = flat[j]
+    for j in range(len(used) if len(used) < len(flat) else 0):
+        by_hidden[j] = flat[used[j]]
+    return value if value < np.inf else -np.inf
 
 
 def complete(handle: int, mode: int, key: int) -> float:

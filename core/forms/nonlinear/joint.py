@@ -33,8 +33,10 @@ _STANDARD = Law("normal", (ZERO, ONE))
 
 @dataclass(frozen=True)
 class Joint:
-    """The passes: forward for the states; over all steps at once for the outputs' density and its
-    slopes in the states and in the parameters `measuring`; and backward for the gradient.
+    """The passes: forward for the states; across all steps at once for the outputs' density;
+    backward for the states' adjoint; and across again for the gradient. Only the recursions, which
+    are short, cannot be vectorised. The passes across give rows to be summed: `sums` has for each
+    the entry of θ whose slope it is, or -1 for the density.
 
     `latent` lists the states that have a column of latent variables. The passes' constants are
     those of `model`, which has a stiffness for each of them after its parameters.
@@ -43,7 +45,7 @@ class Joint:
     model: Model
     functions: tuple[Function, ...]
     latent: tuple[int, ...]
-    measuring: Indices
+    sums: Indices
 
 
 def has_joint(model: Model) -> bool:
@@ -83,31 +85,39 @@ def joint(model: Model) -> Joint:
     step = Symbolic(replace(model, parameters=(*theta, *(stiffness[i] for i in latent))))
     states = step.entering(lambda law, i: _from_latent(law, z[i], stiffness[i], pull[i])[0])
     priors = step.entering(lambda law, i: _from_latent(law, z[i], stiffness[i], pull[i])[1])
-    measured = step.measured(model.outputs)
+    measured, prior = step.measured(model.outputs), total(priors)
     direct = gradient(measured, [*model.states, *theta])
     measuring = [j for j, slope in enumerate(direct[n:]) if slope is not ZERO]
-    noise, density = [z[i] for i in latent], total(priors)
-    adjoint, seen, sums = symbols("adjoint", n), symbols("seen", n), symbols("sum", 1 + len(theta))
-    later = [a + b for a, b in zip(adjoint, seen, strict=True)]
-    slopes = gradient(density + dot(later, states), [*model.states, *noise, *theta])
-    added = [a + b for a, b in zip(sums, [density, *slopes[n + len(noise) :]], strict=True)]
-    read = [step.signals, *(Slot(row, moves=True) for row in (noise, [pull[i] for i in latent]))]
+    noise, pulls = [z[i] for i in latent], [pull[i] for i in latent]
+    carried, seen, adjoint = (symbols(name, n) for name in ("carried", "seen", "adjoint"))
+    later = [a + b for a, b in zip(carried, seen, strict=True)]
+    back = gradient(prior + dot(later, states), model.states)
+    slopes = gradient(prior + dot(adjoint, states), [*noise, *theta])
+    moving = [j for j, slope in enumerate(slopes[len(noise) :]) if slope is not ZERO]
+    read = step.signals, Slot(noise, moves=True), Slot(pulls, moves=True)
+    signals, states_across = Slot(step.signals.reads, lanes=True), Slot(model.states, lanes=True)
     functions = (
         step.compile(*read, Slot(model.states, states), Slot(writes=states, moves=True)),
         step.compile(
-            Slot(step.signals.reads, lanes=True),
-            Slot(model.states, lanes=True),
+            signals,
+            states_across,
             Slot(writes=[*direct[:n], measured, *(direct[n + j] for j in measuring)], lanes=True),
         ),
         step.compile(
             *read,
             Slot(model.states, moves=True),
-            Slot(seen, moves=True),
-            Slot(writes=slopes[n : n + len(noise)], moves=True),
-            Slot([*adjoint, *sums], [*slopes[:n], *added]),
+            Slot(seen, later, moves=True),
+            Slot(carried, back),
+        ),
+        step.compile(
+            signals,
+            states_across,
+            *(Slot(row, lanes=True) for row in (noise, pulls, adjoint)),
+            Slot(writes=slopes[: len(noise)], lanes=True),
+            Slot(writes=[prior, *(slopes[len(noise) + j] for j in moving)], lanes=True),
         ),
     )
-    return Joint(step.model, functions, latent, np.array(measuring, np.int64))
+    return Joint(step.model, functions, latent, np.array([-1, *measuring, -1, *moving]))
 
 
 def fitted_pulls(form: Nonlinear, theta: Vector, key: int) -> Vector:
@@ -119,20 +129,27 @@ def fitted_pulls(form: Nonlinear, theta: Vector, key: int) -> Vector:
     model, signals, latent = form.model, form.timeline.signals, list(joint(form.model).latent)
     fitted = np.zeros((1 + len(signals), len(latent)))
     count = int(np.clip(2e6 / len(signals), 32, 400))
-    if model.memory is None or (run := form.filter(theta, key, count, history=True)).failed is not None:
+    if (
+        model.memory is None
+        or (run := form.filter(theta, key, count, history=True)).failed is not None
+    ):
         return fitted.ravel()
     paths, step = draw_paths(form, theta, run, key + 1, count // 4, 2), Symbolic(model)
     before = np.roll(paths, 1, axis=0).transpose(1, 0, 2)
-    known = zip((*step.signals.reads, *model.states), (*signals.T[:, :, None], *before), strict=True)
+    known = zip(
+        (*step.signals.reads, *model.states), (*signals.T[:, :, None], *before), strict=True
+    )
     values = form.values(theta) | {node.value: value for node, value in known}
     means = step.entering(lambda law, _: law.mean if law.name == "normal" else ZERO)
     variances = step.entering(lambda law, _: law.variance if law.name == "normal" else ZERO)
     for column, i in enumerate(latent):
-        x, mean, variance = np.broadcast_arrays(paths[:, i], *evaluate([means[i], variances[i]], values))
+        x, mean, variance = np.broadcast_arrays(
+            paths[:, i], *evaluate([means[i], variances[i]], values)
+        )
         variance, later = variance.mean(axis=1), signals[:, 0] == 0
         if (moving := later & (variance > 0)).any():
             left = max(((x - mean).var(axis=1, ddof=1) / variance)[moving].mean(), 1e-4)
-            stiffness = max(2 * (1 / left - 1) / np.median(variance[moving]), 0.0)
+            stiffness = max((1 / left - 1) / np.median(variance[moving]), 0.0)
             pulls = stiffness * x.mean(axis=1) + (x - mean).mean(axis=1) / variance
             fitted[:, column] = stiffness, *np.where(variance > 0, pulls, 0.0)
     return np.nan_to_num(fitted, posinf=0.0, neginf=0.0).ravel()

@@ -282,8 +282,12 @@ class Nuts(Sampler):
         squares = np.maximum(state["sum_squares"] / n - means[:, dense:] ** 2, 0) + 1 / n
         if not (np.isfinite(outer).all() and np.isfinite(squares).all()):
             return
-        half = matrix_power(pull, 0.5)
-        change = np.linalg.solve(half, matrix_power(half @ spread @ half, 0.25))
+        if len(state["scales"]) > 10 * dense:
+            # The many hidden values keep the steps small, so the parameters may as well move fast.
+            change = matrix_power(spread, 0.5)
+        else:
+            half = matrix_power(pull, 0.5)
+            change = np.linalg.solve(half, matrix_power(half @ spread @ half, 0.25))
         scales = state["scales"] * (squares[0] / squares[1]) ** 0.25
         state.update(centre=centre, root=state["root"] @ change, scales=scales)
 

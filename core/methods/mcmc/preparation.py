@@ -180,7 +180,9 @@ class Preparation:
     def _trial(self, state: State, tick: Tick) -> State:
         """Warm up one chain, to see whether a sampler suits or to improve a rough shape for all."""
         sampler, noisy = self.sampler(state), state["sampler"] == "pmmh"
-        if not (state["left"] or noisy or len(sampler.posterior.likelihood.tuning)) or self._late(tick):
+        if not (state["left"] or noisy or len(sampler.posterior.likelihood.tuning)) or self._late(
+            tick
+        ):
             return self._ready(state, sampler.default_warmup())
         trial = chain.copied(_inner(state))
         trial = trial or chain.begin(sampler, Shape.of(state), sampler.trial_length(), tick.rng())
