@@ -41,7 +41,7 @@ class Functional(Analysis):
         for (name, summary), value, others in zip(
             values.items(), here, np.transpose(elsewhere), strict=True
         ):
-            if uncertainty.kind == "draws" and not np.allclose(
+            if uncertainty.kind != "none" and not np.allclose(
                 others, value, 1e-6, 0, equal_nan=True
             ):
                 values[name] = summary = Summary(value=value, std=None, interval=None)

@@ -108,6 +108,10 @@ def _covariance(parameters: Parameters, factor: Matrix, std: Vector) -> Covarian
     entries = np.flatnonzero((std > 0) & (parameters.mirror == np.arange(len(std))))
     if len(entries) > 500:
         entries = entries[~parameters.nuisance[entries]]
+    if len(entries) > 1000:
+        # The noise of many outputs has thousands of entries; its variances stay.
+        paired = np.bincount(parameters.mirror, minlength=len(std)) > 1
+        entries = entries[~paired[entries]]
     matrix = factor[entries] @ factor[entries].T
     return Covariance(names=[parameters.names[i] for i in entries], matrix=matrix.tolist())
 

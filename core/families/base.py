@@ -128,8 +128,8 @@ class Family(ABC):
         """Whether `dynamics` averages over particles, and so is not smooth in θ."""
         return False
 
-    def rebased(self, theta: Vector, rng: np.random.Generator, size: float = 1.0) -> Vector:
-        """Return the same model after a random change of basis of that size, if one is free."""
+    def rebased(self, theta: Vector, rng: np.random.Generator) -> Vector:
+        """Return the same model after a random change of basis, if one is free."""
         return theta
 
     def bayesian(self) -> Bayesian | None:

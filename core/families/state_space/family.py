@@ -99,11 +99,11 @@ class StateSpace(Family):
             *(thetas[:, at] for at in (A, column[:n], C, column[n + output]))
         )
 
-    def rebased(self, theta: Vector, rng: np.random.Generator, size: float = 1.0) -> Vector:
+    def rebased(self, theta: Vector, rng: np.random.Generator) -> Vector:
         layout, n = self.layout, self.layout.n
         if not layout.free_basis:
             return theta
-        turn = rng.normal(size=(n, n)) * size / (4 * np.sqrt(n))
+        turn = rng.normal(size=(n, n)) / (4 * np.sqrt(n))
         return layout.in_basis(theta, np.eye(n) + turn)
 
     def dynamics(self, theta: Vector) -> Dynamics:

@@ -200,11 +200,14 @@ class Coordinates:
 
     def push(self, point: Vector, moves: Matrix) -> Matrix:
         """Return the changes of θ for changes of the entries, one in each row."""
-        changes = np.zeros((len(moves), len(point)))
+        changes, twins = np.zeros((len(moves), len(point))), np.arange(len(point))
+        np.maximum.at(twins, self.parameters.mirror, np.arange(len(point)))
         changes[:, self.entries] = moves
-        changes = changes[:, self.parameters.mirror]
+        changes[:, twins[self.entries]] = moves
         for factor, L in self.roots(point):
-            changes[:, factor.places] = factor.push(L, changes[:, factor.places])
+            touched = np.flatnonzero(moves[:, np.isin(self.entries, factor.places)].any(axis=1))
+            for some in np.array_split(touched[:, None, None], 1 + touched.size * L.size // 2**20):
+                changes[some, factor.places] = factor.push(L, changes[some, factor.places])
         return changes
 
 

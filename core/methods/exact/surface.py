@@ -1,12 +1,14 @@
 """The log-likelihood over a form's coordinates, and its curvature."""
 
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 
 from core.arrays import Mask, Matrix, Vector
 from core.forms.linear_gaussian.coordinates import symmetric_score
 from core.forms.linear_gaussian.form import Curvature, LinearGaussian
+from core.information import spectrum
 
 # The step of a difference, in standard deviations.
 _STEP = 1e-3
@@ -145,13 +147,23 @@ class Metric:
         basis, information = curvature.basis, curvature.information
         scale = np.sqrt(np.abs(information.diagonal()))
         kept = ~basis[pinned].any(axis=0) & (scale > 0) & np.isfinite(scale)
-        scaled = information[np.ix_(kept, kept)] / np.outer(scale[kept], scale[kept])
-        values, vectors = np.linalg.eigh(np.nan_to_num(scaled))
+        scaled = information[np.ix_(kept, kept)] / scale[kept] / scale[kept, None]
+        values, vectors = spectrum(np.nan_to_num(scaled, copy=False))
         seen = np.abs(values) > _FLAT
         self.pinned, self._values = pinned, np.abs(values[seen])
-        self._directions = basis[:, kept] / scale[kept] @ vectors[:, seen]
+        self._basis = _compact(basis[:, kept] / scale[kept])
+        self._vectors = _compact(vectors[:, seen])
 
     def __call__(self, gradients: Matrix, damping: float) -> Matrix:
         """Return the Newton step for a gradient, or for one in each row."""
-        weights = gradients @ self._directions / (self._values + damping)
-        return np.asarray(weights @ self._directions.T)
+        weights = gradients @ self._basis @ self._vectors / (self._values + damping)
+        return np.asarray(self._basis @ (self._vectors @ weights.T)).T
+
+
+def _compact(matrix: Matrix) -> Matrix:
+    """Most directions of a large model move one entry each."""
+    if matrix.size < 2**17 or np.count_nonzero(matrix) > matrix.size / 5:
+        return matrix
+    from scipy.sparse import csr_array
+
+    return cast(Matrix, csr_array(matrix))
