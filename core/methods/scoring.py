@@ -1,17 +1,20 @@
 """Prediction error where the errors' variance is part of the model: by Fisher scoring."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from core.arrays import Vector
+from core.arrays import Matrix, Vector
 from core.errors import EstimationError
 from core.estimate import Estimate
 from core.families.base import Family
 from core.forms.nonlinear.likelihood import Kind, Likelihood
-from core.forms.nonlinear.scoring import LEAST_DAMPING, Climb, Quadratic, ascend
+from core.forms.nonlinear.scoring import LEAST_DAMPING, Climb, Quadratic, ascend, maximise
 from core.information import invert_information
 from core.methods.base import State, Step, Tick
 from core.methods.optimiser import Optimiser
 from core.methods.pe.method import MAX_ITERATIONS, TOLERANCE
+from core.parameters import Parameters
 from core.problem import Problem
 from core.spec.methods.pe import PeSpec
 from core.spec.progress import Progress
@@ -47,7 +50,23 @@ class Scoring(Optimiser):
                 "The predictor, or its slope, is not finite at the starting values.",
                 "Start every spread above zero and nearer the truth, or use 'em'.",
             )
+        theta = max(theta, self._from_head(theta), key=self._likelihood.value)
         return {"theta": theta, "damping": LEAST_DAMPING, "trace": np.empty(0)}
+
+    def _from_head(self, theta: Vector) -> Vector:
+        """Return a fit to the first rows, in which a poor model has less time to lose track."""
+        steps, theta = len(self._form.timeline), theta.copy()
+        head = self._form.head(min(steps // 4, 2000 * self._form.model.substeps))
+        if head.data.observations < 10 * len(self._free) or self._spec.max_iterations:
+            return theta
+        likelihood = replace(self._likelihood, form=head)
+
+        def evaluate(x: Vector) -> Quadratic:
+            theta[self._free] = x
+            return likelihood.evaluate(theta)
+
+        theta[self._free] = maximise(evaluate, self._box, theta[self._free], 0.1, 30).x
+        return theta
 
     def step(self, state: State, tick: Tick) -> Step:
         theta, trace, spec = state["theta"].copy(), state["trace"].tolist(), self._spec
@@ -80,20 +99,38 @@ class Scoring(Optimiser):
         return np.array(state["theta"])
 
     def estimate(self, state: State) -> Estimate:
-        theta, free, trace = state["theta"], self._free, state["trace"]
-        curvature, outer = self._likelihood.sandwich(theta)
-        inverse = invert_information(curvature, self.family.parameters.nuisance[free])
-        root = inverse.factor
-        if self._spec.loss != "quadratic":
-            values, vectors = np.linalg.eigh(root.T @ outer @ root)
-            root = root @ vectors * np.sqrt(values.clip(0))
-        factor, blind = (np.zeros((len(theta), part.shape[1])) for part in (root, inverse.blind))
-        factor[free], blind[free] = root, inverse.blind
+        curvature, outer = self._likelihood.sandwich(state["theta"])
+        value = replace(self._likelihood, loss="quadratic").value(state["theta"])
         what = "the extended Kalman predictor" if self._random else "the exact likelihood"
-        value = Likelihood(self._form, free, self._likelihood.kind).value(theta)
-        return Estimate(
-            theta, factor, np.asarray(blind.any(axis=1)), value, root.shape[1],
+        robust, parameters = self._spec.loss != "quadratic", self.family.parameters
+        return estimate_from(
+            state,
+            parameters,
+            curvature,
+            outer if robust else None,
+            value,
             f"Fisher scoring on {what}",
-            converged=bool(state["converged"]), iterations=len(trace),
-            trace={"log_likelihood": trace}, blind=blind,
-        )  # fmt: skip
+        )
+
+
+def estimate_from(
+    state: State,
+    parameters: Parameters,
+    curvature: Matrix,
+    outer: Matrix | None,
+    log_likelihood: float,
+    algorithm: str,
+) -> Estimate:
+    """The covariance is H⁻¹ for the `curvature` H, or with `outer` products M, H⁻¹ M H⁻¹."""
+    theta, trace, free = state["theta"], state["trace"], parameters.free
+    root, unseen, _ = invert_information(curvature, parameters.nuisance[free])
+    if outer is not None:
+        values, vectors = np.linalg.eigh(root.T @ outer @ root)
+        root = root @ vectors * np.sqrt(values.clip(0))
+    factor, blind = (np.zeros((len(theta), part.shape[1])) for part in (root, unseen))
+    factor[free], blind[free] = root, unseen
+    return Estimate(
+        theta, factor, np.asarray(blind.any(axis=1)), log_likelihood, root.shape[1], algorithm,
+        converged=bool(state["converged"]), iterations=len(trace),
+        trace={"log_likelihood": trace}, blind=blind,
+    )  # fmt: skip

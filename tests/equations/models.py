@@ -118,3 +118,33 @@ def emps_job(runner, records):
         "validation": part("nlb_emps_test_pulses.mat", settle=20),
     }
     return example("emps") | parts
+
+
+def free(value, low=0, high=None):
+    return {"value": value, "min": low, "max": high}
+
+
+def fixed(value):
+    return {"value": value, "fixed": True}
+
+
+def linear(kind, rows=60, seed=0):
+    """Return a record and a linear model whose second state is random, a delay or a sum."""
+    rng = np.random.default_rng(seed)
+    u, x, z, y = rng.standard_normal(rows), rng.standard_normal(), 0.3, np.empty(rows)
+    for t in range(rows):
+        y[t] = x + 0.5 * z + 0.8 * rng.standard_normal()
+        moved = {
+            "random": 0.5 * x + 0.4 * rng.standard_normal(),
+            "delay": 0.5 * x,
+            "sum": 0.6 * z + 0.5 * x,
+        }
+        x, z = 0.7 * x - 0.2 * z + u[t] + 0.6 * rng.standard_normal(), moved[kind]
+    y[[7, 8, 30]] = np.nan
+    second = {"random": "normal(g*x, 0.4)", "delay": "g*x", "sum": "0.6*z + g*x"}[kind]
+    model = equations(
+        {"a": 0.7, "b": 1.0, "g": 0.5, "z0": 0.3, "m": 0.1, "q": 0.36, "s": 0.8},
+        {"x": ("normal(m, 1)", "normal(a*x - 0.2*z + b*u, sqrt(q))"), "z": ("z0", second)},
+        {"y": "normal(x + 0.5*z, s)"},
+    )
+    return {"u": u, "y": y}, model

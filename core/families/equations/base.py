@@ -14,9 +14,8 @@ from core.forms.linear_gaussian.form import LinearGaussian
 from core.forms.nonlinear.bayesian import NonlinearBayesian
 from core.forms.nonlinear.dynamics import NonlinearDynamics
 from core.forms.nonlinear.form import Nonlinear
-from core.forms.nonlinear.likelihood import Likelihood
+from core.forms.nonlinear.likelihood import TO_PREDICT, kalman_suffices
 from core.forms.nonlinear.linearised import Linearised
-from core.forms.nonlinear.particle_predictor import ParticlePredictor
 from core.forms.nonlinear.pieces import Cuts, Pieces
 from core.forms.nonlinear.shooting import PlainNoise, Shooting
 from core.forms.nonlinear.skeleton import own_state
@@ -24,13 +23,8 @@ from core.forms.predictor import Predictor
 from core.language.model import Model
 from core.problem import Problem
 from core.spec.methods.pe import PeSpec
-from core.spec.models.graph_checks import MAX_EXTENDED_STATES, without_zero_noise
+from core.spec.models.graph_checks import without_zero_noise
 from core.spec.results import Message
-
-# Particles are used if they find this much more log-likelihood in each measurement than the
-# extended Kalman filter does: to estimate from a start, and to predict at an estimate.
-_TO_ESTIMATE, _TO_PREDICT = 0.25, 0.05
-_PROBE_STEPS, _PROBE_PARTICLES = 2000, 500
 
 
 class GraphFamily(Family):
@@ -76,7 +70,7 @@ class GraphFamily(Family):
             # The first θ decides, so that bands do not straddle two predictors.
             if self._kalman_predicts is None:
                 asked = getattr(self.problem.method, "predictor", None)
-                suffices = asked != "particle" and self._kalman_suffices(theta, _TO_PREDICT)
+                suffices = asked != "particle" and kalman_suffices(self.form, theta, TO_PREDICT)
                 self._kalman_predicts = asked == "extended" or suffices
             return self._kalman_predicts
 
@@ -94,15 +88,6 @@ class GraphFamily(Family):
         signals = form.timeline.signals[form.timeline.spans[experiment]]
         return own_state(form.model, form.constants(theta), signals)
 
-    def _kalman_suffices(self, theta: Vector, margin: float) -> bool:
-        model = self.form.model
-        if len(model.states) > MAX_EXTENDED_STATES or model.is_linear_gaussian:
-            return len(model.states) <= MAX_EXTENDED_STATES
-        probe = self.form.head(_PROBE_STEPS)
-        kalman = Likelihood(probe, np.empty(0, int), "extended").value(theta)
-        particles = probe.filter(theta, 0, _PROBE_PARTICLES).log_likelihood
-        return kalman >= particles - margin * probe.data.observations
-
     def predictors(self, method: PeSpec) -> Sequence[Predictor]:
         """Where there is none, the errors' variance is part of the model: use its likelihood."""
         if self._stages is None:
@@ -113,14 +98,9 @@ class GraphFamily(Family):
         form, theta = self.form, self.first_guess
         noisy = form.model.has_process_noise
         asked = "particle" if method.particles else method.predictor
-        if method.focus == "prediction" and asked != "particle" and self._linear:
+        filters = noisy or self._linear or (form.model.has_random_start and asked != "auto")
+        if filters and method.focus == "prediction":
             return ()
-        if noisy and method.focus == "prediction":
-            if asked == "extended" or (
-                asked == "auto" and self._kalman_suffices(theta, _TO_ESTIMATE)
-            ):
-                return ()
-            return (ParticlePredictor(form, self.parameters, method.particles or 1000),)
         noise = PlainNoise.of(form, self.parameters, theta)
         if noise is None and not noisy:
             return ()

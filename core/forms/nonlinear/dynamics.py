@@ -14,6 +14,7 @@ from core.forms.nonlinear.form import Nonlinear
 from core.forms.nonlinear.skeleton import by_state, carry_of, fit_state, growth, own_state, skeleton
 from core.language.graph import symbols
 from core.language.laws import point
+from core.spec.models.graph_checks import MAX_EXTENDED_STATES
 
 # With process noise, only the first rows say anything of the first state by simulation alone.
 _REMEMBERED = 20
@@ -56,12 +57,8 @@ class NonlinearDynamics:
         if model.has_process_noise:
             keeps = state is None and model.has_random_start and self._is_own(experiment)
             run = self._pass(form, start if known and not keeps else None, self.extended())
-        elif (
-            len(start)
-            and growth(by_state(model, form.constants(self.theta), signals, start)[2]) > _UNSTABLE
-        ):
-            # The least doubt of the first state lets the filter hold an unstable plant.
-            run = self._pass(form, start, True, 1e-10 * (start**2 + np.mean(start**2) + 1e-20))
+        elif (doubt := self._doubt(form, start)) is not None:
+            run = self._pass(form, start, True, doubt)
         else:
             return self._track(form, self._noiseless(form, start), start)
         if horizon == 1:
@@ -88,6 +85,21 @@ class NonlinearDynamics:
             state = fit_state(model, constants, head, guess, self.form.data.output_moments[1])
             self._fitted[id(experiment)] = experiment, state
         return self._fitted[id(experiment)][1], True
+
+    def _doubt(self, form: Nonlinear, start: Vector) -> Vector | None:
+        """Return None unless the plant is unstable. Then a Kalman filter can hold it, given the
+        variance that the first rows would leave in the first state."""
+        model, constants, signals = form.model, form.constants(self.theta), form.timeline.signals
+        if not 0 < len(start) <= MAX_EXTENDED_STATES:
+            return None
+        if growth(by_state(model, constants, signals, start)[2]) < _UNSTABLE:
+            return None
+        head = signals[: _REMEMBERED * model.substeps]
+        noise = skeleton(model).run(constants, head, carry_of(model, start))[
+            :, len(model.outputs) :
+        ]
+        precision = (1 / noise.ravel()) @ by_state(model, constants, head, start)[1] ** 2
+        return np.where(precision > 0, 1 / precision, 0.0)
 
     def _noiseless(self, form: Nonlinear, start: Vector) -> Array:
         signals, carry = form.timeline.signals, carry_of(form.model, start)

@@ -123,7 +123,11 @@ class Nonlinear:
 
     def failure(self, run: Filtered, theta: Vector) -> EstimationError:
         """Return the error for a run that failed, naming the row and the equation."""
-        assert run.failed is not None
+        if run.failed is None:
+            cause = "The predictions have no finite mean and variance."
+            return EstimationError(
+                "model", cause, "Check the values of the parameters, or use 'em'."
+            )
         field, overflowed = self._culprit(run.cloud[:, : run.count], theta, run.failed)
         place = self.timeline.place(run.failed)
         if overflowed:

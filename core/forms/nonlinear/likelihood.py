@@ -28,6 +28,7 @@ from core.language.graph import (
 )
 from core.language.laws import Law, Terms
 from core.language.model import Model
+from core.spec.models.graph_checks import MAX_EXTENDED_STATES
 
 # Exact for deterministic states; the extended Kalman filter; and that filter about a given path.
 Kind: TypeAlias = Literal["deterministic", "extended", "anchored"]
@@ -37,6 +38,10 @@ _CHUNK = 4096
 # A robust loss's corner; E[z ψ(z)] for a normal z, by which it is divided so that variances keep
 # their meaning; and the half-width over which its curvature is averaged.
 _ROBUST = {"huber": (1.345, 0.82137, 1.345), "absolute": (0.003, 0.0023937, 0.4)}
+# Particles are used if they find this much more log-likelihood in each measurement than the
+# extended Kalman filter does: to estimate from a start, and to predict at an estimate.
+TO_ESTIMATE, TO_PREDICT = 0.25, 0.05
+_PROBE_STEPS, _PROBE_PARTICLES = 2000, 500
 
 
 def _robust(law: Law, y: Node, loss: str) -> tuple[Node, Terms, list[Node]]:
@@ -54,10 +59,10 @@ def _robust(law: Law, y: Node, loss: str) -> tuple[Node, Terms, list[Node]]:
     )
 
 
-def _scored(step: Symbolic, laws: Sequence[Law], loss: str) -> tuple[list[Node], list[Node]]:
+def scored(ys: Sequence[Node], laws: Sequence[Law], loss: str) -> tuple[list[Node], list[Node]]:
     """Return the step's value and the information's expressions; and two sets of their weights."""
     values, moving, bounds, bends = [], [], [], []
-    for law, y in zip(laws, step.y, strict=True):
+    for law, y in zip(laws, ys, strict=True):
         if loss == "quadratic":
             value, terms = law.log_density(y), law.information
             curvature = [weight for weight, _ in terms]
@@ -74,10 +79,10 @@ def _scored(step: Symbolic, laws: Sequence[Law], loss: str) -> tuple[list[Node],
 def _recursion(model: Model, kind: Kind, loss: str) -> Recursion:
     step = Symbolic(model)
     if kind == "deterministic":
-        results, weights = _scored(step, step.outputs(states := noiseless(step)), loss)
+        results, weights = scored(step.y, step.outputs(states := noiseless(step)), loss)
         return Recursion(step, [*model.states, HOLD], [*states, ZERO], results, extras=weights)
     ekf = extended(step, anchored=kind == "anchored")
-    results, weights = _scored(step, ekf.innovations, loss)
+    results, weights = scored(step.y, ekf.innovations, loss)
     return Recursion(step, ekf.carried, ekf.following, results, ekf.given, weights)
 
 
@@ -126,3 +131,13 @@ class Likelihood:
             value, score = value + results[:, 0].sum(), score + scores.sum(axis=0)
             outer += scores.T @ scores if bends else 0.0
         return Quadratic(float(value), score, information), outer
+
+
+def kalman_suffices(form: Nonlinear, theta: Vector, margin: float) -> bool:
+    """Whether the extended Kalman filter does about as well as particles on the first rows."""
+    if len(form.model.states) > MAX_EXTENDED_STATES or form.model.is_linear_gaussian:
+        return len(form.model.states) <= MAX_EXTENDED_STATES
+    probe = form.head(_PROBE_STEPS)
+    kalman = Likelihood(probe, np.empty(0, int), "extended").value(theta)
+    particles = probe.filter(theta, 0, _PROBE_PARTICLES).log_likelihood
+    return kalman >= particles - margin * probe.data.observations

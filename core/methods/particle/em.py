@@ -41,6 +41,8 @@ _WINDOW, _MOST_EM = 15, 150
 _COOLING = 0.9
 # Paths from which gradient steps are tried: one after the other, and in all.
 _TRIES, _MOST_FINISHES = 4, 12
+# Standard errors within which process noise counts as none, and as small.
+_NONE, _SMALL = 1.5, 2.5
 _LIKELIHOOD_FILTERS = 10
 _ENDING = {"conclude": 0.85, "covariance": 0.85, "likelihood": 0.95, "done": 1.0}
 
@@ -206,16 +208,20 @@ class ParticleEm(Optimiser):
         )
         here, doubt = self._steps.probe(state["theta"], key, count)
         there = self._steps.probe(trial, key, count)[0]
-        better = state["steady"] and max(values[-1], there) > here - doubt
-        if better and self._small.vanishes(trial, path):
+        holds = state["steady"] and max(values[-1], there) > here - doubt
+        left, last = (
+            self._small.noise_left(trial, path) if holds else np.inf,
+            state["finishes"] % _TRIES == 0,
+        )
+        # A path that took a wrong turn needs some noise to get back, so others are tried first.
+        if left < (_SMALL if last else _NONE):
             ended = {"phase": "likelihood", "converged": True, "vanished": True}
             trace = np.append(state["trace"], values)
             return state | ended | {"theta": self._small.settled(trial, path), "trace": trace}
-        if there > here and not np.any(state.get("zeroed")):
+        if there > here and not np.any(state.get("zeroed", False)):
             state = state | {"theta": trial}
-        # Where the two likelihoods disagree, the path has taken a wrong turn somewhere.
-        again = there > here + doubt + 2 or not abs(there - values[-1:].sum()) < doubt + 2
-        if again and state["finishes"] % _TRIES:
+        astray = left < 2 * _SMALL or not abs(there - values[-1:].sum()) < doubt + 2
+        if not last and (astray or there > here + doubt + 2):
             return state | {"phase": "hand_over"}
         return self._information.begin(state, "information")
 

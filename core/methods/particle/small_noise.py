@@ -18,8 +18,6 @@ from core.methods.base import State
 from core.methods.particle.estep import Steps
 from core.parameters import Parameters
 
-# A spread within this many standard errors of its bound is one that vanishes.
-_VANISHING = 4.0
 _MOST_ITERATIONS, _WINDOW, _DRIFT = 80, 10, 0.02
 _SHARES = np.array([1.0, 0.7, 0.45, 0.25, 0.12, 0.05, 0.015, 0.003])
 
@@ -80,18 +78,18 @@ class SmallNoise:
         values = log_densities(self._steps.form, theta, paths)
         return np.array(paths[:, :, np.argmax(np.where(np.isnan(values), -np.inf, values))])
 
-    def vanishes(self, theta: Vector, path: Matrix) -> bool:
-        """Whether all process noise is within a few standard errors of none."""
+    def noise_left(self, theta: Vector, path: Matrix) -> float:
+        """Return how many standard errors the clearest process noise lies above none."""
         model, spreads = self._steps.form.model, self._steps.process
-        free = {model.parameters[i] for i in self._free[spreads]}
+        free = {model.parameters[i] for i in self._free[spreads & (self._box.lower >= 0)]}
         if any(
             law.random and free.isdisjoint(variables([law.variance])) for law in model.transition
         ):
-            return False
+            return np.inf
         information = self.evaluate(theta, path).information
         factor = invert_information(information, np.zeros(len(spreads), bool)).factor
-        near = theta[self._free] - self._box.lower < _VANISHING * np.linalg.norm(factor, axis=1)
-        return bool((near & (self._box.lower >= 0))[spreads].all())
+        sizes = theta[self._free] / np.linalg.norm(factor, axis=1)
+        return float(np.nan_to_num(sizes[spreads], nan=np.inf).max(initial=0.0))
 
     def settled(self, theta: Vector, path: Matrix) -> Vector:
         """Return θ with each spread that has all but reached its bound on it."""
