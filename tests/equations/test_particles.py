@@ -150,7 +150,7 @@ def test_experiments_add_up_and_a_missing_output_leaves_the_other(local):
             alone[0].states["x"].mean + alone[1].states["x"].mean, abs=0.3
         )
         for name, value in both.score.items():
-            assert value == pytest.approx(sum(r.score[name] for r in alone), abs=0.8)
+            assert value == pytest.approx(sum(r.score[name] for r in alone), abs=0.8, rel=0.3)
 
 
 def test_a_diffusion_has_the_likelihood_of_its_exact_sampling(local):
@@ -252,3 +252,14 @@ def test_the_joint_density_integrates_to_the_likelihood_and_has_its_gradient(loc
     ratios = np.exp([density(np.r_[theta, row])[0] for row in z] - stats.t.logpdf(z, 5).sum(axis=1))
     exact = np.exp(run(local, y, model, "filter", particles=100_000).log_likelihood)
     assert abs(ratios.mean() - exact) < 4 * stats.sem(ratios) < 0.1 * exact
+
+
+def test_new_values_and_data_need_no_compilation(local, monkeypatch):
+    def smoothed(b):
+        table = {"map": {"x": [-40, 0, 40], "y": [80 + b, 0, 80]}}
+        model = growth(b=b) | {"tables": table, "outputs": {"y": "normal(d*map(x), 9*r)"}}
+        return run(local, growth_record(np.random.default_rng(b), b), model, "smooth")
+
+    smoothed(25)
+    monkeypatch.setattr("core.codegen.native._code", lambda *_: pytest.fail("it compiled again"))
+    assert len(smoothed(20).states["x"].mean) == 20

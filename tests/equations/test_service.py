@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from examples import terrain
 from tests.equations import models
-from tests.equations.models import growth, growth_record, job, run
+from tests.equations.models import growth, growth_record, job
 
 
 def estimates(result, *names):
@@ -14,14 +15,6 @@ def test_an_error_in_an_equation_is_refused_at_submission(service):
     model = growth() | {"outputs": {"y": "normal(d*x^2, sqrt(rr))"}}
     problem = service.refusal(job(service, growth_record(np.random.default_rng(0)), model, "em"))
     assert "model.outputs.y" in str(problem) and "Did you mean 'r'" in str(problem)
-
-
-def test_new_values_and_data_need_no_compilation(service):
-    for b in (25, 24, 23):
-        result = run(
-            service, growth_record(np.random.default_rng(b), 50 + b), growth(b=b), "smooth"
-        )
-    assert len(result["states"]["x"]["mean"]) == 73 and set(result["score"]) == set("abcdqr")
 
 
 def test_ice_varves_reach_the_maximum_of_a_grid_filter(service, records):
@@ -54,3 +47,12 @@ def test_emps(service, records):
     assert estimates(result, "mass", "viscous", "coulomb") == pytest.approx(
         [95.11, 203.5, 20.39], rel=0.05
     )
+
+
+def test_terrain_navigation_finds_the_aircraft(service):
+    x, results = terrain.main(str(service.http.base_url))
+    filtered, smoothed = (results[method]["states"]["x"] for method in ("filter", "smooth"))
+    assert filtered["std"][0] > 50 > 5 > np.median(filtered["std"])
+    assert 0.5 < np.std((smoothed["mean"] - x) / smoothed["std"]) < 1.5
+    for name, summary in results["em"]["parameters"].items():
+        assert abs(summary["value"] - terrain.MODEL["parameters"][name]) < 3 * summary["std"]

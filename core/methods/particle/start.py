@@ -8,7 +8,8 @@ from core.language.evaluate import evaluate
 from core.language.graph import total, variables
 from core.parameters import Parameters
 
-_FACTOR, _MOST_LEVELS, _BACK = 4.0, 48, (1, 3)
+_FACTOR, _MOST_LEVELS, _BACK = 4.0, 40, (1, 3)
+_PROBE_STEPS = 1000
 
 
 def _widened(form: Nonlinear, parameters: Parameters, theta: Vector) -> Vector:
@@ -35,14 +36,13 @@ def wide_starts(
     With too little noise the smoothed states follow the wrong model, and EM can only confirm it.
     With too much they forget the model, and EM may settle on a mirror image of it.
     """
-    levels, values, since = [theta], [form.filter(theta, key, count).log_likelihood], 0
-    while since < 4 and len(levels) < _MOST_LEVELS:
+    levels, head = [theta], form.head(_PROBE_STEPS)
+    while len(levels) < _MOST_LEVELS:
         if np.array_equal(wider := _widened(form, parameters, levels[-1]), levels[-1]):
             break
         levels.append(wider)
-        values.append(form.filter(wider, key, count).log_likelihood)
-        # Noise that is still far too small changes nothing, and is no reason to stop.
-        since = since + 1 if values[-1] < max(values) - 0.1 * form.data.observations else 0
+    # While the noise is far too small the likelihood is erratic, so every level is tried.
+    values = [head.filter(level, key, count).log_likelihood for level in levels]
     best = int(np.argmax(values))
     chosen = {max(best - back, 0) for back in _BACK}
     return np.array([levels[i] for i in sorted(chosen) if values[i] > -np.inf] or [levels[best]])
