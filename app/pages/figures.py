@@ -88,7 +88,7 @@ def residuals(result: Json) -> Iterator[Chart]:
                 chart, band = Chart(title, "lag, in rows", height=190), test["band"] or 0.0
                 chart.note = f"{'passed' if test['passed'] else 'failed'}, "
                 chart.note += f"p = {figure(test['p_value'], 2)}"
-                chart.add("band", "model", [lags[0], lags[-1]], [[-band] * 2, [band] * 2])
+                chart.add("band", "measured", [lags[0], lags[-1]], [[-band] * 2, [band] * 2])
                 yield chart.add(
                     "stems", "model" if test["passed"] else "alarm", lags, test["correlation"]
                 )
@@ -131,7 +131,9 @@ def poles(result: Json) -> Iterator[Chart]:
 def nonlinearities(curves: Json | None, side: str = "") -> Iterator[Chart]:
     for name, curve in (curves or {}).items():
         if isinstance(curve.get("x"), list):
-            yield _banded(Chart(f"{name} {side}", "argument", "third", 260), curve["x"], curve)
+            yield _banded(
+                Chart(f"{name} {side}", "before the nonlinearity", height=260), curve["x"], curve
+            )
         else:
             yield from nonlinearities(curve, f"({name.removesuffix('s')})")
 
@@ -153,11 +155,11 @@ def trace(name: str, chains: Array) -> Chart:
     return chart
 
 
-def density(name: str, summary: Json, size: str = "half") -> Iterator[Chart]:
+def density(name: str, summary: Json) -> Iterator[Chart]:
     if not (curve := summary.get("density")):
         return
     x, y = np.array(curve["x"], float), np.array(curve["y"], float)
-    chart = Chart(f"Density of {name}", "", size, 170)
+    chart = Chart(f"Density of {name}", "", height=170)
     low, high = np.array(summary["interval"] or (None, None), float)
     within = np.concatenate([[low], x[(low < x) & (x < high)], [high]])
     chart.add("band", "model", within, [0 * within, np.interp(within, x, y)], framed=False)

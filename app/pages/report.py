@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import json
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -22,6 +23,8 @@ from core.spec.results import Channels
 
 # These bound the size of the page, and the draws that are read for it.
 MOST_CHARTS, MOST_ROWS, MOST_TRACES, MOST_TRACED_VALUES = 12, 200, 12, 40_000_000
+_BASES = {"draws": "the posterior draws", "asymptotic": "the asymptotic covariance"}
+_RAISED = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,9 @@ def verdict(job: Json, result: Json | None) -> Verdict:
         return Verdict("busy", f"The job is {job['status']}", [done])
     warnings = [warning["message"] for warning in result.get("warnings", [])]
     shown = _headline_figures(result)
+    for name, claim in (("stable", "the loop is stable"), ("met", "the requirements are met")):
+        if (chance := result.get(f"probability_{name}")) is not None and chance < 0.95:
+            warnings.insert(0, f"The probability that {claim} is only {chance:.2g}.")
     if result.get("converged") is False:
         return Verdict("bad", "Not converged: do not rely on this estimate", warnings, shown)
     if warnings:
@@ -64,7 +70,7 @@ def verdict(job: Json, result: Json | None) -> Verdict:
         bool(tests) and all(t["passed"] for t in tests)
     )
     if not (result.get("fit") or {}).get("validation"):
-        reasons.append("The model has not been tried on other data; `validation` does that.")
+        reasons.append("The model has not been tried on other data.")
     return Verdict(
         "good", "Converged, with no warnings", [" ".join(reasons)] * bool(reasons), shown
     )
@@ -102,13 +108,12 @@ def sections(
 ) -> list[Section]:
     found = [_posterior(result or {}, draws)]
     if result is not None:
-        found = [*_evidence(job, result, source), *found, *_numbers(result)]
+        found = [*_evidence(job, result, source), _parameters(result), *found, *_numbers(result)]
     return [section for section in found if section.charts or section.tables]
 
 
 def _evidence(job: Json, result: Json, source: StoredSource) -> Iterator[Section]:
-    bands = {"draws": "the posterior draws", "asymptotic": "the asymptotic covariance"}
-    basis = bands.get(result.get("uncertainty") or "")
+    basis = _BASES.get(result.get("uncertainty") or "")
     about_bands = f"Bands are 95% and come from {basis}." if basis else "No uncertainty is known."
     compared = figures.comparisons(result), figures.outputs(result, _measured(job, result, source))
     yield _section(
@@ -119,18 +124,6 @@ def _evidence(job: Json, result: Json, source: StoredSource) -> Iterator[Section
         else about_bands,
         itertools.chain(*compared),
         [wording.fits(result)],
-    )
-    parameters = result.get("parameters") or {}
-    known = wording.determined(parameters)
-    hidden = " The initial state, and entries that depend on the basis, are in the result's JSON."
-    yield _section(
-        "Parameters",
-        (f"Intervals come from {basis}." if basis else "")
-        + hidden * (len(known) < len(parameters)),
-        tables=[
-            wording.summaries(known, "parameter"),
-            wording.summaries(result.get("derived") or {}, "quantity"),
-        ],
     )
     yield _section("States", "Means, with 95% bands.", figures.states(result))
     yield _section(
@@ -146,6 +139,15 @@ def _evidence(job: Json, result: Json, source: StoredSource) -> Iterator[Section
         chart.height = charts[0].height
     titles = {"Poles and zeros": "poles and zeros", "Log-likelihood": "convergence"}
     yield _section("; ".join(titles[chart.title] for chart in charts).capitalize(), "", charts)
+
+
+def _parameters(result: Json) -> Section:
+    every, basis = result.get("parameters") or {}, _BASES.get(result.get("uncertainty") or "")
+    known, about = wording.determined(every), f"Intervals come from {basis}. " if basis else ""
+    if len(known) < len(every):
+        about += "The initial state, and entries that depend on the basis, are in the JSON."
+    derived = wording.summaries(result.get("derived") or {}, "quantity")
+    return _section("Parameters", about, tables=[wording.summaries(known, "parameter"), derived])
 
 
 def _measured(job: Json, result: Json, source: StoredSource) -> dict[str, Vector]:
@@ -164,9 +166,11 @@ def _posterior(result: Json, draws: Draws | None) -> Section:
     def charts() -> Iterator[Chart]:
         if draws is None or not draws.shape[1]:
             return
-        names = [n for n in draws.names if not summaries or summaries.get(n, {}).get("std")]
         # A chain that mixes badly must not be among those that are left out.
-        names.sort(key=lambda name: (summaries.get(name, {}).get("r_hat") or 0) < 1.01)
+        unmixed = [n for n, summary in summaries.items() if (summary.get("r_hat") or 0) >= 1.01]
+        known = [n for n, summary in wording.determined(summaries).items() if summary["std"]]
+        chosen = [name for name in dict.fromkeys(unmixed + known) if name in draws.names]
+        names = chosen or draws.names[: MOST_TRACES // 2]
         affordable = MOST_TRACED_VALUES // (draws.shape[0] * draws.shape[1])
         for place, name in enumerate(names):
             if place < affordable:
@@ -185,7 +189,7 @@ def _numbers(result: Json) -> Iterator[Section]:
         ("Margins", "Gain margins are ratios, and the phase margin is in degrees.", margins),
         ("Values", "", result.get("values") or {}),
     ):
-        charts = (c for name, s in found.items() for c in figures.density(name, s, "third"))
+        charts = (c for name, s in found.items() for c in figures.density(name, s))
         yield _section(title, about, charts, [wording.summaries(found, "quantity")])
     tried = result.get("search") or []
     rows = [
@@ -212,11 +216,13 @@ def context(
         source.table(part["dataset"]) for part in (data if isinstance(data, list) else [data])[:5]
     )
     files = [table.dataset.name for table in tables if table and table.dataset.name]
+    equation = known.get("equation") or ""
     text = json.dumps(spec, indent=1, ensure_ascii=False)
     return {
         "job": job,
         "result": known,
         "title": wording.title(known.get("model") or spec["model"], spec["method"]),
+        "equation": re.sub(r"(?<=q)\^(-\d+)", lambda power: power[1].translate(_RAISED), equation),
         "files": list(dict.fromkeys(files)),
         "verdict": verdict(job, result),
         "sections": sections(job, result, draws, source),

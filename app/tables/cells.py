@@ -105,6 +105,7 @@ def convert(body: Body, layout: Layout, options: Options, draft: Draft) -> Draft
             draft.columns[name], last = parsed.values, i
             if unit := parsed.unit or layout.units[i].strip("[]() "):
                 draft.units[name] = unit[:50]
+        body.columns[i] = None
     _check_lengths(body, last, draft)
     draft.columns |= {name: np.empty(0) for name in options.ignore if name in names}
     _account(draft, left_out, skipped, options)

@@ -33,7 +33,12 @@ def flags(booleans: Strings) -> Mask:
 
 def doubles(column: Strings) -> Vector:
     """Return NaN for null; raise ArrowInvalid if a cell is not a plain number."""
-    return np.asarray(column.cast(pa.float64(), safe=False), float).copy()
+    chunks = column.chunks if isinstance(column, pa.ChunkedArray) else [column]
+    values, start = np.empty(len(column)), 0
+    for chunk in chunks:
+        values[start : start + len(chunk)] = chunk.cast(pa.float64(), safe=False)
+        start += len(chunk)
+    return values
 
 
 def trimmed(column: Strings, missing: Sequence[str]) -> Strings:
@@ -69,14 +74,25 @@ def parse(column: Strings, mark: str, missing: Sequence[str]) -> Parsed:
 
 def _plain(cells: Strings, mark: str) -> Vector | None:
     if mark == ",":
-        if pc.any(pc.match_substring(cells, ".")).as_py():
-            return None
-        cells = pc.replace_substring(cells, ",", ".")
+        cells = pa.chunked_array(map(_with_points, cells.chunks), pa.string())
     with contextlib.suppress(pa.ArrowInvalid):
         # A cast that fails is slow, so a few cells are tried first.
         doubles(cells[:100])
         return doubles(cells)
     return None
+
+
+def _with_points(cells: pa.StringArray) -> pa.StringArray:
+    """Exchange commas and points in the bytes, which is several times quicker than in each cell."""
+    valid, offsets, _ = cells.buffers()
+    text = pa.py_buffer(_bytes(cells).translate(bytes.maketrans(b",.", b".,")))
+    return pa.Array.from_buffers(
+        cells.type, len(cells), [valid, offsets, text], offset=cells.offset
+    )
+
+
+def _bytes(cells: pa.StringArray) -> bytes:
+    return bytes(cells.buffers()[2] or b"")
 
 
 def _finite(values: Vector) -> Parsed:
@@ -119,9 +135,9 @@ def _in_doubt(cell: str, column: Strings, known: set[str]) -> bool:
 
 def _holding(column: Strings, mark: str) -> list[str]:
     """Return some of the cells that hold `mark`, from all parts of the column."""
-    # Looking at the bytes first spares a search of every cell of a column that has none.
-    if not any(mark.encode() in bytes(chunk.buffers()[2] or b"") for chunk in column.chunks):
-        return []
+    # Looking at the bytes first spares a search of every cell.
+    chunks = [chunk for chunk in column.chunks if mark.encode() in _bytes(chunk)]
+    column = pa.chunked_array(chunks[:: len(chunks) // 3 + 1], pa.string())
     rows = np.flatnonzero(flags(pc.match_substring(column, mark)))
     cells = (column[int(k)].as_py().strip(' \t"') for k in rows[:: len(rows) // 300 + 1])
     return [cell.removesuffix(spelling.suffix(cell) or "").strip() for cell in cells]

@@ -37,7 +37,7 @@ def read(data: bytes, options: Options, admit: Admit) -> Draft:
     _refuse_split_decimals(rows, found, delimiter, options)
     top = ends[found.start - 1] if found.start else 0
     offset += sum(map(len, lines[:top]))
-    admit(max(_count(data, b"\n"), _count(data, b"\r")) - top - options.skip_rows - 1, 1)
+    admit((_count(data, b"\n") or _count(data, b"\r")) - top - options.skip_rows - 1, 1)
     admit(len(rows) - found.start, sum(map(bool, found.names)) or len(found.names) - 1)
     draft.how["delimiter"] = delimiter
     if found.header is not None:
@@ -46,7 +46,12 @@ def read(data: bytes, options: Options, admit: Admit) -> Draft:
     body.lines += options.skip_rows + top
     body.cut = not data.endswith((b"\n", b"\r"))
     body.delimiter = delimiter
-    return cells.convert(body, found, options, draft)
+    try:
+        return cells.convert(body, found, options, draft)
+    finally:
+        # Arrow's allocator would keep a few times the file's size for later.
+        body.columns.clear()
+        pa.default_memory_pool().release_unused()
 
 
 def _count(data: bytes, byte: bytes) -> int:

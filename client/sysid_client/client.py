@@ -139,7 +139,7 @@ def default_model(inputs: int, outputs: int) -> dict[str, Any]:
     """Return a linear model whose orders, and delays if it has any, are left to a search."""
     if outputs > 1:
         return {"type": "state_space", "order": "auto"}
-    return {"type": "bj", "nk": "auto"} if inputs else {"type": "armax"}
+    return {"type": "armax", "nk": "auto"} if inputs else {"type": "armax"}
 
 
 def rows_before(validation: Sequence[int] | None) -> tuple[int, int] | None:
