@@ -8,6 +8,7 @@ from core.arrays import Array, Mask, Matrix, Vector
 from core.families.state_space.layout import Layout
 from core.families.state_space.stability import Stability
 from core.forms.linear_gaussian.coordinates import Coordinates
+from core.forms.linear_gaussian.smoother import inverse_root
 from core.forms.linear_gaussian.steady import Steady, innovations_noise
 
 
@@ -22,7 +23,8 @@ class Innovations(Coordinates):
     def __init__(self, layout: Layout, free: Mask, theta: Vector) -> None:
         n, free = layout.n, free.copy()
         self._layout, self.K, self.R = layout, layout.noise[:n, n:], layout.noise[n:, n:]
-        free[layout.noise[:n, :n]] = False
+        # An output that others determine has no innovation of its own for a gain to act on.
+        free[layout.noise[:n, :n]] = free[self.K[:, layout.redundant]] = False
         super().__init__(layout.parameters, free, [self.R], theta)
         self._stability = Stability(layout, free)
 
@@ -34,7 +36,13 @@ class Innovations(Coordinates):
 
     def encode(self, theta: Vector) -> Vector:
         point = theta.copy()
-        point[self.K], point[self.R] = self._layout.innovations(theta)
+        layout, (K, F) = self._layout, self._layout.innovations(theta)
+        if layout.redundant.any():
+            heard = F.diagonal() > 1e-4 * layout.floor.diagonal()[len(K) :]
+            F, own = F * heard * heard[:, None], ~layout.redundant
+            root = inverse_root(F * own * own[:, None])[0]
+            K = K @ F @ root @ root.T
+        point[self.K], point[self.R] = K, F
         point[self._layout.noise[: len(self.K), : len(self.K)]] = 0.0
         return super().encode(point)
 

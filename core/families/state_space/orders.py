@@ -51,7 +51,7 @@ def needless_states(form: Likelihood, theta: Vector) -> list[Message]:
         return []
     gains = _state_gains(form, theta)
     price = (layout.m + 2 * layout.p + 1) * np.log(form.data.rows)
-    count = np.count_nonzero(gains < max(price, 1e-15 * gains.max(initial=0.0)))
+    count = int((gains < max(price, 1e-15 * gains.max(initial=0.0))).sum())
     if (gains < 30 * price).any():
         count = max(count, _faint_resonances(form, theta, price))
     if not count:

@@ -57,7 +57,8 @@ class Subspace:
         return np.asarray(places[lags.start : lags.stop, channels].ravel())
 
     def _arx_regressors(self, order: int) -> Indices:
-        return np.r_[: self._m * self._feedthrough, self._lags(range(1, order + 1))]
+        direct = np.arange(self._m * self._feedthrough)
+        return np.concatenate([direct, self._lags(range(1, order + 1))])
 
     def _best_arx_order(self) -> int:
         m, p = self._m, self._p

@@ -99,8 +99,10 @@ class QuasiNewton(Optimiser):
             return Step(state, progress)
         state = self._keep_best(state)
         record = state["best_theta"], state["tried"], state["found"], len(state["best_trace"])
-        if not (late or tick.branch) and self.may_restart and self.family.second_thoughts(*record):
-            if (again := self._start(state, state["tried"], tick))["value"] > -np.inf:
+        may_restart = self.may_restart and not (late or tick.branch)
+        if may_restart and self.family.second_thoughts(*record):
+            again = self._start(state, state["tried"], tick)
+            if again["value"] > -np.inf:
                 return Step(again, progress)
         return Step(state, progress, done=True)
 
