@@ -1,30 +1,45 @@
 """Tiny jobs of each family and method, run to compile kernels or to load them."""
 
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from numba.core import event
 
+from core.errors import JobError
 from core.local import Local
+from core.spec.pairs import METHODS, SAMPLERS
+
+Fields = dict[str, Any]
+
+
+def _equations(next_state: str) -> Fields:
+    return {
+        "type": "equations",
+        "parameters": {"a": 0.5, "r": {"value": 0.1, "min": 0}},
+        "states": {"x": {"initial": "0", "next": next_state}},
+        "outputs": {"y": "normal(x + 0.01*x^2, r)"},
+    }
+
 
 _BJ = {"type": "bj", "nb": 1, "nc": 1, "nd": 1, "nf": 1}
-_LINEAR = {"type": "state_space", "order": 1}
-_PE, _EM = {"type": "pe"}, {"type": "em", "max_iterations": 5}
-_MCMC = {"type": "mcmc", "chains": 2, "warmup": 100, "draws": 50}
-
-# What most first jobs need, which every slot loads before it takes one.
-COMMON: list[tuple[dict[str, Any], dict[str, Any]]] = [(_BJ, _PE)]
-OTHERS: list[tuple[dict[str, Any], dict[str, Any]]] = [
-    (_BJ, _PE | {"loss": "huber"}),
-    (_BJ, _MCMC),
-    (_BJ, _MCMC | {"sampler": "metropolis"}),
-    (_BJ, _MCMC | {"sampler": "nuts"}),
-    (_LINEAR, _EM),
-    (_LINEAR, _PE),
-    (_LINEAR | {"type": "bilinear"}, _EM),
-]
+MODELS: dict[str, list[Fields]] = {
+    "polynomial": [_BJ],
+    "state_space": [{"type": "state_space", "order": 1}],
+    "bilinear": [{"type": "bilinear", "order": 1}],
+    "equations": [_equations("a*x + u"), _equations("normal(a*x + u, 0.1)")],
+    "hammerstein_wiener": [
+        {"type": "hammerstein_wiener", "order": 1, "input_nonlinearity": {"type": "saturation"}}
+    ],
+}
+_OPTIONS: dict[str, Fields] = {
+    "em": {"max_iterations": 5},
+    "mcmc": {"chains": 2, "warmup": 100, "draws": 50},
+    "margins": {"controller": {"numerator": [0.5], "denominator": [1]}},
+    "functional": {"expressions": {"one": "1"}},
+}
 
 
 class _Uncached(BaseException):
@@ -39,28 +54,43 @@ class _RefuseToCompile(event.Listener):  # type: ignore[misc]
         pass
 
 
-def _run(model: dict[str, Any], method: dict[str, Any]) -> None:
-    u, noise = np.random.default_rng(0).standard_normal((2, 120))
-    y = np.convolve(u + 0.1 * noise, 0.6 ** np.arange(20))[: len(u)]
-    local = Local()
-    dataset = local.upload({"u": u[1:], "y": y[:-1] + 0.1 * noise[:0:-1]})
-    data = {"dataset": dataset, "inputs": ["u"], "outputs": ["y"]}
-    local.run({"data": data, "validation": data, "model": model, "method": method})
+def _record(local: Local) -> Fields:
+    u, w, e = np.random.default_rng(0).standard_normal((3, 120))
+    y = np.convolve(u + 0.1 * w, [0, *0.6 ** np.arange(20)])[: len(u)] + 0.1 * e
+    return {"dataset": local.upload({"u": u, "y": y}), "inputs": ["u"], "outputs": ["y"]}
 
 
 def preload() -> None:
-    """Load the common kernels that are on disk. Compiling is left to the job that needs it."""
-    with event.install_listener("numba:compile", _RefuseToCompile()):
-        for model, method in COMMON:
-            with suppress(_Uncached):
-                _run(model, method)
+    """Load what a first fit needs, if it is on disk. Compiling is left to the job that needs it."""
+    local = Local()
+    with event.install_listener("numba:compile", _RefuseToCompile()), suppress(_Uncached):
+        local.run({"data": _record(local), "model": _BJ, "method": {"type": "pe"}})
+
+
+def _methods(family: str) -> Iterator[Fields]:
+    for name in METHODS[family]:
+        method = {"type": name, **_OPTIONS.get(name, {})}
+        yield method
+        if name == "mcmc":
+            yield from (method | {"sampler": sampler} for sampler in SAMPLERS[family])
+
+
+def _exercise(local: Local, family: str, model: Fields) -> None:
+    data = _record(local)
+    local.run({"data": data, "model": model, "method": {"type": "pe"}})
+    fitted = {"type": "fitted", "job": local.last_job}
+    for method in _methods(family):
+        # Not every method of a family suits this model, and so short a run may be judged a failure.
+        with suppress(JobError):
+            local.run({"data": data, "model": fitted, "method": method})
 
 
 def main() -> None:
-    for model, method in COMMON + OTHERS:
+    for family in METHODS:
         began = time.perf_counter()
-        _run(model, method)
-        print(f"{model['type']} by {method['type']}: {time.perf_counter() - began:.1f} s")
+        for model in MODELS[family]:
+            _exercise(Local(), family, model)
+        print(f"{family}: {time.perf_counter() - began:.1f} s", flush=True)
 
 
 if __name__ == "__main__":
