@@ -44,7 +44,7 @@ class Search(Method):
         state = {key: v for key, v in state.items() if not key.startswith(_FIT)}
         # Half of the time is kept for the chosen model.
         tick = replace(tick, seconds=2 * tick.seconds)
-        late = tick.seconds > getattr(self.problem.method, "max_seconds", np.inf)
+        late = tick.seconds > (getattr(self.problem.method, "max_seconds", None) or np.inf)
         orders = self.family.next_orders(table)
         if orders is None or (late and table and not fit):
             return Step(state, progress, done=True)

@@ -54,7 +54,7 @@ class Plan:
             raise SpecError(
                 "method.sampler",
                 f"{name!r} needs {_NEEDS[name]}, and this job has none.",
-                "Use 'auto'.",
+                "Use 'auto', 'nuts', 'pmmh' or 'pgas'." if name == "metropolis" else "Use 'auto'.",
             )
         return found
 
