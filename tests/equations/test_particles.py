@@ -149,8 +149,8 @@ def test_experiments_add_up_and_a_missing_output_leaves_the_other(local):
         assert both.states["x"].mean == pytest.approx(
             alone[0].states["x"].mean + alone[1].states["x"].mean, abs=0.3
         )
-        for name, value in both.score.items():
-            assert value == pytest.approx(sum(r.score[name] for r in alone), abs=0.8, rel=0.3)
+        for name in ("m", "z0"):
+            assert both.score[name] == pytest.approx(sum(r.score[name] for r in alone), abs=0.15)
 
 
 def test_a_diffusion_has_the_likelihood_of_its_exact_sampling(local):

@@ -102,7 +102,7 @@ def sweep(
     weights, even = np.empty(lanes), np.zeros(lanes)
     for i in range(count):
         even[i] = 1.0
-    logs, moved = cloud[n], spare[:n]
+    logs, moved, even_level = cloud[n], spare[:n], math.log(count)
     total, level, size, _ = normalise(logs, count, weights)
     for t in range(len(signals)):
         own = split(key, offset + t)
@@ -110,7 +110,7 @@ def sweep(
         if fresh:
             _resample(cloud, weights, count, total, uniform(own, 0), sort, parents)
             gather(cloud, parents, moved)
-            total, level = count, math.log(count)
+            total, level = count, even_level
         propagate(
             code, constants, signals[t], own, spare if fresh else cloud, cloud, noise, scratch
         )

@@ -157,11 +157,12 @@ class Nonlinear:
                 "logarithms with max().",
             )
         if count >= 20 and (rows := np.flatnonzero(trace[:, SIZE] < _COLLAPSED)).size:
-            worst = rows[trace[rows, GAIN].argmin()]
+            worst, model = rows[trace[rows, GAIN].argmin()], self.model
+            field = culprit(worst) if len(model.outputs) > 1 else model.field(len(model.laws) - 1)
             yield Message(
                 code="weight_collapse",
                 message=f"The weights collapsed onto one particle in {len(rows)} of the rows, "
-                f"worst at {self.timeline.place(worst)} in {culprit(worst)}, so the "
+                f"worst at {self.timeline.place(worst)} in {field}, so the "
                 "log-likelihood is probably too low. Look for an outlier, or use more particles.",
             )
 

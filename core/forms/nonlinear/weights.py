@@ -10,6 +10,9 @@ from core.elementary import exp
 from core.random import uniform
 
 _MAGNITUDE = 2**63 - 1
+# The binary places of a number of offspring, which leave room for 2²⁴ particles.
+_POINT = 38
+_ONE = 2.0**_POINT
 
 
 @kernel
@@ -19,10 +22,10 @@ def normalise(logs: Vector, count: int, weights: Vector) -> tuple[float, float, 
     Return their sum, log Σ exp(logs), the effective sample size, and how many were replaced.
     """
     broken, top = 0, -_MAGNITUDE
-    for i in range(count):
-        broken += not logs[i] < math.inf
     for i in range(len(logs)):
-        logs[i] = logs[i] if (logs[i] < math.inf) & (i < count) else -math.inf
+        value = logs[i] if i < count else -math.inf
+        broken += not value < math.inf
+        logs[i] = value if value < math.inf else -math.inf
         # Doubles order as these integers do, and only a maximum of integers is vectorised.
         bits = np.float64(logs[i]).view(np.int64)
         top = max(top, bits ^ ((bits >> 63) & _MAGNITUDE))  # type: ignore[assignment]
@@ -46,10 +49,14 @@ def systematic(weights: Vector, count: int, total: float, u: float, parents: Ind
     """
     for i in range(len(parents)):
         parents[i] = 0
-    scale, edge = count / total, u
+    # In fixed point the running sum waits one cycle for itself, and not four.
+    scale, edge = count / total * _ONE, np.int64(u * _ONE)
+    shares = np.empty(len(weights), np.int64)
+    for i in range(len(weights)):
+        shares[i] = np.int64(weights[i] * scale)
     for i in range(count - 1):
-        edge += weights[i] * scale
-        parents[np.uint64(np.int64(edge))] = i + 1
+        edge += shares[i]
+        parents[np.uint64(edge >> _POINT)] = i + 1
     last = 0
     for i in range(len(parents)):
         last = max(last, parents[i])
