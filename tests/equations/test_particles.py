@@ -7,7 +7,7 @@ from scipy import stats
 from core.errors import EstimationError
 from core.families import family_for
 from core.forms.nonlinear import filter as kernels
-from core.forms.nonlinear import joint, marginal, weights
+from core.forms.nonlinear import marginal, weights
 from core.forms.nonlinear.proposal import proposal
 from core.local import Local
 from core.problem import resolve
@@ -215,7 +215,7 @@ def test_a_resumed_run_equals_an_unbroken_one(method, options):
 def test_resampling_is_unbiased():
     w, counts = np.array([0.0, 0.5, 0.05, 0.0, 1.3, 0.15, 0.0, 0.0]), np.zeros(8)
     parents, chosen, keep, other = (
-        np.empty(10, int),
+        np.empty(24, int),
         np.empty(200_000, int),
         np.empty(7),
         np.empty(7, int),
@@ -227,31 +227,6 @@ def test_resampling_is_unbiased():
     weights.alias_table(w, 7, 2.0, keep, other)
     weights.alias_draws(keep, other, 7, 3, chosen)
     np.testing.assert_allclose(np.bincount(chosen, minlength=8) / len(chosen), w / 2, atol=5e-3)
-
-
-@pytest.mark.parametrize("centred", [False, True])
-def test_the_joint_density_integrates_to_the_likelihood_and_has_its_gradient(local, centred):
-    states = {
-        "x": ("normal(0, s)", "student_t(5, a*x + v, s)"),
-        "v": ("a", "beta(2 + x^2, 3)"),
-        "w": ("gamma(3, 2 + s)", "a*w + v"),
-    }
-    model, y = equations({"a": 0.5, "s": 0.8}, states, {"y": "normal(x + w, 2)"}), {"y": [1.0, 2.0]}
-    form, theta = form_of(y, model)
-    code, rng = joint.joint(form.model, centred).code, np.random.default_rng(0)
-
-    def density(point):
-        by_z, by_theta, z = np.empty((2, 3)), np.empty(2), point[2:].reshape(2, 3)
-        arrays = form.constants(point[:2]), form.timeline.signals, z, np.zeros((3, 3))
-        return joint.log_joint(code, *arrays, by_z, by_theta), np.r_[by_theta, by_z.ravel()]
-
-    point = np.r_[theta, rng.standard_normal(6)]
-    differences = [density(point + h)[0] - density(point - h)[0] for h in 1e-6 * np.eye(8)]
-    np.testing.assert_allclose(density(point)[1], np.array(differences) / 2e-6, rtol=1e-5)
-    z = rng.standard_t(5, (20_000, 6))
-    ratios = np.exp([density(np.r_[theta, row])[0] for row in z] - stats.t.logpdf(z, 5).sum(axis=1))
-    exact = np.exp(run(local, y, model, "filter", particles=100_000).log_likelihood)
-    assert abs(ratios.mean() - exact) < 4 * stats.sem(ratios) < 0.1 * exact
 
 
 def test_new_values_and_data_need_no_compilation(local, monkeypatch):

@@ -58,17 +58,14 @@ def propagate(
 
 
 @kernel
-def _resample(
-    cloud: Matrix, weights: Vector, count: int, total: float, u: float, sort: int, parents: Indices
+def _resample_in_order(
+    values: Vector, weights: Vector, count: int, total: float, u: float, parents: Indices
 ) -> None:
-    if sort < 0:
-        systematic(weights, count, total, u, parents)
-        return
-    order, ranked = rank(cloud[sort], weights, count, total), np.empty(count)
+    order, ranked = rank(values, weights, count, total), np.zeros(len(weights))
     for i in range(count):
         ranked[i] = weights[order[i]]
     systematic(ranked, count, total, u, parents)
-    for i in range(len(parents)):
+    for i in range(len(weights)):
         parents[i] = order[parents[i]]
 
 
@@ -98,7 +95,7 @@ def sweep(
     """
     n, lanes = len(cloud) - 1, cloud.shape[1]
     noise, scratch = workspace(code, lanes)
-    spare, parents = np.zeros((n + 1, lanes)), np.empty(lanes + 2, np.int64)
+    spare, parents = np.zeros((n + 1, lanes)), np.empty(2 * lanes + WIDTH, np.int64)
     weights, even = np.empty(lanes), np.zeros(lanes)
     for i in range(count):
         even[i] = 1.0
@@ -108,7 +105,10 @@ def sweep(
         own = split(key, offset + t)
         fresh = signals[t, 0] != 0 or sort >= 0 or size < 0.5 * count
         if fresh:
-            _resample(cloud, weights, count, total, uniform(own, 0), sort, parents)
+            if sort < 0:
+                systematic(weights, count, total, uniform(own, 0), parents)
+            else:
+                _resample_in_order(cloud[sort], weights, count, total, uniform(own, 0), parents)
             gather(cloud, parents, moved)
             total, level = count, even_level
         propagate(

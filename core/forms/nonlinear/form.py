@@ -17,8 +17,10 @@ from core.forms.nonlinear.scoring import Box
 from core.forms.nonlinear.timeline import Symbolic, Timeline, constants, timeline
 from core.language.evaluate import evaluate
 from core.language.graph import Node, depends
+from core.language.laws import CODES
 from core.language.model import ROW, SAMPLE_TIME, STEP_TIME, TIME, Model
 from core.parameters import Parameters
+from core.random import draw, split
 from core.spec.results import Message
 
 # With fewer effective particles than this, a row's likelihood rests on one of them.
@@ -79,6 +81,22 @@ class Nonlinear:
         first, rows = self.data.experiments[0], max(steps // self.model.substeps, 2)
         part = replace(first, u=first.u[:rows], y=first.y[:rows])
         return Nonlinear(self.model, replace(self.data, experiments=(part,)))
+
+    def imagined(self, theta: Vector) -> "Nonlinear | None":
+        """Return the form on outputs drawn for its one experiment, unless they overflow."""
+        line, (experiment,) = self.timeline, self.data.experiments
+        run = self.filter(theta, 1, 1, signals=line.unmeasured(), history=True)
+        if run.failed is not None:
+            return None
+        nodes = (*Symbolic(self.model).signals.reads, *self.model.states)
+        rows = np.hstack([line.signals, run.history[:, :-1, 0]])[line.measured]
+        values = self.values(theta) | {n.value: x for n, x in zip(nodes, rows.T, strict=True)}
+        y = experiment.y.copy()
+        for j, law in enumerate(self.model.outputs):
+            args = np.broadcast_arrays(*evaluate(law.args, values), *np.zeros((2, len(y))))[:3]
+            for t in np.flatnonzero(~np.isnan(y[:, j])).tolist():
+                y[t, j] = draw(CODES[law.name], split(2, j), t, *(float(a[t]) for a in args))
+        return Nonlinear(self.model, replace(self.data, experiments=(replace(experiment, y=y),)))
 
     def box(self, parameters: Parameters, entries: Indices, reach: float = 0.9) -> Box:
         soft = np.isin(entries, self.model.spreads())

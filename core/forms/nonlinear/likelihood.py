@@ -40,7 +40,7 @@ _CHUNK = 4096
 _ROBUST = {"huber": (1.345, 0.82137, 1.345), "absolute": (0.003, 0.0023937, 0.4)}
 # Particles are used if they find this much more log-likelihood in each measurement than the
 # extended Kalman filter does: to estimate from a start, and to predict at an estimate.
-TO_ESTIMATE, TO_PREDICT = 0.25, 0.05
+_TO_ESTIMATE, TO_PREDICT = 0.25, 0.05
 _PROBE_STEPS, _PROBE_PARTICLES = 2000, 500
 
 
@@ -141,3 +141,14 @@ def kalman_suffices(form: Nonlinear, theta: Vector, margin: float) -> bool:
     kalman = Likelihood(probe, np.empty(0, int), "extended").value(theta)
     particles = probe.filter(theta, 0, _PROBE_PARTICLES).log_likelihood
     return kalman >= particles - margin * probe.data.observations
+
+
+def linearises_well(form: Nonlinear, theta: Vector) -> bool:
+    """Whether to estimate from θ with the extended Kalman filter.
+
+    Far from the truth both filters do badly on the data, so they also meet on the model's own.
+    """
+    if form.model.is_linear_gaussian or not kalman_suffices(form, theta, _TO_ESTIMATE):
+        return form.model.is_linear_gaussian and len(form.model.states) <= MAX_EXTENDED_STATES
+    imagined = form.head(_PROBE_STEPS).imagined(theta)
+    return imagined is None or kalman_suffices(imagined, theta, _TO_ESTIMATE)

@@ -42,23 +42,21 @@ def normalise(logs: Vector, count: int, weights: Vector) -> tuple[float, float, 
 
 @kernel
 def systematic(weights: Vector, count: int, total: float, u: float, parents: Indices) -> None:
-    """Draw the `parents` of `count` offspring with one uniform; `parents` needs two spare entries.
+    """Draw the `parents` of `count` offspring with one uniform, in an array of 2 lanes + 8.
 
     Each particle marks where its offspring end, and a running maximum fills in the rest: the usual
     search would mispredict a branch for every particle.
     """
-    for i in range(len(parents)):
-        parents[i] = 0
+    lanes, scale, edge = len(weights), count / total * _ONE, np.int64(u * _ONE)
+    shares = parents[lanes + 8 :]
     # In fixed point the running sum waits one cycle for itself, and not four.
-    scale, edge = count / total * _ONE, np.int64(u * _ONE)
-    shares = np.empty(len(weights), np.int64)
-    for i in range(len(weights)):
-        shares[i] = np.int64(weights[i] * scale)
+    for i in range(lanes):
+        parents[i], shares[i] = 0, np.int64(weights[i] * scale)
     for i in range(count - 1):
         edge += shares[i]
         parents[np.uint64(edge >> _POINT)] = i + 1
     last = 0
-    for i in range(len(parents)):
+    for i in range(lanes):
         last = max(last, parents[i])
         parents[i] = last
 

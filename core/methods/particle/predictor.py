@@ -10,7 +10,7 @@ import numpy as np
 from core.arrays import Array, Matrix, Vector
 from core.estimate import Estimate
 from core.families.base import Family
-from core.forms.nonlinear.likelihood import TO_ESTIMATE, kalman_suffices, scored
+from core.forms.nonlinear.likelihood import linearises_well, scored
 from core.forms.nonlinear.scoring import Quadratic
 from core.language.calculus import gradient
 from core.language.evaluate import evaluate
@@ -56,7 +56,7 @@ class ParticlePrediction(Optimiser):
             random = form.model.has_process_noise or form.model.has_random_start
             return random and (bool(spec.particles) or spec.predictor == "particle")
         theta = family.start(0, Tick(0).rng)
-        return form.model.has_process_noise and not kalman_suffices(form, theta, TO_ESTIMATE)
+        return form.model.has_process_noise and not linearises_well(form, theta)
 
     def init(self, tick: Tick) -> State:
         theta, key = self.family.start(100 * (tick.branch or 0), tick.rng), key_from(tick.rng())
@@ -148,10 +148,15 @@ class ParticlePrediction(Optimiser):
             step /= 3
         moved = theta.copy()
         moved[self._free] = (theta[self._free] + step).clip(self._box.lower, self._box.upper)
+        anchor = moved if averaged <= 2 else state["anchor"]
+        # Small steps that all point one way are a slow climb, and no noise to be averaged.
+        if (drift := (moved - anchor)[self._free]) @ bound @ drift > scatter:
+            averaged = 0
         wanted = _SIGNAL * np.sqrt(self._form.data.observations / bound.diagonal())
         longest = np.where(np.isfinite(wanted), 4, 0.1) * state["reach"]
         return state | {
             "theta": moved,
+            "anchor": anchor,
             "mean_slopes": J,
             "curvature": _gram(J, losses[5:]),
             "outer": outer,
@@ -164,12 +169,17 @@ class ParticlePrediction(Optimiser):
         return -float(state["trace"][-_AVERAGED // 2 :].mean())
 
     def estimate(self, state: State) -> Estimate:
-        value = self._form.filter(state["theta"], state["key"], self._count).log_likelihood
+        theta, key = state["theta"], state["key"]
+        if (run := self._form.filter(theta, key, self._count)).failed is not None:
+            raise self._form.failure(run, theta)
         algorithm = f"Fisher scoring on the particle predictor, {self._count} particles"
         state = state | {"converged": state["averaged"] == _AVERAGED}
-        return estimate_from(
-            state, self.family.parameters, state["curvature"], state["outer"], value, algorithm
+        sums = state["curvature"], state["outer"]
+        estimate = estimate_from(
+            state, self.family.parameters, *sums, run.log_likelihood, algorithm
         )
+        estimate.warnings += self._form.cautions(run.trace, theta, key, self._count)
+        return estimate
 
 
 def _unit(matrix: Matrix, information: Matrix) -> Matrix:
