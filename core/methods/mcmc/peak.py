@@ -11,6 +11,7 @@ from core.forms.density import GRADIENT
 from core.methods.base import State
 from core.methods.mcmc.posterior import Posterior, Shape
 from core.methods.mcmc.sampler import STEP_NANOSECONDS
+from core.signals import triangle
 
 _ROUNDS = 25
 # The step of a difference, in standard deviations.
@@ -38,6 +39,22 @@ def probed(posterior: Posterior, shape: Shape, factor: Matrix) -> Shape:
     precision = np.linalg.pinv(local.T @ local, 1e-10, hermitian=True)
     precision += np.diag(np.maximum(1 - precision.diagonal(), 0.01))
     root = widths[:, None] * np.linalg.cholesky(np.linalg.inv(precision))
+    return Shape(x, root, shape.scales)
+
+
+def narrowed(posterior: Posterior, shape: Shape) -> Shape:
+    """Return the shape of a stand-in, cut down to the room that the real density has on each axis."""
+    x, sizes = shape.centre, np.linalg.norm(shape.root, axis=1)
+    inverse, least = np.linalg.inv(shape.root / sizes[:, None]), posterior.density(x) - 2
+    extra = np.zeros(len(sizes))
+    for j, axis in enumerate(np.diag(sizes)):
+        length = first = 1 / np.linalg.norm(inverse[:, j])
+        while length > 1e-9 * first and not any(
+            posterior.density(_moved(x, side * axis)) > least for side in (length, -length)
+        ):
+            length /= 2
+        extra[j] = np.sqrt(max((2 / length) ** 2 - (2 / first) ** 2, 0.0))
+    root = sizes[:, None] * np.linalg.inv(triangle(np.vstack([inverse, np.diag(extra)])))
     return Shape(x, root, shape.scales)
 
 

@@ -157,6 +157,7 @@ class Preparation:
         climb, ended = peak.advance(self._stand_in(state) or real, _inner(state))
         shape = Shape.of(climb)
         if (ended or self._late(tick)) and real.admits(shape.centre):
+            shape = shape if self._stand_in(state) is None else peak.narrowed(real, shape)
             return _enter("trial", state | vars(shape), {})
         if not ended:
             return _enter("peak", state, climb)

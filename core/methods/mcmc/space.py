@@ -74,7 +74,8 @@ class Space:
         size = np.array([_size(self._weak[i]) for i in entries])
         margin = 1e-6 * np.minimum(upper - lower, size)
         x = np.where(x <= lower, lower + margin, np.where(x >= upper, upper - margin, x))
-        above, below = np.log(x - lower), np.log(upper - x)
+        above = np.log(np.where(self._kinds & k.ABOVE, x - lower, 1.0))
+        below = np.log(np.where(self._kinds & k.BELOW, upper - x, 1.0))
         parts = [np.choose(self._kinds, [x, above, below, above - below])]
         for block in self.blocks:
             rank, covariance = self.rank(block), theta[block]
