@@ -129,7 +129,8 @@ class StateSpace(Family):
         layout, form = self.layout, self._form
         if method.loss == "quadratic" and method.focus == "prediction":
             small = self.model.unknowns(self.data, self.parameters) <= _GAUSS_NEWTON_SIZE
-            if not (small and form.is_prediction_error) or layout.redundant.any():
+            # With several outputs, Gauss-Newton steps crawl behind their own changing weights.
+            if not (small and form.is_prediction_error and layout.p == 1):
                 return ()
         kind = StatePredictor if layout.free_noise else StructuredPredictor
         everything = np.ones(self.parameters.size, bool)

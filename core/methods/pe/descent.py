@@ -147,6 +147,21 @@ class Descent:
             exact = promise(gram, gradient, damped_step(gram, gradient, 0.0)) < tolerance
         return self.slow >= 4 or (exact and self.slow > 0 and hoped < tolerance)
 
+    def leap(self, earlier: Vector) -> None:
+        """Go on along the line from an earlier point for as long as that gains.
+
+        Gauss-Newton steps zigzag or crawl where errors are large, or where their weights move.
+        """
+        move = (self.point - earlier) / 2
+        for _ in range(10):
+            errors = self._allowed_errors(trial := self.point + move)
+            if errors is None or not self.loss.of(errors) < self.loss.cost + self.loss.count:
+                return
+            loss = Loss(self.loss.name, errors, self.predictor, self.floor)
+            if not loss.value < self.loss.value:
+                return
+            self.point, self.errors, self.loss, move = trial, errors, loss, 2 * move
+
     def _try(self, chart: Chart, step: Vector, mend: bool) -> tuple[Vector, Matrix | None]:
         """Return the point moved by `step`, and its errors if it is allowed or can be mended."""
         predictor, trial = self.predictor, self.point.copy()

@@ -23,6 +23,8 @@ _STEP_WORK = 2e8
 _SAME = 0.05
 # A restart that is still behind the best after this many iterations is given up.
 _TRIAL = 50
+# A descent that has taken this many iterations is extrapolated after each leg of so many more.
+_CRAWLING, _LEG = 15, 2
 
 
 class PredictionError(Optimiser):
@@ -58,7 +60,7 @@ class PredictionError(Optimiser):
     def _enter(self, state: State, theta: Vector) -> State:
         point = self._stages[len(state["thetas"])].encode(theta)
         descent = {"damping": LEAST_DAMPING, "slow": 0, "walled": False, "iteration": 0}
-        return state | descent | {"point": point}
+        return state | descent | {"point": point, "marks": np.array([point, point])}
 
     def step(self, state: State, tick: Tick) -> Step:
         try:
@@ -106,6 +108,12 @@ class PredictionError(Optimiser):
         trace, converged = list[float](), False
         while not converged and len(trace) < min(left, 1 if late else self._per_step):
             converged = descent.iterate(self._spec.tolerance or TOLERANCE)
+            count = state["iteration"] + len(trace) + 1
+            if count % _LEG == 0:
+                # A robust scale does not minimise the loss, so values at two scales do not compare.
+                if count > _CRAWLING and not converged and self._spec.loss == "quadratic":
+                    descent.leap(state["marks"][0])
+                state = state | {"marks": np.array([state["marks"][1], descent.point])}
             trace.append(descent.loss.log_likelihood(descent.errors))
         state = state | {
             "point": descent.point,
