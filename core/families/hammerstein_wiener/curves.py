@@ -160,21 +160,20 @@ def fit(layout: Layout, curve: Static, theta: Vector, x: Vector, y: Vector) -> N
     if not len(x):
         return
     if isinstance(curve.kind, GaussianProcess):
-        return _smooth(layout, curve, theta, x, y)
-    if isinstance(curve.kind, Breakpoints):
+        _smooth(layout, curve, theta, x, y)
+    elif isinstance(curve.kind, Breakpoints):
         theta[curve.own] = _breakpoints(curve.kind, x, y)[0]
         theta[curve.offset] = 0.0
         theta[:] = layout.parameters.impose(theta)
         theta[curve.offset[moving(layout)[curve.offset]]] = np.mean(y - curve(theta, x))
     else:
         regress(layout, curve, theta, x, y)
-    return None
 
 
 def fit_input(
     layout: Layout, curve: Static, theta: Vector, u: Vector, shape: Vector | None
 ) -> None:
-    """Make an input's curve follow `shape` up to scale and level, or with none be about straight."""
+    """Make an input's curve follow `shape` up to scale and level, or else be about straight."""
     if isinstance(curve.kind, Expression):
         _spread_out(layout, curve, theta, u)
         if shape is not None and (line := _line(shape, curve(theta, u)))[0] < np.inf:
@@ -259,12 +258,12 @@ def rest_levels(layout: Layout, theta: Vector) -> Vector:
     return np.asarray(gain @ layout.levels(theta)[0])
 
 
-def fit_outputs(layout: Layout, theta: Vector, z: Matrix, y: Matrix, again: bool = False) -> None:
-    """Scale each z of θ to suit its sensors, and lay their curves through (z, y).
+def fit_outputs(layout: Layout, theta: Vector, z: Matrix, y: Matrix, again: bool = False) -> Matrix:
+    """Scale each z of θ to suit its sensors, and lay their curves through (z, y), and return z.
 
     If `again`, only flexible curves are fitted, and only a z that has no others is scaled.
     """
-    gains = layout.B if layout.m else layout.q
+    gains, z = layout.B if layout.m else layout.q, z.copy()
     own_unit, rests = not layout.open[gains].any(), rest_levels(layout, theta)
     for signal, sensors in sensors_of(layout, y):
         x, level = z[:, signal], layout.levels(theta)[1][signal]
@@ -277,8 +276,9 @@ def fit_outputs(layout: Layout, theta: Vector, z: Matrix, y: Matrix, again: bool
             )
             level *= bool(layout.level.size)
             layout.rescale(theta, signal, factor / size, level)
-            x = factor * t + level
+            x = z[:, signal] = factor * t + level
         for (curve, measured), flexible in zip(sensors, loose, strict=True):
             if flexible or not again:
                 fit(layout, curve, theta, x, measured)
     theta[:] = layout.parameters.impose(theta)
+    return z

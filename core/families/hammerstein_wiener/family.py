@@ -1,6 +1,7 @@
 """The Hammerstein-Wiener family."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from core.arrays import Matrix, Vector
 from core.families.base import Chance
 from core.families.equations.base import GraphFamily
 from core.families.hammerstein_wiener.layout import Layout, Static
+from core.families.hammerstein_wiener.noise import fading
 from core.families.hammerstein_wiener.scout import Scout
 from core.forms.predictor import Predictor
 from core.forms.system import LinearSystem
@@ -29,7 +31,12 @@ class HammersteinWiener(GraphFamily):
         self.layout = Layout(Blocks(problem.model, self.data), self.parameters)
 
     def graph(self) -> Model:
-        return self.layout.blocks.graph()
+        model = self.layout.blocks.graph()
+        if not model.has_process_noise:
+            return model
+        # The zeros of the noise will move, so the graph's own figure is the least.
+        found = fading(self.layout, self.first_guess)
+        return replace(model, fading=max(found, model.fading or 0))
 
     def scout(self) -> Scout:
         return Scout(self.layout, self.form)

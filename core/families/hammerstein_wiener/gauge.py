@@ -63,7 +63,7 @@ class Gauge:
             x, others = self._z[:, curve.signal], self._free.copy()
             others[curve.offset] = False
             if _imitation(curve.linearised(self._theta, x, others)[2], np.ones(len(x))) is None:
-                return
+                return None
         elif curve.kind.type == "saturation":
             reason = f"Between its breakpoints {curve.name!r} reads z itself, in the same units."
             return self._hold(curve.offset, "level_fixed", reason)
@@ -140,6 +140,7 @@ class Gauge:
         for k in range(layout.n if layout.C.size else 0):
             change, power = np.zeros(len(theta)), np.linalg.matrix_power(A, k)
             change[layout.B], change[layout.C] = -power @ B, C @ power
+            change[layout.K] = -power @ theta[layout.K]
             yield change
 
     def _fix_scales(self, signals: list[int]) -> None:
@@ -150,10 +151,11 @@ class Gauge:
         _, B, C, _ = layout.matrices(theta)
         sizes, v = np.zeros(len(theta)), layout.driven(theta, self._data.u).std(axis=0)
         sizes[layout.q] = 1e-3 / (theta[layout.q] + 1e-300)
+        rows = np.abs(C).max(axis=1, keepdims=True) + 1e-300
+        sizes[layout.C] = 2 / rows[: len(layout.C)]
         if layout.m:
-            rows = np.abs(C).max(axis=1, keepdims=True) + 1e-300
             drive = max(np.abs(B * v).max(), 1e-300)
-            sizes[layout.B], sizes[layout.C] = v / drive, 2 / rows[: len(layout.C)]
+            sizes[layout.B] = v / drive
             sizes[layout.D] = (v / (rows * drive))[:, : layout.D.shape[1]]
         reasons = ["The states could have any basis."] * bool(layout.C.size)
         for signal in signals:

@@ -1,6 +1,8 @@
 """Guesses of the hidden signals from the data alone, and of the linear block from those."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 
@@ -11,7 +13,7 @@ from core.families.state_space.subspace import Subspace
 from core.forms.linear_gaussian.smoother import inverse_root
 from core.forms.system import free_response, propagate
 from core.selection import filled
-from core.signals import lagged_gram, solve_normal
+from core.signals import autoregression, lagged_gram, solve_normal
 
 _LEAST_ROWS, _MOST_ROWS = 2000, 20_000
 _HINGES, _LAGS = 6, 30
@@ -116,19 +118,41 @@ def _least_squares(regressors: Matrix, target: Vector) -> Vector:
     return np.asarray(solve_normal(regressors.T @ regressors, target @ regressors, 1e-11)[1:])
 
 
+def _gains(
+    a: Vector, spans: Sequence[slice], v: Matrix, z: Matrix, more: Matrix
+) -> tuple[Matrix, Vector]:
+    """Return the B with which the first state best follows a blend of z, and the weights of `more`
+    regressors."""
+    n, m, transposed = len(a), v.shape[1], companion(a).T.copy()
+    lagged = np.empty((len(v), n, m))
+    for span, j in product(spans, range(m)):
+        lagged[span, :, j] = propagate(transposed, v[span, [j]] * np.eye(1, n), np.zeros(n))
+    weights = _least_squares(np.hstack([lagged.reshape(len(v), -1), more]), blend(z, 0.5))
+    return weights[: n * m].reshape(n, m), weights[n * m :]
+
+
 def fit_gains(layout: Layout, theta: Vector, data: Data, v: Matrix, z: Matrix) -> None:
     """Set B, C, D and the initial states of θ so that the block follows z, given its poles."""
-    n, m, A = layout.n, layout.m, companion(theta[layout.a])
-    lagged, free = np.empty((len(v), n, m)), np.zeros((len(v), len(layout.x0), n))
-    for i, span in enumerate(data.spans):
-        for j in range(m):
-            lagged[span, :, j] = propagate(A.T.copy(), v[span, [j]] * np.eye(1, n), np.zeros(n))
-        if layout.x0.size:
-            free[span, i] = free_response(A, np.eye(1, n), span.stop - span.start)[:, 0]
-    direct = v[:, : layout.D.shape[1]]
-    regressors = np.hstack([lagged.reshape(len(v), -1), free.reshape(len(v), -1), direct])
-    entries = np.r_[layout.B.ravel(), layout.x0.ravel(), layout.D[0]]
-    theta[entries] = _least_squares(regressors, blend(z, 0.5))
+    n, A = layout.n, companion(theta[layout.a])
+    free, direct = np.zeros((len(v), len(layout.x0), n)), v[:, : layout.D.shape[1]]
+    for i, span in enumerate(data.spans[: len(layout.x0)]):
+        free[span, i] = free_response(A, np.eye(1, n), span.stop - span.start)[:, 0]
+    more = np.hstack([free.reshape(len(v), -1), direct])
+    others = np.r_[layout.x0.ravel(), layout.D[0]]
+    theta[layout.B], theta[others] = _gains(theta[layout.a], data.spans, v, z, more)
     if layout.C.size:
         regressors = np.hstack([layout.states(theta, data, v), direct])
         theta[np.hstack([layout.C, layout.D])] = [_least_squares(regressors, x) for x in z.T]
+
+
+def fit_noise_gains(layout: Layout, theta: Vector, z: Matrix) -> None:
+    """Set K, C, L and the noise's variances for several z, from the residuals of a long VAR."""
+    lags, covariance = autoregression(z.T.copy(), min(4 * layout.n, len(z) // (5 * layout.p)))
+    residuals = z - sum(np.roll(z, k, axis=0) @ lag.T for k, lag in enumerate(lags, 1))
+    root = np.linalg.cholesky(covariance + 1e-9 * np.eye(layout.p))
+    L, a = root / root.diagonal(), theta[layout.a]
+    w = np.linalg.solve(L, residuals.T).T
+    theta[layout.K] = K = _gains(a, [slice(None)], w, z, w)[0]
+    states = propagate(companion(a), w @ K.T, np.zeros(layout.n))
+    theta[layout.C] = [_least_squares(states, x) for x in (z - residuals).T]
+    theta[layout.q], theta[layout.mixing] = root.diagonal() ** 2, L[np.tril_indices(layout.p, -1)]

@@ -11,7 +11,6 @@ from core.forms.system import LinearSystem, propagate
 from core.language.calculus import gradient
 from core.language.evaluate import evaluate
 from core.language.graph import Node, variable
-from core.language.model import ROW
 from core.parameters import Parameters
 from core.spec.models.blocks import Blocks, Channel
 from core.spec.models.nonlinearities import Linear
@@ -77,7 +76,7 @@ class Static:
 
 
 class Layout:
-    """Each array holds places in θ, and is empty if the model lacks that part. `c` is (lags, p, p).
+    """Each array holds places in θ, and is empty if the model lacks that part.
 
     `fixed` entries keep the user's value, and `open` ones are the family's to guess.
     """
@@ -89,7 +88,8 @@ class Layout:
         self.B = self._places(*(f"b{k + 1}" for k in range(n))).reshape(n, m)
         self.C, self.x0 = self._places("C").reshape(-1, n), self._places("x0").reshape(-1, n)
         self.D = self._places("D").reshape(p, -1)
-        self.c = self._places(*(f"c{k + 1}" for k in range(n))).reshape(-1, p, p)
+        self.c = self._places(*(f"c{k + 1}" for k in range(n)))
+        self.K, self.doubts = self._places("K").reshape(n, -1), self._places("x0_variance")
         self.mixing, self.q = self._places("c0"), self._places("process_variance")
         self.r, self.level = self._places("noise_variance"), self._places("level")
         self.input_level = self._places("input_level")
@@ -135,16 +135,21 @@ class Layout:
     def hidden_along(self, theta: Vector, data: Data, path: Matrix) -> Matrix:
         """Return z for the graph's states in each row, (rows, states)."""
         u, z, parts = self.blocks.linear_block(noisy=True)
-        rows = np.concatenate([np.arange(len(one)) + 1.0 for one in data.experiments])
-        nodes = zip([ROW, *u, *(x for x, _, _ in parts)], [rows, *data.u.T, *path.T], strict=True)
+        nodes = zip([*u, *(x for x, _, _ in parts)], [*data.u.T, *path.T], strict=True)
         values: dict[str, Array | float] = dict(zip(self.parameters.names, theta, strict=True))
         return np.array(evaluate(z, values | {node.value: value for node, value in nodes})).T
 
     def rescale(self, theta: Vector, signal: int, factor: float, level: float) -> None:
         """Multiply a z's deviations from its level by `factor`, and give it a new level."""
+        factor = factor or 1e-6
         theta[self.C[signal] if self.C.size else np.r_[self.B.ravel(), self.x0.ravel()]] *= factor
         theta[self.D[signal]] *= factor
+        theta[self.K[:, signal : signal + 1]] /= factor
+        rows, columns = (ends[: len(self.mixing)] for ends in np.tril_indices(self.p, -1))
+        theta[self.mixing] *= factor ** ((rows == signal) * 1.0 - (columns == signal))
         theta[self.q[signal : signal + 1]] *= factor**2
+        own = [self.n + signal] if self.C.size else range(self.n + 1)
+        theta[self.doubts[own if self.doubts.size else []]] *= factor**2
         theta[self.level[signal : signal + 1]] = level
 
     def system(self, theta: Vector) -> LinearSystem:
@@ -157,13 +162,17 @@ class Layout:
         return LinearSystem(A, B, C[rows], D[rows], K, unknown, v0 if self.m else 0 * B[0], z0)
 
     def _from_noise(self, theta: Vector) -> tuple[Matrix, Matrix, Matrix, Matrix]:
-        n, p, a = self.n, self.p, theta[self.a]
-        c = np.zeros((n + 1, p, p))
-        c[0], c[1 : len(self.c) + 1] = np.eye(p), theta[self.c]
-        c[0][np.tril_indices(p, -1)] = theta[self.mixing]
-        c *= np.sqrt(np.abs(theta[self.q]))
-        # With fewer zeros than poles, the noise can be taken to enter a row earlier.
-        D = c[0] * (len(self.c) == n)
-        numerator = c[1:] - a[:, None, None] * D if len(self.c) == n else c[:-1]
-        A, C = np.kron(np.eye(p), companion(a)), np.kron(np.eye(p), np.eye(1, n))
-        return A, numerator.transpose(1, 0, 2).reshape(p * n, p), C, D
+        (A, _, C, _), root = self.matrices(theta), np.sqrt(np.abs(theta[self.q]))
+        K, L = self.noise_gains(theta)
+        if self.p == 1 and len(self.c) < self.n:
+            # With fewer zeros than poles, the noise can be taken to enter a row earlier.
+            K, L = np.r_[1.0, (K[:, 0] + theta[self.a])[:-1]][:, None], 0 * L
+        return A, K * root, C, L * root
+
+    def noise_gains(self, theta: Vector) -> tuple[Matrix, Matrix]:
+        """Return K and L."""
+        L = np.eye(self.p)
+        L[np.tril_indices(self.p, -1)] = theta[self.mixing]
+        if self.p > 1:
+            return theta[self.K], L
+        return (np.pad(theta[self.c], (0, self.n - len(self.c))) - theta[self.a])[:, None], L

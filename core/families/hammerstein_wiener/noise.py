@@ -9,15 +9,32 @@ from core.families.hammerstein_wiener.layout import Layout, companion, stabilise
 from core.forms.linear_gaussian.steady import lyapunov
 from core.forms.nonlinear.form import Nonlinear
 from core.forms.nonlinear.paths import draw_paths
+from core.forms.system import free_response
 
 _PARTICLES = 200
+_MOST_FADING = 40
 
 
-def _variance(a: Vector, c: Vector) -> float:
-    """Return the variance of c(q)/a(q) w, for w of unit variance and c after its leading 1."""
-    a = np.r_[stabilised(a), 0.0]
-    kick = np.r_[1.0, c, np.zeros(len(a) - 1 - len(c))]
-    return float(lyapunov(companion(a), np.outer(kick, kick))[0, 0])
+def _spread(layout: Layout, theta: Vector) -> Vector:
+    """Return the stationary variances that the process noise gives x and C x."""
+    K, C = layout.noise_gains(theta)[0], layout.matrices(theta)[2]
+    P = lyapunov(companion(stabilised(theta[layout.a])), K * theta[layout.q] @ K.T)
+    return np.abs(np.r_[P.diagonal(), (C @ P @ C.T).diagonal()])
+
+
+def size(layout: Layout, theta: Vector) -> Vector:
+    """Return the standard deviation that the noise gives each z, with the user's values."""
+    theta = layout.parameters.impose(theta)
+    return np.asarray(np.sqrt(_spread(layout, theta)[layout.n :] + theta[layout.q]))
+
+
+def fading(layout: Layout, theta: Vector) -> int:
+    """Return the rows after which a z has all but 0.1% of its say in the predictions of others."""
+    (A, _, C, _), K = layout.matrices(theta), layout.noise_gains(theta)[0]
+    root = np.sqrt(np.abs(theta[layout.q])) + 1e-300
+    weights = free_response(A - K @ C, C / root[:, None], _MOST_FADING) @ (K * root)
+    left = np.square(weights).sum(axis=(1, 2))[::-1].cumsum()
+    return int(np.count_nonzero(~(left < 1e-3)))
 
 
 def _shapes(layout: Layout, theta: Vector) -> list[Vector]:
@@ -31,14 +48,15 @@ def _best(
     layout: Layout, form: Nonlinear, theta: Vector, splits: list[Matrix]
 ) -> tuple[Vector, float]:
     """Try each shape with each pair of variances, of the noise in z and of that in y."""
-    found = []
+    found, impose = [], layout.parameters.impose
     for c, (hidden, measured) in product(_shapes(layout, theta), splits):
         trial = theta.copy()
-        trial[layout.c] = c[:, None, None] * np.eye(layout.p)
-        trial[layout.q] = hidden[: layout.p] / _variance(theta[layout.a], c)
-        trial[layout.r] = measured
-        trial = layout.parameters.impose(trial)
-        found.append((trial, form.filter(trial, 0, _PARTICLES).log_likelihood))
+        trial[layout.c], trial[layout.r] = c, measured
+        trial[layout.q] *= hidden[: layout.p] / (
+            _spread(layout, trial)[layout.n :] + trial[layout.q]
+        )
+        trial[layout.doubts] = _spread(layout, impose(trial))[: len(layout.doubts)]
+        found.append((impose(trial), form.filter(impose(trial), 0, _PARTICLES).log_likelihood))
     return max(found, key=lambda pair: pair[1])
 
 
@@ -50,13 +68,14 @@ def split_errors(layout: Layout, form: Nonlinear, theta: Vector) -> Vector:
     hidden = np.minimum(hidden if layout.p > 1 else hidden.min(), 2 * z.var(axis=0) + 1e-300)
     hidden = np.broadcast_to(hidden, errors.shape)
     splits = [np.array([share * hidden, (1 - share) * errors]) for share in (0.2, 0.6, 0.9)]
+    theta[layout.q] = 1.0
     return _best(layout, form, theta, splits)[0]
 
 
-def blind(layout: Layout, form: Nonlinear, theta: Vector) -> tuple[Vector, float]:
-    """Return θ and its likelihood, where `process_variance` holds the variance of z itself."""
+def blind(layout: Layout, form: Nonlinear, theta: Vector, hidden: Vector) -> tuple[Vector, float]:
+    """Return θ and its likelihood, for those variances of z."""
     outputs = form.data.output_moments[1] ** 2
-    hidden = np.broadcast_to(theta[layout.q], outputs.shape)
+    hidden = np.broadcast_to(hidden, outputs.shape)
     splits = [np.array([hidden, share * outputs]) for share in (0.03, 0.1, 0.3)]
     return _best(layout, form, theta, splits)
 

@@ -30,6 +30,7 @@ class Scout:
 
     def __init__(self, layout: Layout, form: Nonlinear) -> None:
         self._layout, self._whole, self._moving = layout, form, curves.moving(layout)
+        self._moving[layout.x0] |= layout.open[layout.x0]
         self._bent_in = any(len(c.own) and layout.open[c.own].any() for c in layout.inputs)
         self._bent_out = any(c.kind.type not in _RISING for c in layout.outputs)
         self._complete = not (self._moving & ~layout.parameters.nuisance).any()
@@ -79,8 +80,12 @@ class Scout:
             y = y[:, [index - 1]] if index else guesses.blend(y)[:, None]
         z = np.array([guesses.normal_scores(signal) for signal in y.T]).T
         theta[layout.a], theta[layout.q] = guesses.denominator(layout, data, data.u, z), 1.0
-        curves.fit_outputs(layout, theta, z, data.y)
-        return noise.blind(layout, self._noisy, theta)
+        if layout.p > 1:
+            guesses.fit_noise_gains(layout, theta, z)
+        # A variance that the user has given sets the scale of z.
+        z *= noise.size(layout, theta) if not layout.open[layout.q].any() else 1.0
+        z = curves.fit_outputs(layout, theta, z, data.y)
+        return noise.blind(layout, self._noisy, theta, z.var(axis=0))
 
     def _driven(self, index: int, chance: Chance) -> tuple[Vector, float]:
         """The planned guesses pair straight or regressed input curves with a z that follows the
@@ -117,7 +122,7 @@ class Scout:
     def _polished(self, theta: Vector, moving: "np.ndarray[Any, Any]") -> tuple[Vector, float]:
         """Return θ after some Gauss-Newton steps on the simulation error, and its likelihood."""
         layout, form, moving = self._layout, self._still, moving.copy()
-        moving[np.r_[layout.r, layout.q, layout.mixing, layout.c.ravel()]] = False
+        moving[np.r_[layout.r, layout.q, layout.mixing, layout.c, layout.K.ravel()]] = False
         free, y, theta = np.flatnonzero(moving), form.data.y, theta.copy()
         by_theta = np.zeros((len(theta), lanes := padded(max(len(free), 1))))
         by_theta[free, np.arange(len(free))] = 1.0
@@ -179,7 +184,11 @@ class Scout:
         for x0, whole, part in zip(
             layout.x0, self._whole.data.experiments, data.experiments, strict=False
         ):
-            theta[x0] *= np.shares_memory(whole.y[:1], part.y[:1])
+            if not np.shares_memory(whole.y[:1], part.y[:1]):
+                # The excerpt says nothing of the first state but how far states range.
+                x = layout.states(theta, data, layout.driven(theta, data.u))
+                ranges = np.r_[x.var(axis=0), z.var(axis=0)][: len(layout.doubts)]
+                theta[x0], theta[layout.doubts] = 0.0, np.maximum(theta[layout.doubts], ranges)
         notes = gauge.notes + [_UNIT] * any(c.kind.type in _RISING[:2] for c in layout.outputs)
         return Start(theta.tolist(), gauge.held, notes)
 

@@ -29,6 +29,8 @@ from core.language.model import Model
 
 # Above this many, conditioning the noises on an output costs more than it gains.
 _MOST_GUIDED_STATES = 12
+# A leaning draw of three standard deviations is as far out as the noise's own would be.
+_TAILS = 1 / 9
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,11 @@ def proposal(model: Model, guide: bool = True, forecast: bool = False) -> Propos
     sd = step.entering(lambda law, _: _checked(law.args[1]) if law.name == "normal" else ZERO)
     noisy = [i for i in normal if sd[i] is not ZERO]
     linear = _linear_outputs(model, noisy) if guide and not forecast else []
-    kicks, gain = _conditioned(step, linear, noisy, mean, sd, [z[i] for i in noisy])
+    leans = guide and not forecast and model.mild and len(linear) < len(model.outputs)
+    if leans:
+        linear, (kicks, gain) = [], _leaning(step, noisy, mean, sd, z)
+    else:
+        kicks, gain = _conditioned(step, linear, noisy, mean, sd, [z[i] for i in noisy])
     states = list(mean)
     for i, kick in zip(noisy, kicks, strict=True):
         states[i] += sd[i] * kick
@@ -90,7 +96,7 @@ def proposal(model: Model, guide: bool = True, forecast: bool = False) -> Propos
     functions = (move, _arguments(step, before, drawn) if drawn else move)
     codes = [CODES[law.name] if _is_drawn(law) else -1 for i in drawn for law in pairs[i][1]]
     code = np.array([*(f.address for f in functions), len(normal), len(moments), *codes])
-    return Proposal(code, bool(linear), functions)
+    return Proposal(code, leans or bool(linear), functions)
 
 
 def _checked(sd: Node) -> Node:
@@ -116,6 +122,35 @@ def _linear_outputs(model: Model, noisy: list[int]) -> list[int]:
         and is_affine([law.mean], states)
         and not depends([law.variance], states)
     ]
+
+
+def _leaning(
+    step: Symbolic, noisy: list[int], mean: list[Node], sd: list[Node], z: dict[int, Node]
+) -> tuple[list[Node], Node]:
+    """Return the standard noises, each drawn towards the outputs that it is the last to reach, and
+    the log ratio of their own density to the one that they were drawn from.
+
+    The outputs' tangents give a normal law. Its tails are stretched to those of the noise itself,
+    which keeps the weights bounded where a tangent misleads.
+    """
+    model, states, kicks, gain = step.model, list(mean), {}, ZERO
+    led = [i for i in noisy if model.transition[i].random]
+    for i in sorted(noisy, key=led.__contains__):
+        precision, pull = ZERO + 1, ZERO
+        for law, there, y in zip(model.outputs, step.outputs(states), step.y, strict=True):
+            reached = [j for j in led if depends([law.mean], [model.states[j]])]
+            if law.name == "normal" and reached[-1:] == [i]:
+                slope = step.at(gradient(law.mean, [model.states[i]]), states)[0] * sd[i]
+                weighted = slope * where(is_known(y), 1 / there.variance, 0)
+                precision += weighted * slope
+                pull += weighted * (where(is_known(y), y, 0) - there.mean)
+        width = 1 / sqrt(precision)
+        stretch = (1 - width) * _TAILS * z[i] * z[i]
+        kicks[i] = pull * width * width + (width + stretch) * z[i]
+        if precision.op != "constant":
+            gain += 0.5 * (z[i] * z[i] - kicks[i] * kicks[i]) + log(width + 3 * stretch)
+        states[i] += sd[i] * kicks[i]
+    return [kicks[i] for i in noisy], gain
 
 
 def _conditioned(

@@ -1,10 +1,11 @@
 """A Hammerstein-Wiener model laid out on its channels, and written as a graph.
 
-    v = f(u) - input_level                x' = A x + B v, with A in observer form
-    z = level + C x + D v + c(q) s        a(q) s = w, where w is the process noise
-    y = offset + h(z) + e
+    v = f(u) - input_level         x' = A x + B v + K w, with A in observer form
+    z = level + C x + D v + L w    y = offset + h(z) + e
 
-The noise has states of its own, a chain of delays, so that particle smoothers can work on it.
+The process noise w has independent entries, and L is unit lower triangular. The random states are
+level + C x + w, and not w: given those, the linear block is an ARMAX model that the outputs say no
+more of, so that EM and Gibbs steps are long however precise the sensors are.
 """
 
 from dataclasses import dataclass, replace
@@ -13,7 +14,7 @@ from typing import TYPE_CHECKING
 
 from core.data import Data
 from core.errors import SpecError
-from core.language.graph import ONE, ZERO, Node, apply, clip, dot, symbols, total, variable, where
+from core.language.graph import ONE, ZERO, Node, apply, dot, symbols, total, variable, where
 from core.language.laws import Law, gaussian, point
 from core.language.model import EXPERIMENT, ROW, Model
 from core.parameters import Parameters
@@ -31,8 +32,6 @@ from core.spec.parameters import Declared
 if TYPE_CHECKING:
     from core.spec.models.hammerstein_wiener import HammersteinWienerSpec
 
-# The first states of an unstable noise model are spread as those of a very slow one.
-_SLOWEST = 0.99999
 # A state with its initial law and its transition.
 Part = tuple[Node, Law, Law]
 
@@ -58,7 +57,7 @@ def _by_channel(name: str, channels: tuple[str, ...], like: Declared) -> Declare
 
 class Blocks:
     """`n` is the order, `hidden` names the signals z, and `lags` is the degree of c(q), or -1 if
-    there is no process noise. Without inputs there is no x."""
+    there is no process noise; for one z, K is c - a."""
 
     def __init__(self, spec: "HammersteinWienerSpec", data: Data) -> None:
         self.spec, self.data, self.n = spec, data, spec.order
@@ -77,7 +76,7 @@ class Blocks:
         if (listed and len(given) != len(names)) or (given and not names):
             raise SpecError(
                 field,
-                f"The data name {len(names)} {side}s, and this is for {len(given) if listed else 1}.",
+                f"The data name {len(names)} {side}s, not {len(given) if listed else 1}.",
                 f"Give one for all {side}s, or a list with one for each, null where there is none.",
             )
         kinds = given if listed else [given] * len(names)
@@ -97,14 +96,13 @@ class Blocks:
         plain, level = Declared(""), Declared("", nuisance=True)
         variance = Declared("", lower=0.0, optional=True)
         arrays = [Declared(f"a{k}") for k in range(1, n + 1)]
-        if m:
-            arrays += [_by_channel(f"b{k}", data.inputs, plain) for k in range(1, n + 1)]
-            arrays += [Declared("C", (p, n))] * (p > 1)
-            arrays += [Declared("D", () if p == m == 1 else (p, m))] * spec.feedthrough
-        if self.lags >= 0:
-            square, noise = (p, p) * (p > 1), Declared("", optional=True)
-            arrays += [replace(noise, name="c0", shape=(p * (p - 1) // 2,))] * (p > 1)
-            arrays += [replace(noise, name=f"c{k + 1}", shape=square) for k in range(self.lags)]
+        arrays += [_by_channel(f"b{k + 1}", data.inputs, plain) for k in range(n * bool(m))]
+        arrays += [Declared("C", (p, n))] * (p > 1)
+        arrays += [Declared("D", () if p == m == 1 else (p, m))] * (spec.feedthrough and m > 0)
+        if noisy := self.lags >= 0:
+            several = [("K", (n, p)), ("c0", (p * (p - 1) // 2,))]
+            shapes = several if p > 1 else [(f"c{k + 1}", ()) for k in range(self.lags)]
+            arrays += [Declared(name, shape, optional=True) for name, shape in shapes]
             arrays.append(_by_channel("process_variance", self.hidden, variance))
         arrays += [array for channel in self.inputs + self.outputs for array in channel.arrays]
         arrays.append(_by_channel("noise_variance", data.outputs, variance))
@@ -112,8 +110,9 @@ class Blocks:
             arrays.append(_by_channel("offset", data.outputs, level))
             arrays.append(_by_channel("level", self.hidden, level))
             arrays.append(_by_channel("input_level", data.inputs, replace(level, held=True)))
-        if m and spec.initial_state == "estimate":
-            arrays.append(Declared("x0", state_shape(data, n), nuisance=True))
+        if spec.initial_state == "estimate":
+            arrays += [Declared("x0", state_shape(data, n), held=noisy, nuisance=True)] * bool(m)
+            arrays += [Declared("x0_variance", (n + p,), lower=0.0, held=True)] * noisy
         return arrays
 
     @cached_property
@@ -139,25 +138,60 @@ class Blocks:
             return curve - kind.formula(ZERO, own, channel.field)
         return curve
 
-    @property
-    def _a(self) -> list[Node]:
-        return [self.nodes(f"a{k}")[0] for k in range(1, self.n + 1)]
+    def _predicted(self, x: list[Node]) -> list[Node]:
+        """Return level + C x."""
+        n, C = self.n, self.nodes("C") or [ONE, *[ZERO] * (self.n - 1)]
+        levels = self.nodes("level", len(self.hidden))
+        return [level + dot(C[i * n :][:n], x) for i, level in enumerate(levels)]
+
+    def _first_state(self) -> list[Node]:
+        n, x0 = self.n, self.nodes("x0", self.n)
+        first = x0[:n]
+        for i in range(1, len(x0) // n):
+            own = apply("==", EXPERIMENT, i)
+            first = [where(own, a, b) for a, b in zip(x0[i * n :], first, strict=False)]
+        return first
+
+    def _corrected(self, x: list[Node], latent: list[Node]) -> tuple[list[Node], list[Node]]:
+        """Return A x + K w, and the noise w that the `latent` signals imply."""
+        n, p, a = self.n, len(latent), [self.nodes(f"a{k + 1}")[0] for k in range(self.n)]
+        w, shifted = (
+            [s - mean for s, mean in zip(latent, self._predicted(x), strict=False)],
+            [*x[1:], ZERO],
+        )
+        if p != 1:
+            K = self.nodes("K")
+            return [shifted[k] - a[k] * x[0] + dot(K[k * p :][:p], w) for k in range(n)], w
+        # Written so, the states are plain delays where c has no coefficient.
+        c, seen = (
+            [self.nodes(f"c{k + 1}", 1)[0] for k in range(n)],
+            latent[0] - self.nodes("level", 1)[0],
+        )
+        return [shifted[k] - a[k] * seen + c[k] * where(ROW <= 1, 0, w[0]) for k in range(n)], w
 
     def linear_block(self, noisy: bool) -> tuple[list[Node], list[Node], list[Part]]:
         """Return the inputs, the signals z, and the states."""
-        u = symbols("input", len(self.inputs))
-        z, parts = self.nodes("level", len(self.hidden)), list[Part]()
-        if self.inputs:
-            z = [a + b for a, b in zip(z, self._plant(u, parts), strict=True)]
-        if noisy and self.lags >= 0:
-            z = [a + b for a, b in zip(z, self._disturbance(parts), strict=True)]
-        return u, z, parts
+        n, m, p, noisy = self.n, len(self.inputs), len(self.hidden), noisy and self.lags >= 0
+        u, levels = symbols("input", m), self.nodes("input_level", m)
+        v = [self.curve(c, u[c.signal]) - levels[c.signal] for c in self.inputs]
+        x, x0 = [variable(f"x[{k}]") for k in range(n)], self._first_state()
+        latent = [variable("z" if p == 1 else f"z[{i}]") for i in range(p * noisy)]
+        moved, w = self._corrected(x, latent)
+        moved = [f + dot(self.nodes(f"b{k + 1}"), v) for k, f in enumerate(moved)]
+        doubts = self.nodes("x0_variance", n + p) if noisy else [ZERO] * n
+        parts = [(x[k], gaussian(x0[k], doubts[k]), point(moved[k])) for k in range(n)]
+        now, then, q = self._predicted(x0), self._predicted(moved), self.nodes("process_variance")
+        for i, s in enumerate(latent):
+            parts.append((s, gaussian(now[i], q[i] + doubts[n + i]), gaussian(then[i], q[i])))
+        z, mixing, D = latent or self._predicted(x), iter(self.nodes("c0")), self.nodes("D", p * m)
+        z = [s + total(next(mixing) * other for other in w[:i]) for i, s in enumerate(z)]
+        return u, [s + dot(D[i * m :][:m], v) for i, s in enumerate(z)], parts
 
     def graph(self, noisy: bool = True) -> Model:
         """Return the model; unless `noisy`, without its process noise."""
         u, z, parts = self.linear_block(noisy)
         sensors = zip(self.outputs, self.nodes("noise_variance"), strict=True)
-        states, initial, transition = zip(*parts, strict=True) if parts else ((), (), ())
+        states, initial, transition = zip(*parts, strict=True)
         return Model(
             parameters=tuple(map(variable, self._layout.names)),
             inputs=tuple(u),
@@ -166,60 +200,6 @@ class Blocks:
             transition=transition,
             outputs=tuple(gaussian(self.curve(c, z[c.signal]), r) for c, r in sensors),
             fields=("model",) * (2 * len(parts)) + tuple(c.field for c in self.outputs),
+            mild=True,
+            fading=2 * self.n + 2,
         )
-
-    def _plant(self, u: list[Node], parts: list[Part]) -> list[Node]:
-        """Add the states x to `parts`, and return C x + D v."""
-        n, m, p = self.n, len(u), len(self.hidden)
-        levels = self.nodes("input_level", m)
-        v = [self.curve(c, u[c.signal]) - levels[c.signal] for c in self.inputs]
-        x, x0 = [variable(f"x[{k}]") for k in range(n)], self.nodes("x0", n)
-        for k, (a, later) in enumerate(zip(self._a, [*x[1:], ZERO], strict=True)):
-            first = x0[k]
-            for i, entry in enumerate(x0[n + k :: n], 1):
-                first = where(apply("==", EXPERIMENT, i), entry, first)
-            moved = later - a * x[0] + dot(self.nodes(f"b{k + 1}"), v)
-            parts.append((x[k], point(first), point(moved)))
-        C, D = self.nodes("C") or [ONE, *[ZERO] * (n - 1)], self.nodes("D", p * m)
-        return [dot(C[i * n :][:n], x) + dot(D[i * m :][:m], v) for i in range(p)]
-
-    def _disturbance(self, parts: list[Part]) -> list[Node]:
-        """Add the delays of s to `parts`, and return c(q) s.
-
-        Initial laws are independent, so in the first row each delay holds only its deviation from
-        what the later ones predict of it. That makes s stationary from the start.
-        """
-        p, size, a = len(self.hidden), max(self.n, self.lags + 1), self._a
-        predictors, shares = _step_down(a)
-        chains, first = [], ROW <= 1
-        for j, variance in enumerate(self.nodes("process_variance")):
-            s = [variable(f"s[{j},{k}]" if p > 1 else f"s[{k}]") for k in range(size)]
-            chain: list[Node] = []
-            for k, state in enumerate(s):
-                weights = [where(first, w, 0) for w in predictors[min(k, self.n)]]
-                chain.append(state - dot(weights, chain[::-1][: len(weights)]))
-            moves = [gaussian(-dot(a, chain[: self.n]), variance), *map(point, chain)]
-            for k, state in enumerate(s):
-                start = gaussian(ZERO, variance * shares[min(k, self.n)])
-                parts.append((state, start, moves[k]))
-            chains.append(chain)
-        mixing, found = iter(self.nodes("c0")), []
-        for i, chain in enumerate(chains):
-            terms = [chain[0], *(next(mixing) * other[0] for other in chains[:i])]
-            for k in range(1, self.lags + 1):
-                terms.append(dot(self.nodes(f"c{k}")[i * p :][:p], [c[k] for c in chains]))
-            found.append(total(terms))
-        return found
-
-
-def _step_down(a: list[Node]) -> tuple[list[list[Node]], list[Node]]:
-    """Return the best predictors of orders 0 to n of a(q) s = w, as the coefficients after the
-    leading 1, and the variances of their errors over that of w: Levinson's recursion, backwards."""
-    predictors, shares = [a], [ONE]
-    while a:
-        reflection = clip(a[-1], -_SLOWEST, _SLOWEST)
-        gain = 1 / (1 - reflection * reflection)
-        a = [(x - reflection * y) * gain for x, y in zip(a[:-1], a[-2::-1], strict=True)]
-        predictors.insert(0, a)
-        shares.insert(0, shares[0] * gain)
-    return predictors, shares

@@ -45,7 +45,7 @@ class HammersteinWienerSpec(ModelSpec):
     offset: bool = True
     """Estimate the levels of the outputs and of the hidden signals."""
     initial_state: Literal["estimate", "zero"] = "estimate"
-    """Of the response to the inputs. Process noise is stationary from the first row."""
+    """With process noise, an estimated state is random about the value that fits the inputs."""
 
     @property
     def family(self) -> str:
@@ -69,8 +69,10 @@ class HammersteinWienerSpec(ModelSpec):
         if not data.inputs and blocks.lags < 0:
             cause = "With no input and no process noise, nothing drives the system."
             raise SpecError("model.process_noise", cause, "Name an input, or leave this out.")
-        if self.noise_order is not None and not 0 <= blocks.lags <= self.order:
-            cause = "It needs process noise, and can be at most `order`."
+        if self.noise_order is not None and not (
+            0 <= blocks.lags <= self.order and len(blocks.hidden) == 1
+        ):
+            cause = "It needs process noise and one hidden signal, and can be at most `order`."
             raise SpecError("model.noise_order", cause, "Leave it out.")
         return blocks.declared
 
