@@ -41,6 +41,10 @@ def describe(problem: Problem, family: Family, theta: Vector) -> Result:
         *verdict.about_residuals(data, errors, products, tests),
         *verdict.about_fit(data, estimation),
     ]
+    if problem.validation is not None and fits.validation is not None:
+        result.warnings += verdict.about_validation(
+            estimation, fits.validation, problem.validation.rows
+        )
     if getattr(problem.method, "focus", None) != "simulation":
         result.warnings += verdict.about_whiteness(tests)
     if (text := family.equation(theta)) is not None:

@@ -54,7 +54,7 @@ class Residuals:
     def feedback(self, i: int) -> float:
         """Return the p-value of: past errors add nothing to past inputs in predicting input i."""
         inputs = [place for j in range(1, self._m) for place in self._places(j, 1)]
-        return self._granger(i + 1, inputs, self._places(0, 1))
+        return f_test(self._gram, self._rows, i + 1, inputs, self._places(0, 1))
 
     def _correlations(self, later: int, earlier: int) -> np.ndarray:
         gram, m = self._gram, self._m
@@ -81,7 +81,7 @@ class Residuals:
         both = np.concatenate([self._correlations(i, 0)[:0:-1], self._correlations(0, i)])
         # Bartlett's variance of a cross-correlation between coloured signals.
         inflation = 1 + 2 * self._correlations(0, 0)[1:] @ self._correlations(i, i)[1:]
-        p = self._granger(0, self._places(0, 1), self._places(i, 1))
+        p = f_test(self._gram, self._rows, 0, self._places(0, 1), self._places(i, 1))
         return CorrelationTest(
             lags=list(range(-self._lags, self._lags + 1)),
             correlation=both.tolist(),
@@ -93,13 +93,17 @@ class Residuals:
     def _places(self, signal: int, first: int) -> list[int]:
         return list(range(first * self._m + signal, len(self._gram), self._m))
 
-    def _granger(self, target: int, given: list[int], added: list[int]) -> float:
-        """Return the p-value of the F test that `added` explain nothing more of `target`."""
-        order = [*given, *added, target]
-        L = semidefinite_factor(self._gram[np.ix_(order, order)], 1e-9)
-        extra = np.count_nonzero(L.diagonal()[len(given) : -1])
-        left = self._rows - np.count_nonzero(L.diagonal()[:-1])
-        gained, unexplained = np.square(L[-1, len(given) : -1]).sum(), L[-1, -1] ** 2
-        if not extra or left < 1 or not (gained + unexplained) > 1e-7 * self._gram[target, target]:
-            return np.nan
-        return float(fdtrc(extra, left, gained / extra / (unexplained / left)))
+
+def f_test(gram: Matrix, rows: int, target: int, given: list[int], added: list[int]) -> float:
+    """Return the p-value of: the regressors `added` explain no more of `target` than `given` do.
+
+    It is NaN if there is nothing left to explain.
+    """
+    order = [*given, *added, target]
+    L = semidefinite_factor(gram[np.ix_(order, order)], 1e-9)
+    extra = np.count_nonzero(L.diagonal()[len(given) : -1])
+    left = rows - np.count_nonzero(L.diagonal()[:-1])
+    gained, unexplained = np.square(L[-1, len(given) : -1]).sum(), L[-1, -1] ** 2
+    if not extra or left < 1 or not (gained + unexplained) > 1e-7 * gram[target, target]:
+        return np.nan
+    return float(fdtrc(extra, left, gained / extra / (unexplained / left)))

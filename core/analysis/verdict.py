@@ -131,6 +131,25 @@ def about_fit(data: Data, fits: dict[str, Score]) -> Iterator[Message]:
             )
 
 
+def about_validation(
+    estimation: dict[str, Score], validation: dict[str, Score], rows: int
+) -> Iterator[Message]:
+    """Errors on `rows` of validation data that are far larger than those of the fit."""
+    # The log of a ratio of two root mean squares has a standard deviation of about 1/√rows.
+    chance = np.exp(4 / np.sqrt(rows))
+    for output, held_out in validation.items():
+        for kind, ratio in (("prediction", 1.5), ("simulation", 2.5)):
+            own, other = (getattr(s, f"{kind}_rmse") for s in (estimation[output], held_out))
+            if other > ratio * chance * own and getattr(held_out, kind) < 95:
+                yield Message(
+                    code="validation_worse",
+                    message=f"The {kind} errors in {output!r} are {other / own:.1f} times as large "
+                    "on the validation data. The order may be too high, or the plant may have "
+                    "changed or be nonlinear.",
+                )
+                break
+
+
 def about_parameters(
     parameters: Parameters, theta: Vector, std: Vector, undetermined: Mask
 ) -> Iterator[Message]:

@@ -143,6 +143,11 @@ class Family(ABC):
     def with_orders(self, orders: OrderSet) -> Structure:
         return self.problem.model.model_copy(update=orders)
 
+    @property
+    def models_noise(self) -> bool:
+        """Whether the candidates of a search can describe coloured noise."""
+        return True
+
     def search_skips(self) -> int:
         """Return the number of first rows that some candidate's initial state could fit exactly."""
         return 0

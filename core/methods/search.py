@@ -8,10 +8,12 @@ from pydantic import TypeAdapter
 from core.errors import EstimationError, JobError
 from core.families import family_for
 from core.families.base import OrderSet
+from core.forms.system import LinearSystem
 from core.methods import method_for
 from core.methods.base import Method, Outcome, State, Step, Tick
 from core.methods.optimiser import Optimiser
 from core.problem import require_rows
+from core.signals import autoregression
 from core.source import Draws
 from core.spec.methods.base import OptimiserSpec
 from core.spec.methods.pe import PeSpec
@@ -21,8 +23,9 @@ from core.spec.results import Candidate
 
 _TABLE = TypeAdapter(list[Candidate])
 _FIT = "fit_"
+_NOISE_LAGS = 10
 # A ranking needs no more of the log-likelihood than this; the chosen model is fitted again.
-_TOLERANCE = 0.01
+_TOLERANCE, _GAUSS_NEWTON_ITERATIONS = 0.01, 60
 
 
 class Search(Method):
@@ -66,6 +69,8 @@ class Search(Method):
             if not isinstance(method, OptimiserSpec):
                 method = PeSpec(type="pe")
             rough = {"tolerance": method.tolerance or _TOLERANCE}
+            if isinstance(method, PeSpec) and family_for(problem).predictors(method):
+                rough["max_iterations"] = method.max_iterations or _GAUSS_NEWTON_ITERATIONS
             problem = replace(problem, method=method.model_copy(update=rough))
             require_rows(problem.data, problem.model.unknowns(problem.data, problem.parameters))
             optimiser = method_for(problem, family_for(problem))
@@ -86,10 +91,15 @@ class Search(Method):
         errors = np.where(known, data.y - np.concatenate(parts), 0.0) / scale
         counts = known.sum(axis=0)
         covariance = errors.T @ errors / np.sqrt(np.outer(counts, counts))
+        if simulation or not self.family.models_noise:
+            # Otherwise a higher order would be rewarded for following slow noise.
+            most = min(_NOISE_LAGS, int(counts.min()) // (10 * len(scale)))
+            covariance = autoregression(errors.T.copy(), most)[1] * len(errors) / counts.mean()
         # Below this floor, a better fit to noise-free data is only a better fit to rounding.
         log_loss = np.linalg.slogdet(covariance + 1e-14 * np.eye(len(scale)))[1]
         log_loss += 2 * np.log(scale).sum()
         size, rows = family.search_size(), counts.mean()
+        lasting = _lasting_modes(family.system(theta), simulation, rows / len(data.experiments))
         deviance = rows * (log_loss + len(scale) * np.log(2 * np.pi * np.e))
         if not np.isfinite(deviance):
             raise EstimationError("model", "The predictions are not finite.", "")
@@ -98,7 +108,7 @@ class Search(Method):
             parameters=size,
             loss=np.exp(log_loss),
             aic=deviance + 2 * size,
-            bic=deviance + np.log(rows) * size,
+            bic=deviance + np.log(rows) * (size + 2 * lasting),
         )
 
     def choice(self, state: State) -> tuple[Structure, list[Candidate]]:
@@ -113,3 +123,15 @@ class Search(Method):
 
     def result(self, state: State, draws: Draws | None) -> Outcome:
         raise TypeError("a search ends in a choice of model, which another method then estimates")
+
+
+def _lasting_modes(system: LinearSystem | None, simulation: bool, rows: float) -> int:
+    """Count the predictor's poles whose transient lasts for a good part of the record.
+
+    Their error falls as rows^-3/2, so BIC owes each 3 log(rows). Charged less, a pole that a zero
+    hides from the input is bought to follow a drift with its initial state.
+    """
+    if system is None:
+        return 0
+    poles = system.poles if simulation else np.linalg.eigvals(system.A - system.K @ system.C)
+    return int(np.count_nonzero(np.abs(poles) > 1 - 10 / max(rows, 100)))

@@ -136,6 +136,26 @@ def test_search_over_many_inputs_stays_small(local, rng):
     assert len(result.search) < 30 * len(delays)
 
 
+def test_search_is_not_misled_by_coloured_noise(local, rng):
+    found = [fit(local, box_jenkins(rng), {"type": "oe"}).model for _ in range(5)]
+    assert {(model.nb, model.nf) for model in found} <= {(2, 2), (3, 2), (2, 3)}
+
+
+def test_search_does_not_take_the_controller_for_feedthrough(local, rng):
+    r, e = rng.standard_normal((2, 2000))
+    y = lfilter([0, 0.5], [1, -0.5], r) + lfilter([1], [1, -0.5], e)
+    result = fit(local, {"u": r - 0.8 * y, "y": y}, {"type": "arx", "nk": "auto"})
+    assert result.model.nk == 1
+    np.testing.assert_allclose(values(result, "a1", "b1"), [-0.9, 0.5], atol=0.08)
+
+
+def test_a_plant_that_has_changed_is_warned_of(local, rng):
+    spec, later = job(local.upload(box_jenkins(rng)), BJ), box_jenkins(rng)
+    for gain, expected in ((1, set()), (2, {"validation_worse"})):
+        held_out = spec["data"] | {"dataset": local.upload(later | {"u": gain * later["u"]})}
+        assert codes(local.run(spec | {"validation": held_out})) == expected
+
+
 def test_search_finds_box_jenkins_orders(local, rng):
     result = fit(local, box_jenkins(rng, 2000), {"type": "bj", "nk": "auto"})
     assert result.search[0].orders == {"nb": 2, "nc": 1, "nd": 1, "nf": 2, "nk": 1}

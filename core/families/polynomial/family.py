@@ -108,6 +108,10 @@ class Polynomial(Family):
     def next_orders(self, tried: Sequence[Candidate]) -> OrderSet | None:
         return orders.next_orders(self.model, self.data, self.records, tried)
 
+    @property
+    def models_noise(self) -> bool:
+        return any(self.model.asked(name, 1) != [0] for name in ("na", "nc", "nd"))
+
     def search_skips(self) -> int:
         return orders.skipped_rows(self.model, self.data, self.records)
 

@@ -9,6 +9,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from core.analysis.residuals import LEVEL, f_test
 from core.data import Data
 from core.families.base import OrderSet
 from core.families.polynomial import start
@@ -64,6 +65,10 @@ def _delays(model: PolynomialSpec, data: Data, records: list[Record]) -> list[in
             variance = max(last[-1] ** 2, 1e-12 * gram[0, 0]) / max(rows - len(order), 1)
             significant = np.flatnonzero(last[-2 : -len(own) - 2 : -1] ** 2 > 11 * variance)
             delay = int(significant[0]) if len(significant) else 1
+            # Under feedback, what links an input to the output of its own row is the controller.
+            inputs = [j for j in range(m, len(gram)) if j % m]
+            if delay == 0 and f_test(gram, rows, i, inputs, list(range(m, len(gram), m))) < LEVEL:
+                delay = 1
         delays.append(delay)
     return delays
 
@@ -90,6 +95,9 @@ def next_orders(
         delays = {("nk", i): delay for i, delay in enumerate(_delays(model, data, records))}
         base = {key: value or 0 for key, value in asked.items()} | delays
 
+    # Feedthrough is tried only where the long model has found it.
+    least = {key: key[0] == "nb" or (key[0] == "nk" and base[key] > 0) for key in free}
+
     def proposals() -> Iterator[Point]:
         ladder: list[float] = []
         for size in range(1, limits["nb"] + 1):
@@ -103,7 +111,7 @@ def next_orders(
             point = dict(points[ranked[0]])
             for key, change in move.items():
                 point[key] += change
-            if all((key[0] == "nb") <= point[key] <= limits[key[0]] for key in move):
+            if all(least[key] <= point[key] <= limits[key[0]] for key in move):
                 yield point
 
     return next((_orders(p, len(data.inputs)) for p in proposals() if p not in points), None)
