@@ -47,8 +47,9 @@ def settle(draft: Draft, options: Options) -> tuple[float | None, Clock | None]:
     scale = _scale(draft, name, options)
     sample_time = options.sample_time or float(f"{step * scale:.12g}")
     if abs(sample_time / (step * scale) - 1) > 0.05:
-        message = f"{name!r} steps by {step * scale:g}; it is rescaled to `sample_time`."
-        draft.warn("sample_time_differs", message)
+        if step * scale != 1:
+            message = f"{name!r} steps by {step * scale:g}; it is rescaled to `sample_time`."
+            draft.warn("sample_time_differs", message)
         scale = sample_time / step
     draft.how["sample_time_from"] = "sample_time" if options.sample_time else name
     found = sampling.first_break(times)

@@ -1,0 +1,104 @@
+import io
+import json
+import subprocess
+import sys
+
+import pandas
+import pytest
+
+from app.api.formats import Selection, as_csv
+from app.temporary import free_port
+from core.local import ArrayDraws
+from tests.service.harness import until
+from tests.users.heater import CSV, ENDLESS, GAIN, OE, job
+
+NAMES = "--input", "heater", "--output", "temp"
+ORDERS = "--model", "oe", "--nb", 1, "--nf", 1, "--nk", 3
+
+
+def test_fit_alone_starts_a_service_chooses_a_model_and_leaves_only_what_was_asked(sysid, tmp_path):
+    done = sysid("fit", CSV, *NAMES, "--report", "r.html", "--mat", "m.mat", url=None)
+    assert done.returncode == 0, done.stderr
+    assert "q^-3) (heater" in done.stdout
+    assert "temp, estimation" in done.stdout
+    gain = next(line for line in done.stdout.splitlines() if line.startswith("gain["))
+    assert float(gain.split()[1]) == pytest.approx(GAIN, rel=0.01)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["m.mat", "r.html"]
+
+
+def test_a_job_file_in_either_language_and_options_give_one_result(sysid, tmp_path):
+    data = {"inputs": ["heater"], "outputs": ["temp"], "rows": [0, 450]}
+    spec = {"data": data, "validation": {"rows": [450, 600]}, "model": OE}
+    (tmp_path / "job.json").write_text(json.dumps(spec))
+    (tmp_path / "job.yaml").write_text(
+        f"data: {{file: {CSV}, inputs: heater, outputs: [temp], rows: [0, 450]}}\n"
+        "validation: {rows: [450, 600]}\nmodel: {type: oe, nb: 1, nf: 1, nk: 1}\nmethod: pe\n"
+    )
+    runs = [
+        sysid("fit", CSV, "-i", "HEATER", "-o", 3, *ORDERS, "--validate", "75%:", "--json"),
+        sysid("fit", CSV, "--job", "job.json", "--json"),
+        sysid("fit", "job.yaml", "--set", "model.nk=3", "--json"),
+    ]
+    first, *others = (json.loads(run.stdout)["fit"] for run in runs)
+    assert first["validation"]["temp"]["simulation"] > 95
+    assert others == [first, first]
+
+
+@pytest.mark.parametrize(
+    ("words", "code", "message"),
+    [
+        ((), 2, "'time', 'heater', 'temp'"),
+        (("-i", "heat", "-o", "temp"), 2, "no column 'heat'"),
+        ((*NAMES, "--model", "armx"), 2, "Did you mean"),
+        ((*NAMES, "--report", "absent/r.html"), 2, "cannot be written"),
+        ((*NAMES, "--url", f"127.0.0.1:{free_port()}"), 3, "sysid serve"),
+        ((*NAMES, *ORDERS, "--method", "mcmc", "--set", "method.draws=20"), 4, ""),
+    ],
+)
+def test_the_exit_code_says_what_went_wrong(sysid, words, code, message):
+    done = sysid("fit", CSV, *words)
+    assert done.returncode == code, done.stderr
+    assert message in done.stderr
+    assert "Traceback" not in done.stderr
+
+
+def test_a_long_job_is_followed_cancelled_and_its_draws_fetched(sysid, client, record, tmp_path):
+    labels = {"rig": "[red]\x1b[2J"}
+    running = client.submit(job(record, ENDLESS, labels=labels))
+    try:
+        until(lambda: running.refresh().raw["progress"]["draws"])
+        listed = sysid("jobs", "--status", "running").stdout
+        assert running.id in listed
+        assert "draws" in listed
+        assert "rig=[red]?[2J" in listed
+        assert sysid("result", running.id, "--no-wait").returncode == 5
+        assert json.loads(sysid("cancel", running.id, "--json").stdout)["status"] == "cancelled"
+    finally:
+        running.cancel()
+    assert sysid("status", "last").returncode == sysid("result", running.id).returncode == 1
+    table = pandas.read_csv(io.StringIO(sysid("samples", running.id).stdout))
+    assert table["f1"].to_numpy() == pytest.approx(running.samples()["f1"][0])
+    assert sysid("report", running.id).returncode == 0
+    assert "was cancelled" in (tmp_path / f"{running.id}.html").read_text()
+
+
+def test_progress_is_written_while_a_job_runs(client, record, capsys, monkeypatch):
+    monkeypatch.setattr("sysid_client.progress.LINE_SECONDS", 0)
+    running = client.submit(job(record, ENDLESS))
+    until(lambda: running.refresh().raw["progress"]["draws"])
+    with pytest.raises(TimeoutError):
+        running.wait(timeout=0.6)
+    running.cancel()
+    assert " draws" in capsys.readouterr().err
+
+
+def test_exported_draws_carry_no_formula():
+    names = ["=1+1", "+A1", "-A1", "@SUM(A1)", "b3[=cmd]"]
+    header = next(as_csv(Selection(ArrayDraws(names), names))).decode().strip().split(",")
+    assert header[2:] == ["'=1+1", "'+A1", "'-A1", "'@SUM(A1)", "b3[=cmd]"]
+
+
+def test_help_loads_nothing_heavy():
+    code = "import sys, app.cli; print(*sys.modules)"
+    loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
+    assert not loaded & {"numpy", "httpx", "pydantic", "rich.console", "sysid_client"}
