@@ -71,6 +71,8 @@ def _methods(family: str) -> Iterator[Fields]:
     for name in METHODS[family]:
         method = {"type": name, **_OPTIONS.get(name, {})}
         yield method
+        if name in ("em", "smooth") and family == "equations":
+            yield method | {"smoother": "exact"}
         if name == "mcmc":
             yield from (method | {"sampler": sampler} for sampler in SAMPLERS[family])
 

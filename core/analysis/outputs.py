@@ -37,6 +37,7 @@ class Outputs(Analysis):
         self._check_stated(theta)
         centre = self._tracks(theta, bands=True)
         for row in np.flatnonzero(~np.isfinite(_means(centre)).all(axis=1))[:1]:
+            family.check_overflow(theta)
             raise EstimationError(
                 "model",
                 f"The model's output is not finite at row {row}; it may be unstable.",

@@ -128,6 +128,10 @@ class Family(ABC):
         """Whether `dynamics` averages over particles, and so is not smooth in θ."""
         return False
 
+    def check_overflow(self, theta: Vector) -> None:
+        """Raise EstimationError if the family can name the row and equation that overflow at θ."""
+        return
+
     def rebased(self, theta: Vector, rng: np.random.Generator) -> Vector:
         """Return the same model after a random change of basis, if one is free."""
         return theta

@@ -3,6 +3,7 @@ import pytest
 from scipy.integrate import solve_ivp
 from scipy.optimize import least_squares, minimize
 
+from core.errors import EstimationError
 from core.local import Local
 from tests.equations.models import equations, fixed, free, growth, growth_record, job, linear, run
 from tests.plants import codes, stds, values
@@ -212,3 +213,25 @@ def test_a_fit_carries_its_uncertainty_into_particle_predictions(local):
     band = local.run(spec | {"model": fitted, "method": {"type": "predict"}}).outputs["y"]
     assert np.mean((band.lower < columns["y"]) & (columns["y"] < band.upper)) > 0.88
     assert 0 < np.median(np.divide(band.model_std, band.std)) < 0.4
+
+
+@pytest.mark.parametrize("method", ["pe", "simulate", "filter"])
+@pytest.mark.parametrize(
+    ("moved", "seen", "words"),
+    [("sqrt(a*x) - 1", "x", "states.x.next: At row 3"), ("x - a", "log(x)", "outputs.y: At row 2")],
+)
+def test_an_undefined_value_is_named_with_its_row_and_equation(local, method, moved, seen, words):
+    model = equations({"a": 1}, {"x": ("1.5", moved)}, {"y": f"normal({seen}, 1)"})
+    columns = {"u": np.arange(12.0)} if method == "simulate" else {"y": np.arange(12.0)}
+    with pytest.raises(EstimationError, match=words):
+        run(local, columns, model, method)
+
+
+def test_a_start_at_the_edge_of_a_root_does_not_stop_the_search(local):
+    rng, x = np.random.default_rng(0), np.zeros(100)
+    u = rng.uniform(0, 3, 100)
+    for t in range(99):
+        x[t + 1] = np.sqrt(0.1 * x[t]) + u[t]
+    model = equations({"a": 4}, {"x": ("0", "sqrt(a*x) + u")}, {"y": "x"})
+    result = run(local, {"u": u, "y": x + 0.05 * rng.standard_normal(100)}, model, "pe")
+    assert result.parameters["a"].value == pytest.approx(0.1, abs=0.01) and not result.warnings

@@ -81,6 +81,9 @@ class GraphFamily(Family):
     def rough(self) -> bool:
         return self.form.model.has_process_noise and not self.form.model.is_linear_gaussian
 
+    def check_overflow(self, theta: Vector) -> None:
+        self.form.check_overflow(theta)
+
     def known_state(self, theta: Vector, experiment: int) -> Vector | None:
         form = self.form
         if form.model.has_random_start:

@@ -130,7 +130,7 @@ class NonlinearDynamics:
                 model, parameters=(*model.parameters, *given), initial=tuple(map(point, given))
             )
             form, theta = Nonlinear(model, form.data), np.concatenate([theta, start])
-        count = int(np.clip(4e6 // len(form.timeline), 200, 4000))
+        count = int(np.clip(4e6 // form.work, 200, 4000))
 
         def by_particles(cloud: Array | None, signals: Matrix, steps: slice) -> tuple[Array, Array]:
             run = form.filter(

@@ -25,6 +25,8 @@ from core.spec.results import Message
 
 # With fewer effective particles than this, a row's likelihood rests on one of them.
 _COLLAPSED = 1.5
+# A value that has grown to this has overflowed, or will when it is squared.
+_HUGE = 1e100
 
 
 @dataclass
@@ -54,6 +56,13 @@ class Nonlinear:
     @cached_property
     def timeline(self) -> Timeline:
         return timeline(self.data.experiments, self.data.sample_time, self.model.substeps)
+
+    @cached_property
+    def work(self) -> int:
+        """The cost of taking a particle through the data, in steps of the simplest model."""
+        draws = sum(law.random and law.name != "normal" for law in self.model.transition)
+        size = len(self.model.nodes) / 100 + len(self.model.states) / 2 + 6 * draws
+        return int(len(self.timeline) * max(size, 1.0))
 
     def constants(self, theta: Vector) -> Vector:
         return constants(self.model, theta, self.data.sample_time)
@@ -149,16 +158,22 @@ class Nonlinear:
         field, overflowed = self._culprit(run.cloud[:, : run.count], theta, run.failed)
         place = self.timeline.place(run.failed)
         if overflowed:
-            return EstimationError(
-                field,
-                f"At {place} this equation overflows or is undefined for every particle.",
-                "Check the values of the parameters, and guard roots and logarithms with max().",
-            )
+            return _overflow(field, place)
         return EstimationError(
             field,
             f"At {place} the particles' weights collapsed: none could have given the measurement.",
             "Mark the value as missing if it is wrong, or allow more noise or more particles.",
         )
+
+    def check_overflow(self, theta: Vector) -> None:
+        """Raise EstimationError if a simulation overflows or leaves an equation's domain."""
+        run = self.filter(theta, 0, 1, signals=self.timeline.unmeasured(), forecasts=True)
+        for step, i in np.argwhere(~(np.abs(run.forecasts[:, 0]) < _HUGE))[:1].tolist():
+            if step == run.failed:
+                raise self.failure(run, theta)
+            raise _overflow(
+                self.model.field(2 * len(self.model.states) + i), self.timeline.place(step)
+            )
 
     def cautions(self, trace: Matrix, theta: Vector, key: int, count: int) -> Iterator[Message]:
         """Yield the warnings for a whole run that gave `trace`."""
@@ -174,7 +189,14 @@ class Nonlinear:
                 f"at {self.timeline.place(broken[0])}. They were given no weight. Guard roots and "
                 "logarithms with max().",
             )
-        if count >= 20 and (rows := np.flatnonzero(trace[:, SIZE] < _COLLAPSED)).size:
+        sizes = trace[:, SIZE].copy()
+        if self.model.has_random_start and not self.model.has_process_noise:
+            # Without noise the copies that resampling makes never part again.
+            for span in self.timeline.spans:
+                sizes[span] = count * np.cumprod(
+                    np.where(sizes[span] < count / 2, sizes[span] / count, 1)
+                )
+        if count > 1 and (rows := np.flatnonzero(sizes < _COLLAPSED)).size:
             worst, model = rows[trace[rows, GAIN].argmin()], self.model
             field = culprit(worst) if len(model.outputs) > 1 else model.field(len(model.laws) - 1)
             yield Message(
@@ -188,7 +210,7 @@ class Nonlinear:
         """Return the equation that did most harm at a step, and whether it gave no number."""
         model, symbolic, signal = self.model, Symbolic(self.model), self.timeline.signals[step]
         n = len(model.states)
-        for i in np.flatnonzero(~np.isfinite(cloud[:n]).all(axis=1)).tolist():
+        for i in np.flatnonzero(~(np.abs(cloud[:n]) < _HUGE).all(axis=1)).tolist():
             return model.field(i if signal[0] else n + i), True
         known = zip((*symbolic.signals.reads, *model.states), (*signal, *cloud[:n]), strict=True)
         values = self.values(theta) | {node.value: value for node, value in known}
@@ -199,3 +221,11 @@ class Nonlinear:
             if not (density < np.inf).all():
                 return model.field(2 * n + i), True
         return model.field(2 * n + int(np.argmin([np.mean(d) for d in densities]))), False
+
+
+def _overflow(field: str, place: str) -> EstimationError:
+    return EstimationError(
+        field,
+        f"At {place} this equation overflows or is undefined.",
+        "Check the values of the parameters, and guard roots and logarithms with max().",
+    )

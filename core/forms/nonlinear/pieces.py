@@ -43,8 +43,14 @@ class Pieces:
     def _growth(self, theta: Vector, steps: slice) -> float:
         form = self._form
         constants, signals = form.constants(theta), form.timeline.signals[steps]
-        start = own_state(form.model, constants, signals)
-        return growth(by_state(form.model, constants, signals, start)[2]) if len(start) else 0.0
+        # The first state is often a zero at which a root has no slope, so one row is let pass.
+        skip, carry = min(form.model.substeps, len(signals) - 1), carry_of(form.model, None)
+        skeleton(form.model).run(constants, signals[: skip + 1], carry)
+        return (
+            growth(by_state(form.model, constants, signals[skip:], carry[:-1])[2])
+            if len(carry) > 1
+            else 0.0
+        )
 
     def remembers(self, theta: Vector) -> bool:
         """Whether the model never forgets its first state, as an integrator does not."""
@@ -105,6 +111,8 @@ class Pieces:
             state = state if np.isfinite(state).all() else states[i - 1]
             states[i] = state if given[i] else fit_state(model, constants, part, state, self._scale)
             across = by_state(model, constants, part, states[i])[2]
+            if given[i] and not np.isfinite(across).all():
+                across = np.eye(n)
             due[i] = not first and growth(across @ before) > _MOST_GROWTH
             before, carry = across if due[i] else across @ before, carry_of(model, states[i])
             skeleton(model).run(constants, signals[piece.start : piece.stop + 1], carry)

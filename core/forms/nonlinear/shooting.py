@@ -76,7 +76,10 @@ class Shooting(Predictor):
 
     def encode(self, theta: Vector) -> Vector:
         states, fresh = self._pieces.starts(theta, self._cuts)
-        return np.concatenate([theta, np.nan_to_num(states).ravel(), fresh])
+        point = np.concatenate([theta, np.nan_to_num(states).ravel(), fresh])
+        if self.errors(point) is None:
+            self._form.check_overflow(theta)
+        return point
 
     def errors(self, point: Vector) -> Matrix | None:
         simulated = self._pieces.simulate(point[: self._size], *self._split(point))

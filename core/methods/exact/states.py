@@ -26,10 +26,20 @@ class _Kalman(Analysis):
         particles = getattr(problem.method, "particles", None)
         return particles is None and family.linear_gaussian() is not None
 
+    def _finite(self, log_likelihood: float) -> float:
+        if log_likelihood == -np.inf:
+            self.family.check_overflow(self.theta)
+            raise EstimationError(
+                "model.parameters",
+                "The likelihood is not finite: an output has no variance, or the states overflow.",
+                "Give every output some noise, and check that unstable states are observed.",
+            )
+        return log_likelihood
+
 
 class KalmanFilter(_Kalman):
     def result(self, state: State, draws: Draws | None) -> Outcome:
-        form, value = self.form, _finite(self.form.log_likelihood(self.theta))
+        form, value = self.form, self._finite(self.form.log_likelihood(self.theta))
         pairs = zip(form.matrices(self.theta), form.data.experiments, strict=True)
         parts = [filtered(model, experiment.y) for model, experiment in pairs]
         mean, variance = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
@@ -40,20 +50,10 @@ class KalmanFilter(_Kalman):
 class KalmanSmoother(_Kalman):
     def result(self, state: State, draws: Draws | None) -> Outcome:
         form, at = self.form, self.form.evaluate(self.theta, variances=True)
-        value, algorithm = _finite(at.log_likelihood), "square-root Kalman smoother"
+        value, algorithm = self._finite(at.log_likelihood), "square-root Kalman smoother"
         mean = np.concatenate([part.mean for part in at.smoothed])
         variance = np.concatenate([part.variance for part in at.smoothed])
         rows = form.reported
         result = states_result(form.states, mean[rows], variance[rows], value, algorithm)
         result.score = named_score(form.parameters, form.pull_back(at))
         return Outcome(result)
-
-
-def _finite(log_likelihood: float) -> float:
-    if log_likelihood == -np.inf:
-        raise EstimationError(
-            "model.parameters",
-            "The likelihood is not finite: an output has no variance, or the states overflow.",
-            "Give every output some noise, and check that unstable states are observed.",
-        )
-    return log_likelihood

@@ -117,7 +117,7 @@ class ParticleEm(Optimiser):
             phase, count = state["phase"], max(state["count"], 200)
             state = self._phases[phase](state, split(key, unit))
             brief = phase in ("em", "small_noise", "newton")
-            work += len(self._form.timeline) * count if brief else STEP_PARTICLES
+            work += self._form.work * count if brief else STEP_PARTICLES
             unit += 1
         trace, phase = state["trace"], state["phase"]
         climbed = max(
@@ -226,7 +226,7 @@ class ParticleEm(Optimiser):
         return self._information.begin(state, "information")
 
     def _likelihood(self, state: State, key: int) -> State:
-        count = max(state["count"], min(10_000, 4_000_000 // len(self._form.timeline)))
+        count = max(state["count"], min(10_000, 4_000_000 // self._form.work))
         run = self._form.filter(state["theta"], key, count)
         values = np.append(state.get("values", ()), run.log_likelihood)
         state = state | {"values": values, "last_key": key, "last_count": count}

@@ -52,7 +52,7 @@ class Steps:
 
     def affordable(self, count: int, work: int) -> int:
         """Return the particles, at least `count`, of a filter of about `work` particle-steps."""
-        return max(count, 200, min(5000, work // len(self.form.timeline)))
+        return max(count, 200, min(5000, work // self.form.work))
 
     def probe(self, theta: Vector, key: int, count: int) -> tuple[float, float]:
         """Return a log-likelihood to compare with others of the same key, and its doubt.

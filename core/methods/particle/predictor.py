@@ -43,7 +43,7 @@ class ParticlePrediction(Optimiser):
         assert form is not None and isinstance(spec, PeSpec)
         self._form, self._spec, self._free = form, spec, np.flatnonzero(family.parameters.free)
         self._box = form.box(family.parameters, self._free, reach=0.5)
-        self._count = spec.particles or int(np.clip(600_000 // len(form.timeline), 300, 3000))
+        self._count = spec.particles or int(np.clip(600_000 // form.work, 300, 3000))
         (value, *_), weights = scored([_Y], [Law("normal", (_MEAN, _SD))], spec.loss)
         self._terms = [value, *gradient(value, [_MEAN, _SD]), *weights]
 

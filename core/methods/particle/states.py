@@ -37,7 +37,7 @@ class _Particles(Method):
         form = family.nonlinear()
         assert form is not None
         self.form, self.theta, self.steps = form, uncertainty_of(problem).theta, len(form.timeline)
-        default = int(np.clip(self.budget // self.steps, 200, self.most))
+        default = int(np.clip(self.budget // form.work, 200, self.most))
         self.random = form.model.has_process_noise or form.model.has_random_start
         self.count: int = getattr(problem.method, "particles", None) or (
             default if self.random else 1
@@ -74,7 +74,9 @@ class ParticleFilter(_Particles):
 
     def step(self, state: State, tick: Tick) -> Step:
         first, cloud = len(state["trace"]), state["cloud"]
-        steps = slice(first, first + max(2 * STEP_PARTICLES // cloud.size, 1))
+        steps = slice(
+            first, first + max(STEP_PARTICLES * self.steps // (self.form.work * self.count), 1)
+        )
         run = self.form.filter(
             self.theta, state["key"], self.count, steps=steps, cloud=cloud, states=True
         )
