@@ -76,7 +76,7 @@ class Shooting(Predictor):
 
     def encode(self, theta: Vector) -> Vector:
         states, fresh = self._pieces.starts(theta, self._cuts)
-        point = np.concatenate([theta, np.nan_to_num(states).ravel(), fresh])
+        point = np.concatenate([theta, np.nan_to_num(states).ravel(), fresh], dtype=np.float64)
         if self.errors(point) is None:
             self._form.check_overflow(theta)
         return point
