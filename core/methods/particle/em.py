@@ -214,7 +214,7 @@ class ParticleEm(Optimiser):
             state["finishes"] % _TRIES == 0,
         )
         # A path that took a wrong turn needs some noise to get back, so others are tried first.
-        if left < (_SMALL if last else _NONE):
+        if left < (_SMALL if last and not self._form.model.mild else _NONE):
             ended = {"phase": "likelihood", "converged": True, "vanished": True}
             trace = np.append(state["trace"], values)
             return state | ended | {"theta": self._small.settled(trial, path), "trace": trace}

@@ -69,7 +69,17 @@ class Newton:
         shifts = [e @ (self._solve(state, mean + e, _LEAST_CAUTION)[0] - step) for e in errors]
         return gain, float(np.mean(shifts)) / 2
 
+    def _stiffened(self, state: State, scores: Matrix) -> State:
+        """Where the last step met plainly more curvature than was measured, update it by BFGS."""
+        x, mean, H = state["theta"][self._free], scores.mean(axis=0), state["observed"]
+        step, fall = x - state.get("last_x", x), state.get("last_score", mean) - mean
+        pull, doubt = H @ step, 3 * (scores @ step).std(ddof=1) * np.sqrt(2 / len(scores))
+        if step @ fall > 1.3 * step @ pull + doubt and step @ pull > 0:
+            H = H + np.outer(fall, fall) / (step @ fall) - np.outer(pull, pull) / (step @ pull)
+        return state | {"observed": H, "last_x": x, "last_score": mean}
+
     def _decide(self, state: State, scores: Matrix, values: Vector, key: int) -> State:
+        state = self._stiffened(state, scores)
         gain, noise = self._judge(state, scores)
         if not np.isfinite(gain + noise):
             return state | {"phase": "conclude"}
