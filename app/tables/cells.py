@@ -91,14 +91,14 @@ def convert(body: Body, layout: Layout, options: Options, draft: Draft) -> Draft
     kept = [i for i in used if names[i] not in options.ignore]
     marks = numbers.decimal_marks([body.columns[i] for i in kept], options, body.delimiter)
     draft.how["decimal"] = "," if "," in marks else "."
-    left_out, last = [], 0
+    last = 0
     for i, mark in zip(kept, marks, strict=True):
         name, column = names[i], body.columns[i]
         parsed = numbers.parse(column, mark, options.missing)
         if parsed.bad.any() and spelling.is_stamp(_cell(column, parsed.bad.argmax())):
             parsed = _as_stamps(parsed, column, name, options, draft)
         if _is_words(parsed):
-            left_out.append(name)
+            draft.unread.append(name)
         elif parsed.bad.any():
             raise _flaw(body, int(parsed.bad.argmax()), i, name, layout, int(parsed.bad.sum()))
         else:
@@ -108,7 +108,7 @@ def convert(body: Body, layout: Layout, options: Options, draft: Draft) -> Draft
         body.columns[i] = None
     _check_lengths(body, last, draft)
     draft.columns |= {name: np.empty(0) for name in options.ignore if name in names}
-    _account(draft, left_out, skipped, options)
+    _account(draft, layout, skipped, options)
     return draft
 
 
@@ -227,9 +227,14 @@ def _check_lengths(body: Body, last: int, draft: Draft) -> None:
         )
 
 
-def _account(draft: Draft, left_out: list[str], skipped: Counts, options: Options) -> None:
-    if left_out:
-        draft.warn("text_columns", f"Left out, as text: {listed(left_out)}.")
+def _account(draft: Draft, layout: Layout, skipped: Counts, options: Options) -> None:
+    if draft.unread:
+        draft.warn("text_columns", f"Left out, as mostly text: {listed(draft.unread)}.")
+    if (units := list(filter(None, layout.units))) and not any(map(spelling.is_unit, units)):
+        message = (
+            f"The row of {listed(units)} is taken for units. If it is a sample, set `missing`."
+        )
+        draft.warn("units_row", message)
     if not len(skipped):
         return
     draft.how["empty_rows"] = len(skipped)

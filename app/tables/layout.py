@@ -117,7 +117,7 @@ def _headings(
             cells[0] = cells[0].lstrip("#%/` ")
             cells = cells if aligned or cells[0] else cells[1:]
         if not aligned:
-            cells = cells if len(cells) == width else _joined_to_units(cells)
+            cells = cells if len(cells) == width else _regrouped(cells, rows[start])
         filled = sum(bool(cells[i]) for i in valued if i < len(cells))
         enough = filled > len(valued) / 2 or (filled and not cells[0])
         if len(cells) > valued[-1] and enough and (aligned or len(cells) == width):
@@ -136,9 +136,12 @@ def _headings(
     return plain if plain and plain[0] == found[0] and not _are_units(found[-1][1], []) else found
 
 
-def _joined_to_units(words: list[str]) -> list[str]:
-    """Return `time (s)` and `y` for the words of `time (s) y`."""
-    return re.split(r" (?![\[(])", " ".join(words))
+def _regrouped(words: list[str], first: Row) -> list[str]:
+    """Return `time (s)` and `y` for the words of `time (s) y`, above the first row of data."""
+    names = re.split(r" (?![\[(])", " ".join(words))
+    # A date and its time of day share one name, and R gives none to the numbers of its rows.
+    unnamed = len(names) == len(first) - 1 and (first[0] == "1" or spelling.is_stamp(first[0]))
+    return [""] * unnamed + names
 
 
 def _are_units(cells: list[str], above: list[str]) -> bool:
@@ -148,4 +151,4 @@ def _are_units(cells: list[str], above: list[str]) -> bool:
         # Names of groups leave gaps, and names of columns do not.
         return units == len(filled) and len(set(filled)) < len(filled)
     repeats = len(set(filled)) < len(filled) and len(set(above)) == len(above) > 0
-    return units >= len(filled) / 2 or repeats
+    return units > len(filled) / 2 or cells[0] == "s" or repeats

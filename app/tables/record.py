@@ -70,12 +70,13 @@ class Options(Spec):
 @dataclass
 class Draft:
     """What a reader found. `stamps` are the columns that were dates or times of day, and are now
-    seconds."""
+    seconds; `unread` are those that were left out as text."""
 
     columns: dict[str, Vector] = field(default_factory=dict)
     how: dict[str, Any] = field(default_factory=dict)
     units: dict[str, str] = field(default_factory=dict)
     stamps: list[str] = field(default_factory=list)
+    unread: list[str] = field(default_factory=list)
     named: bool = True
     sample_time: float | None = None
     warnings: list[Message] = field(default_factory=list)

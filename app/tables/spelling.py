@@ -30,7 +30,7 @@ _CLOCK = (
     r"(?P<h>[0-9]{1,4}):(?P<m>[0-9]{1,2})(?::(?P<s>[0-9]{1,2}))?(?:[.,:](?P<f>[0-9]+))?"
     r" ?(?P<half>[ap]m)? ?(?:z|utc|gmt)?(?:(?P<zh>[-+][0-9]{2}):?(?P<zm>[0-9]{2})?)?"
 )
-STAMP = rf"(?i)^(?:{_DATE})?[t_, ]*(?:{_CLOCK})?$"
+STAMP = rf"(?i)^(?:{_DATE}|(?P<d>[0-9]{{1,5}}) days?)?[t_, ]*(?:{_CLOCK})?$"
 
 COMMENT = r"^\s*(?:#|%|//|```)"
 _UNITS = """s sec secs second seconds ms msec us µs μs ns min minutes h hr hours d day days v mv kv

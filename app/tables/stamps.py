@@ -41,7 +41,7 @@ def parse(cells: Strings, name: str, options: Options) -> Parsed:
         seconds += _midnights(parts, seconds + fraction, name, options)
         seconds -= seconds[np.isnan(seconds).argmin()]
     else:
-        seconds[~timed] = np.nan
+        seconds = np.where(timed, seconds + DAY * np.nan_to_num(_field(parts, "d")), np.nan)
         known = ~np.isnan(seconds)
         seconds[known] += DAY * np.cumsum(np.diff(seconds[known], prepend=0) < -DAY / 2)
         if np.isnan(_field(parts, "s")).all() and not fraction.any():

@@ -17,6 +17,7 @@ from bs4 import UnicodeDammit
 from app.tables import cells, labview, layout, spelling
 from app.tables.cells import Body
 from app.tables.formats import SUPPORTED
+from app.tables.numbers import flags
 from app.tables.record import Admit, Draft, Options, unreadable
 from core.errors import SpecError
 
@@ -34,6 +35,11 @@ def read(data: bytes, options: Options, admit: Admit) -> Draft:
     delimiter = options.delimiter or _delimiter(lines)
     rows, ends = _rows(lines, delimiter)
     found = layout.find(rows, options, aligned=delimiter != BLANKS)
+    if delimiter == BLANKS and found.header is None and found.start and options.header is not False:
+        # Names that hold blanks are set apart by several.
+        heading = lines[ends[found.start - 1] - 1].decode(errors="replace").strip()
+        rows[found.start - 1] = re.split(r"\s{2,}|\t", heading)
+        found = layout.find(rows, options, aligned=False)
     _refuse_split_decimals(rows, found, delimiter, options)
     top = ends[found.start - 1] if found.start else 0
     offset += sum(map(len, lines[:top]))
@@ -46,6 +52,8 @@ def read(data: bytes, options: Options, admit: Admit) -> Draft:
     body.lines += options.skip_rows + top
     body.cut = not data.endswith((b"\n", b"\r"))
     body.delimiter = delimiter
+    if data.find(b'"', offset) >= 0:
+        _refuse_swallowed_rows(body, delimiter)
     try:
         return cells.convert(body, found, options, draft)
     finally:
@@ -112,7 +120,10 @@ def _delimiter(lines: list[bytes]) -> str:
         kinds = list(itertools.chain(*bulk))
         # Blanks and commas also stand within times and numbers.
         doubt = {BLANKS: 0.7, ",": 0.75}.get(delimiter, 1.0)
-        return doubt * kinds.count("value") / (kinds.count("value") + kinds.count("text"))
+        top = _rows(lines[:30], delimiter)[0]
+        headed = any(len(r) == len(bulk[0]) and set(map(spelling.kind, r)) == {"text"} for r in top)
+        values = kinds.count("value")
+        return doubt * values / (values + kinds.count("text")) + 0.5 * headed
 
     if lines and (told := re.fullmatch(rb'"?sep=([\t,;|])"?\s*', lines[0])):
         return told[1].decode()
@@ -134,6 +145,15 @@ def _refuse_split_decimals(
             f"{texts[0]!r} may be one number with a decimal comma, or two numbers.",
             "Set `delimiter` to `semicolon` for one, or to `comma` for two.",
         )
+
+
+def _refuse_swallowed_rows(body: Body, delimiter: str) -> None:
+    """A quote that is not closed makes one cell of the rows below it."""
+    row = rf"[\r\n]\s*[-+]?[0-9][^\r\n]*\x{{{ord(delimiter):x}}}"
+    for column in body.columns:
+        if (found := flags(pc.match_substring_regex(column, row))).any():
+            cause = f"A quote on line {body.lines[found.argmax()]} is not closed."
+            raise unreadable(cause, "Close it, or remove it.")
 
 
 def _body(data: pa.Buffer, delimiter: str, width: int, admit: Admit) -> Body:

@@ -26,7 +26,7 @@ _UNITS = {
 _WORDS = "time|times|timestamp|stamp|datetime|date|elapsed|zeit|tempo|temps|tiempo|tijd|tid|czas"
 _TIME = re.compile(
     rf"(?:(?:elapsed|relative|rel|abs|unix|epoch|run|test|sim|log|date)[ _]?)?(?:{_WORDS})"
-    r"(?:[ _]?(?:stamp|elapsed|utc))?|tout|x_value|millis|micros|seconds|secs|minutes|hours"
+    r"(?:[ _]?(?:stamp|elapsed|utc))?|tout|x_value|x-axis|millis|micros|seconds|secs|minutes|hours"
 )
 _COUNTER = re.compile(r"column1|unnamed.*|index|idx|samples?|rows?|[kni#]|no\.?|nr\.?")
 
@@ -36,6 +36,14 @@ def settle(draft: Draft, options: Options) -> tuple[float | None, Clock | None]:
     _join_date_and_time(draft)
     stated = options.sample_time or draft.sample_time or _step_column(draft)
     if (name := _column(draft, options)) is None:
+        unread = [name for name in draft.unread if _TIME.fullmatch(_named(name)[0])]
+        if unread and not (options.sample_time or options.time):
+            raise SpecError(
+                "time",
+                f"The times in {unread[0]!r} cannot be read, so gaps would go unseen.",
+                "Write them as numbers or as 2024-01-31 12:00:00, or set `sample_time` if the rows "
+                "are evenly spaced.",
+            )
         return stated, None
     if _rising(-draft.columns[name]) == 1 and len(draft.columns[name]) > 2:
         draft.columns = {key: values[::-1].copy() for key, values in draft.columns.items()}
@@ -134,6 +142,8 @@ def _unnamed(draft: Draft, options: Options) -> str | None:
     name, values = next(iter(draft.columns.items()))
     if len(draft.columns) < 2 or len(values) < 10 or _rising(values) < 0.98:
         return None
+    if draft.named and _named(draft.units.get(name, ""))[1]:
+        return name
     if draft.named:
         even = sampling.first_break(values) is None
         if _COUNTER.fullmatch(name.lower()):

@@ -130,6 +130,8 @@ def test_a_doubt_names_the_option_that_settles_it(text, words, options, columns)
         ("a b c\n1 2 3\n4 5\n6 7 8\n9 1 2\n", "Line 3 has 2 cells"),
         ("a,b\n1,5,2,5\n2,5,3,5\n", "2 names.*4 values"),
         (b"\x1f\x8b\x08", "Unpack"),
+        ('u,y,note\n1,2,"lid\n3,4,x\n5,6,off"\n', "quote on line 2"),
+        ("time,y\n10h00,1\n10h01,2\n10h05,3\n", "'time' cannot be read.*`sample_time`"),
         (b"%PDF-1.7", "formats"),
     ],
 )
@@ -158,6 +160,21 @@ def test_names_are_made_where_they_are_absent_or_repeated():
         "two lines",
     ]
     assert_holds(read(",0\n0,5.5\n1,6.5\n"), {"column1": [0, 1], "0": [5.5, 6.5]})
+
+
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        ("Time (s)   Heater 1\n0   5\n1   6\n2   4\n", ["Time (s)", "Heater 1"]),
+        ("time y\n2024-01-31 10:00:00 5\n2024-01-31 10:00:01 6\n", ["column1", "time", "y"]),
+        ("time,y\n0 days 23:59:59,5\n1 days 00:00:00,6\n", ["time", "y"]),
+        ("x-axis,1\nsecond,Volt\n0,0.5\n1,0.6\n", ["x-axis", "1"]),
+        ("Rig 4, run 2\nt,V\n0,0.5\n1,0.6\n", ["t", "V"]),
+    ],
+)
+def test_headers_that_do_not_line_up_with_their_rows(text, names):
+    record = read(text)
+    assert (list(record.columns), record.sample_time) == (names, 1)
 
 
 def test_options_override_guesses():
