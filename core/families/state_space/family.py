@@ -142,12 +142,15 @@ class StateSpace(Family):
 
     def cautions(self, estimate: Asymptotic) -> list[Message]:
         found = orders.needless_states(self._form, estimate.theta)
-        radius = self.layout.radius(estimate.theta, np.zeros((self.layout.n, self.layout.p)))
-        simulated = getattr(self.problem.method, "focus", None) == "simulation"
-        if simulated and radius - 1 > 0.9 * (simulation_limit(self.data) - 1):
+        if getattr(self.problem.method, "focus", None) != "simulation":
+            return found
+        # A simulation may settle on any stable model, but the subspace estimate is consistent.
+        none, margin = np.zeros((self.layout.n, self.layout.p)), simulation_limit(self.data) - 1
+        last, first = (self.layout.radius(theta, none) - 1 for theta in (estimate.theta, self.start(0, np.random.default_rng)))
+        if last > 0.9 * margin or first > 2 * margin:
             message = (
                 "The plant looks unstable, so it cannot be fitted by simulating it, and its poles "
-                "were kept near the unit circle. Use prediction focus."
+                "were kept from leaving the unit circle. Use prediction focus."
             )
             found.append(Message(code="unstable_plant", message=message))
         return found

@@ -68,29 +68,28 @@ class MStep:
         """Return Γ's change. An entry that would cross a bound is held there."""
         root = inverse_root(moments)[0]
         inverse = root @ root.T
-        best, held, wanted = cross @ inverse, self._held, np.zeros(cross.shape)
+        best, held, reached = cross @ inverse, self._held, np.zeros(cross.shape)
         while True:
-            change = _constrained(best, noise, inverse, held, wanted)
+            change = _constrained(best, noise, inverse, held, reached)
             if not self._bounded:
                 return change
-            value = theta[self._places]
-            allowed = change.clip(
-                self._lower[self._places] - value, self._upper[self._places] - value
-            )
-            if not (crossed := (allowed != change) & ~held).any():
+            room = (bound[self._places] - theta[self._places] for bound in (self._lower, self._upper))
+            reached, met = _to_first_bound(reached, change, np.where(held, change, change.clip(*room)))
+            if not met.any():
                 return change
-            held, wanted = held | crossed, np.where(crossed, allowed, wanted)
+            held = held | met
 
     def _covariance(self, noise: Matrix, sample: Matrix) -> Matrix:
+        """Return Π's next value. It goes only as far as the first bound, and stays on it."""
         places, free = self._layout.noise, self._noise_free
         new = np.where(free, sample, noise) if self._in_blocks else _fit(noise, sample, free)
         if not self._noise_bounded:
             return new
-        allowed = new.clip(self._lower[places], self._upper[places])
-        if (allowed == new).all():
-            return new
-        new = _fit(np.where(allowed != new, allowed, noise), sample, free & (allowed == new))
-        return _towards(noise, new.clip(self._lower[places], self._upper[places]))
+        lower, upper = self._lower[places], self._upper[places]
+        while (pressed := free & (new != noise) & (new.clip(lower, upper) == noise)).any():
+            free = free & ~pressed
+            new = _fit(noise, sample, free)
+        return _to_first_bound(noise, new, new.clip(lower, upper))[0]
 
     def _input_levels(self, theta: Vector, mean: Vector) -> None:
         """Move u₀ so that the noise has as little `mean` as it can."""
@@ -98,6 +97,14 @@ class MStep:
         whiten = inverse_root(theta[layout.noise])[0].T
         H = whiten @ theta[layout.gamma[:, layout.modulated + self._inputs]]
         theta[layout.u0[self._inputs]] -= solve_normal(H.T @ H, H.T @ whiten @ mean, 1e-12)
+
+
+def _to_first_bound(old: Matrix, new: Matrix, clipped: Matrix) -> tuple[Matrix, Mask]:
+    """Go from `old` towards `new` until a bound is met, and return the entries that meet one."""
+    crossed, shares = clipped != new, np.ones(new.shape)
+    shares[crossed] = (clipped - old)[crossed] / (new - old)[crossed]
+    met = crossed & (shares == shares.min())
+    return np.where(met, clipped, new + (shares.min() - 1) * (new - old)), met
 
 
 def _constrained(best: Matrix, left: Matrix, right: Matrix, held: Mask, wanted: Matrix) -> Matrix:

@@ -17,7 +17,7 @@ from core.forms.linear_gaussian.smoother import best_mean, inverse_root
 from core.forms.linear_gaussian.steady import innovations_noise, lyapunov, steady_state
 from core.forms.system import free_response
 from core.parameters import is_semidefinite
-from core.signals import solve_normal
+from core.signals import semidefinite_factor, solve_normal
 
 _JUDGED_ROWS = 1000
 
@@ -86,8 +86,7 @@ class Starter:
     def _guesses(self, recipe: Recipe) -> Iterator[Vector]:
         n, (gamma, noise) = self._layout.n, self.subspace.estimate(recipe)
         noise = central_noise(gamma[:, :n].copy(), noise + self._layout.floor)
-        if self._own_basis:
-            T = matching_basis(gamma, self._stated, n)
+        if (T := self._basis(gamma, noise)) is not None:
             gamma[:n], noise[:n] = T @ gamma[:n], T @ noise[:n]
             gamma[:, :n], noise[:, :n] = gamma[:, :n] @ np.linalg.inv(T), noise[:, :n] @ T.T
         yield (theta := self._theta(gamma, (noise + noise.T) / 2))
@@ -101,6 +100,15 @@ class Starter:
             for share in (1.0, 1e-3):
                 states = share / np.where(seen > 0, seen, 1.0)
                 yield self._theta(gamma, np.diag(np.r_[states, variances]))
+
+    def _basis(self, gamma: Matrix, noise: Matrix) -> Matrix | None:
+        """Return the change of basis that the user's values call for, if they do."""
+        n = self._layout.n
+        if self._own_basis:
+            return matching_basis(gamma, self._stated, n)
+        stated = semidefinite_factor(np.nan_to_num(self._parameters.given[self._layout.noise[:n, :n]]), 1e-12)
+        whiten = inverse_root(noise[:n, :n].copy())[0].T
+        return stated @ whiten if stated.diagonal().all() and len(whiten) == n else None
 
     def _towards_stated_mean(self, theta: Vector) -> Iterator[Vector]:
         """Yield θ in a basis where the user's initial mean is the state that the data suggest."""
