@@ -83,3 +83,38 @@ def wiener_record(rng, curve=wavy, rows=1000, process=0.0, noise=0.1):
     z = lfilter(b, a, u) + process * lfilter(*unit_filter(0.8 * np.exp(0.6j)), w)
     y = curve(z) + noise * rng.standard_normal(len(u))
     return {"u": u[BEFORE:], "y": y[BEFORE:]}, z[BEFORE:]
+
+
+def band_against(result, z, curve=wavy):
+    """Return the share of z's range over which the true curve of `wiener_record` is inside the
+    band, and the band's mean and greatest width over the curve's range.
+
+    The scale of z is read from the coefficient that the fit held, as its notes say.
+    """
+    b, a = unit_filter(0.8 * np.exp(0.6j), (0, 1, 0.5))
+    found, band = result["parameters"], result["nonlinearities"]["outputs"]["y"]
+    (scale,) = [found[f"b{k}"]["value"] / b[k] for k in (1, 2) if found[f"b{k}"]["fixed"]]
+    rest = b.sum() / a.sum() * found["input_level"]["value"]
+    grid = np.linspace(z.min(), z.max(), 200)
+    x, truth = found["level"]["value"] + scale * (grid - rest), curve(grid)
+    lower, upper = (
+        np.interp(x, band["x"], band[end], np.nan, np.nan) for end in ("lower", "upper")
+    )
+    widths = (upper - lower) / np.ptp(truth)
+    return np.mean((lower <= truth) & (truth <= upper)), np.nanmean(widths), np.nanmax(widths)
+
+
+def heat_exchanger_fits(service, folder):
+    """Return the validation simulation fit of each model of the DaISy heat exchanger."""
+    dataset = service.upload_file(folder / "daisy_heat_exchanger.dat")
+    data = {"dataset": dataset, "inputs": ["column2"], "outputs": ["column3"]}
+    split = {"data": data | {"rows": [0, 2800]}, "validation": data | {"rows": [2800, 4000]}}
+    models = {"linear": {}, "state_space": {"type": "state_space"}}
+    for kind in ("polynomial", "piecewise_linear"):
+        models[kind] = {"input_nonlinearity": {"type": kind}}
+    fits = {}
+    for name, model in models.items():
+        model = {"type": "hammerstein_wiener", "order": 2, "feedthrough": True} | model
+        result = service.run(split | {"model": model, "method": {"type": "pe"}})
+        fits[name] = result["fit"]["validation"]["column3"]["simulation"]
+    return fits

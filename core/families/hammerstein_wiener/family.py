@@ -9,6 +9,7 @@ from core.analysis.uncertainty import Uncertainty
 from core.arrays import Matrix, Vector
 from core.families.base import Chance
 from core.families.equations.base import GraphFamily
+from core.families.hammerstein_wiener.bayesian import BlocksBayesian
 from core.families.hammerstein_wiener.layout import Layout, Static
 from core.families.hammerstein_wiener.noise import fading
 from core.families.hammerstein_wiener.scout import Scout
@@ -21,7 +22,7 @@ from core.spec.models.blocks import Blocks
 from core.spec.models.hammerstein_wiener import HammersteinWienerSpec
 from core.spec.results import Curve, Nonlinearities
 
-_POINTS, _FILTERED_ROWS = 101, 20_000
+_POINTS = 101
 
 
 class HammersteinWiener(GraphFamily):
@@ -60,6 +61,11 @@ class HammersteinWiener(GraphFamily):
     def _predictors(self, method: PeSpec) -> Sequence[Predictor]:
         # Multiple shooting is for a poor start, and the scout's is polished.
         return [stage for stage in super()._predictors(method) if not stage.interim]
+
+    def bayesian(self) -> BlocksBayesian:
+        return BlocksBayesian(
+            self.form, self.layout, self._linear, lambda: self._visited(self.first_guess)
+        )
 
     def system(self, theta: Vector) -> LinearSystem:
         return self.layout.system(theta)

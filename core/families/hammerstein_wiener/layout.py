@@ -95,6 +95,7 @@ class Layout:
         self.input_level = self._places("input_level")
         self.inputs = [Static(blocks, channel, parameters) for channel in blocks.inputs]
         self.outputs = [Static(blocks, channel, parameters) for channel in blocks.outputs]
+        self.weights = self._places(*(f"{curve.name}.weights" for curve in self.outputs))
         self.open: Mask = np.isnan(parameters.given)
 
     def _places(self, *names: str) -> Indices:

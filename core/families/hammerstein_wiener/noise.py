@@ -4,11 +4,14 @@ from itertools import product
 
 import numpy as np
 
-from core.arrays import Matrix, Vector
+from core.arrays import Array, Matrix, Vector
+from core.families.hammerstein_wiener import curves
 from core.families.hammerstein_wiener.layout import Layout, companion, stabilised
 from core.forms.linear_gaussian.steady import lyapunov
+from core.forms.nonlinear.complete import complete
 from core.forms.nonlinear.form import Nonlinear
 from core.forms.nonlinear.paths import draw_paths
+from core.forms.nonlinear.scoring import Quadratic, maximise
 from core.forms.system import free_response
 
 _PARTICLES = 200
@@ -80,8 +83,29 @@ def blind(layout: Layout, form: Nonlinear, theta: Vector, hidden: Vector) -> tup
     return _best(layout, form, theta, splits)
 
 
-def drawn(layout: Layout, form: Nonlinear, theta: Vector, key: int = 0) -> Matrix | None:
-    """Return one draw of z given the data, or None if the filter fails."""
+def _paths(form: Nonlinear, theta: Vector, key: int) -> Array:
     if (run := form.filter(theta, key, _PARTICLES, history=True)).failed is not None:
-        return None
-    return layout.hidden_along(theta, form.data, draw_paths(form, theta, run, ~key, 1, 2)[:, :, 0])
+        raise form.failure(run, theta)
+    return draw_paths(form, theta, run, ~key, 8, 2)
+
+
+def drawn(layout: Layout, form: Nonlinear, theta: Vector) -> Matrix:
+    """Return one draw of z given the data."""
+    return layout.hidden_along(theta, form.data, _paths(form, theta, 0)[:, :, 0])
+
+
+def redraw_curves(layout: Layout, form: Nonlinear, theta: Vector, key: int) -> None:
+    """Take a step of stochastic EM in place, in which flexible curves are laid afresh over z."""
+    paths, mask = _paths(form, theta, key), curves.moving(layout)
+    z = layout.hidden_along(theta, form.data, paths[:, :, 0])
+    for curve in layout.outputs:
+        mask[curve.entries] &= not curves.is_flexible(layout, curve)
+    free = np.flatnonzero(mask)
+
+    def evaluate(x: Vector) -> Quadratic:
+        theta[free] = x
+        return complete(form, theta, free, paths)
+
+    if len(free):
+        theta[free] = maximise(evaluate, form.box(layout.parameters, free), theta[free], 0.1, 2).x
+    curves.fit_outputs(layout, theta, z, form.data.y, again=True)

@@ -1,24 +1,34 @@
 """The search for starting values: guesses of the hidden signals, each polished on an excerpt."""
 
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
+from pydantic import TypeAdapter
 
-from core.arrays import Matrix, Vector
+from core.arrays import Mask, Matrix, Vector
 from core.codegen.native import padded
 from core.errors import EstimationError
 from core.families.base import Chance
 from core.families.hammerstein_wiener import curves, guesses, noise
 from core.families.hammerstein_wiener.gauge import Gauge
-from core.families.hammerstein_wiener.layout import Layout, stabilised
+from core.families.hammerstein_wiener.layout import Layout
 from core.forms.nonlinear.form import Nonlinear
 from core.forms.nonlinear.scoring import Quadratic, maximise
 from core.forms.nonlinear.skeleton import carry_of, skeleton
 from core.problem import Start
 from core.spec.results import Message
 
-_ITERATIONS, _MOST_TRIES = 40, 24
+State: TypeAlias = dict[str, Any]
+
+_START = TypeAdapter(Start)
+_RISING = ("saturation", "dead_zone", "linear")
+_UNIT = Message(
+    code="scale_fixed",
+    message="A saturation or dead zone has the slope +1, which gives its z the unit and the sign "
+    "of that output.",
+)
+_ITERATIONS, _MOST_TRIES, _ROUNDS = 40, 24, 30
 # Two guesses have found one optimum if their log-likelihoods differ by less than this a row.
 _SAME = 0.005
 # While this share of an output's variance is unexplained, agreement counts for less.
@@ -26,7 +36,8 @@ _POOR, _TRIES_IF_POOR = 0.3, 12
 
 
 class Scout:
-    """The state holds the `best` θ so far, its `value`, and the guesses `tried` and `agreed`."""
+    """The state holds the `best` θ so far, its `value`, and the guesses `tried` and `agreed`;
+    then `best` and the `rounds` of stochastic EM that are left; and in the end the `start`."""
 
     def __init__(self, layout: Layout, form: Nonlinear) -> None:
         self._layout, self._whole, self._moving = layout, form, curves.moving(layout)
@@ -52,12 +63,24 @@ class Scout:
             return 1 + len(layout.outputs) * (layout.p < len(layout.outputs))
         return (1 + self._bent_in) * (1 + self._bent_out)
 
-    def step(
-        self, state: dict[str, Any], chance: Chance, late: bool
-    ) -> tuple[dict[str, Any], bool]:
-        layout, tried = self._layout, state.get("tried", 0)
+    def step(self, state: State, chance: Chance, late: bool) -> tuple[State, bool]:
+        layout = self._layout
         if self._complete:
-            return {"best": layout.parameters.impose(np.zeros(layout.parameters.size))}, True
+            return self._concluded(layout.parameters.impose(np.zeros(layout.parameters.size))), True
+        if "rounds" not in state:
+            state, done = self._search(state, chance)
+            return (self._settled(state) if done or late else state), False
+        theta = state["best"].copy()
+        if late or not state["rounds"]:
+            return self._concluded(theta), True
+        noise.redraw_curves(layout, self._noisy, theta, state["rounds"])
+        return {"best": theta, "rounds": state["rounds"] - 1}, False
+
+    def choice(self, state: State) -> Start:
+        return _START.validate_json(state["start"])
+
+    def _search(self, state: State, chance: Chance) -> tuple[State, bool]:
+        layout, tried = self._layout, state.get("tried", 0)
         try:
             theta, value = self._driven(tried, chance) if layout.m else self._blind(tried)
         except np.linalg.LinAlgError:
@@ -70,7 +93,7 @@ class Scout:
         unexplained = state["best"][layout.r] / self._noisy.data.output_moments[1] ** 2
         least = max(self._planned, _TRIES_IF_POOR * bool(layout.m and unexplained.max() > _POOR))
         done = tried + 1 >= least and (agreed > 1 or not layout.m)
-        return state, done or late or tried + 1 >= _MOST_TRIES
+        return state, done or tried + 1 >= _MOST_TRIES
 
     def _blind(self, index: int) -> tuple[Vector, float]:
         """Take z for the Gaussian signal behind a blend of the sensors, or behind one of them."""
@@ -119,7 +142,7 @@ class Scout:
         theta[:] = layout.parameters.impose(theta)
         return layout.driven(theta, u)
 
-    def _polished(self, theta: Vector, moving: "np.ndarray[Any, Any]") -> tuple[Vector, float]:
+    def _polished(self, theta: Vector, moving: Mask) -> tuple[Vector, float]:
         """Return θ after some Gauss-Newton steps on the simulation error, and its likelihood."""
         layout, form, moving = self._layout, self._still, moving.copy()
         moving[np.r_[layout.r, layout.q, layout.mixing, layout.c, layout.K.ravel()]] = False
@@ -166,50 +189,34 @@ class Scout:
         held = Gauge(layout, theta, data, layout.hidden(theta, data)).held
         return self._polished(theta, self._moving & ~np.isin(np.arange(len(theta)), held))[0]
 
-    def choice(self, state: dict[str, Any]) -> Start:
-        layout, theta, data = self._layout, state["best"].copy(), self._noisy.data
-        if state.get("value") == -np.inf:
+    def _settled(self, state: State) -> State:
+        """Add the process noise to the best guess, and count the rounds that its curves need."""
+        layout, theta = self._layout, state["best"].copy()
+        if state["value"] == -np.inf:
             raise EstimationError(
                 "model",
                 "No starting values were found for which the outputs are finite.",
                 "Guard roots and logarithms with max(), or give starting values.",
             )
-        if layout.m and not self._complete:
-            theta = self._normalised(theta)
-        if self._noisy.model.has_process_noise:
-            theta, z = self._disturbed(theta)
-        else:
-            z = layout.hidden(theta, data)
+        theta = self._normalised(theta) if layout.m else theta
+        if not self._noisy.model.has_process_noise:
+            return {"best": theta, "rounds": 0}
+        theta = noise.split_errors(layout, self._noisy, theta) if layout.m else theta
+        # Knots need only the range of z, but a Gaussian process's prior is fitted here for good.
+        flexible = any(curves.is_flexible(layout, curve) for curve in layout.outputs)
+        return {"best": theta, "rounds": _ROUNDS if len(layout.weights) else 3 * flexible}
+
+    def _concluded(self, theta: Vector) -> State:
+        layout, form, data = self._layout, self._noisy, self._noisy.data
+        noisy = form.model.has_process_noise
+        z = noise.drawn(layout, form, theta) if noisy else layout.hidden(theta, data)
         gauge = Gauge(layout, theta, data, z)
-        for x0, whole, part in zip(
-            layout.x0, self._whole.data.experiments, data.experiments, strict=False
-        ):
+        wholes = self._whole.data.experiments
+        for x0, whole, part in zip(layout.x0, wholes, data.experiments, strict=False):
             if not np.shares_memory(whole.y[:1], part.y[:1]):
                 # The excerpt says nothing of the first state but how far states range.
                 x = layout.states(theta, data, layout.driven(theta, data.u))
                 ranges = np.r_[x.var(axis=0), z.var(axis=0)][: len(layout.doubts)]
                 theta[x0], theta[layout.doubts] = 0.0, np.maximum(theta[layout.doubts], ranges)
         notes = gauge.notes + [_UNIT] * any(c.kind.type in _RISING[:2] for c in layout.outputs)
-        return Start(theta.tolist(), gauge.held, notes)
-
-    def _disturbed(self, theta: Vector) -> tuple[Vector, Matrix]:
-        """Return θ with process noise, and with flexible curves laid over a draw of z; and z."""
-        layout, form = self._layout, self._noisy
-        if layout.m and not self._complete:
-            theta[layout.a] = stabilised(theta[layout.a], 0.9999)
-            theta = noise.split_errors(layout, form, layout.parameters.impose(theta))
-        for again in (True, False):
-            if (z := noise.drawn(layout, form, theta)) is None:
-                raise form.failure(form.filter(theta, 0, 200), theta)
-            if again and not self._complete:
-                curves.fit_outputs(layout, theta, z, form.data.y, again=True)
-        assert z is not None
-        return theta, z
-
-
-_RISING = ("saturation", "dead_zone", "linear")
-_UNIT = Message(
-    code="scale_fixed",
-    message="A saturation or dead zone has the slope +1, which gives its z the unit and the sign "
-    "of that output.",
-)
+        return {"start": _START.dump_json(Start(theta.tolist(), gauge.held, notes)).decode()}
