@@ -1,4 +1,4 @@
-"""Models with known posteriors, for the tests and the benchmarks. Nothing here uses the samplers."""
+"""Models with known posteriors, for the tests and the benchmarks."""
 
 import numpy as np
 from scipy import stats
@@ -109,7 +109,7 @@ EVERY_SAMPLER = {
 
 
 def sterling(records):
-    """Return the daily returns of sterling against the dollar, and Kim, Shephard and Chib's model."""
+    """Return the daily returns of sterling against the dollar, and the published model."""
     import xlrd
 
     book = xlrd.open_workbook(records / "sv_exchange_rates_1981_85.xls", encoding_override="latin1")

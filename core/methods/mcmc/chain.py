@@ -46,6 +46,7 @@ def warm(sampler: Sampler, state: State) -> None:
     if state["iteration"] == ends[window]:
         if fitting:
             sampler.refit(state)
+        sampler.review(state)
         end_window(state)
 
 

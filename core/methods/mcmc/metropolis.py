@@ -127,7 +127,7 @@ class Metropolis(Sampler):
     def default_warmup(self) -> int:
         size = self.posterior.size
         if self._particles:
-            return 400 + 100 * size
+            return 1000 + 300 * size
         return max(min(1000 + 30 * size**2, 200_000), self.trial_length())
 
     def trial_length(self) -> int:
@@ -193,7 +193,9 @@ class Metropolis(Sampler):
         logs = np.log(
             (ess * np.maximum(variances, 0) + size / 2 * variances.mean()) / (ess + size / 2)
         )
-        logs *= _trust(logs @ logs, 1.5 * size * (size + 1) / ess)
+        # A walk far slower than one of the right shape has nothing to lose by a noisy change.
+        if change > 0.3 / size:
+            logs *= _trust(logs @ logs, 1.5 * size * (size + 1) / ess)
         mean *= _trust(mean @ (axes / np.exp(logs)) @ axes.T @ mean, 1.5 * size / ess)
         root, centre = state["root"], state["centre"].copy()
         centre[:size] += root @ mean

@@ -225,7 +225,7 @@ def _sample(
 class Nuts(Sampler):
     def __init__(self, posterior: Posterior, target: float | None = None) -> None:
         super().__init__(posterior)
-        self._target, self._refresh, self._refresh_cost = target or 0.8, 0, 0.0
+        self._target, self._refresh, self._refresh_cost = target, 0, 0.0
 
     @property
     def description(self) -> str:
@@ -245,7 +245,13 @@ class Nuts(Sampler):
     def begin(self, shape: Shape, x: Vector, rng: np.random.Generator) -> State:
         state = super().begin(shape, x, rng)
         state["tally"][[s.LOG_STEP, s.MEAN_LOG_STEP]] = -0.25 * math.log(len(x))
-        return state
+        return state | {"target": self._target or 0.8}
+
+    def review(self, state: State) -> None:
+        """Unless the user has set the target, a late window with divergences makes steps smaller."""
+        diverged, late = state["tally"][s.DIVERGENT], state["iteration"] > 0.3 * state["warmup"]
+        if self._target is None and late and diverged > 1:
+            state["target"] = 1 - (1 - state["target"]) / (2.5 if diverged < 4 else 4)
 
     def run(self, state: State, count: int, tuning: bool) -> Stretch:
         p = self.posterior
@@ -254,7 +260,7 @@ class Nuts(Sampler):
         rows, forces = np.empty((count, width)), np.empty((count, width * tuning))
         values, budget = np.empty(count), STEP_NANOSECONDS / (2 * p.cost)
         arrays = [*(state[name] for name in ("x", "root", "scales", "tally")), rows, forces, values]
-        handle, target = p.density.handle, self._target * tuning
+        handle, target = p.density.handle, state["target"] * tuning
         count = _sample(
             handle, self._refresh, state["key"], state["iteration"], target, budget, *arrays
         )

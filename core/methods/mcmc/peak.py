@@ -42,20 +42,11 @@ def probed(posterior: Posterior, shape: Shape, factor: Matrix) -> Shape:
     return Shape(x, root, shape.scales)
 
 
-def narrowed(posterior: Posterior, shape: Shape) -> Shape:
-    """Return the shape of a stand-in, cut down to the room that the real density has on each axis."""
-    x, sizes = shape.centre, np.linalg.norm(shape.root, axis=1)
-    inverse, least = np.linalg.inv(shape.root / sizes[:, None]), posterior.density(x) - 2
-    extra = np.zeros(len(sizes))
-    for j, axis in enumerate(np.diag(sizes)):
-        length = first = 1 / np.linalg.norm(inverse[:, j])
-        while length > 1e-9 * first and not any(
-            posterior.density(_moved(x, side * axis)) > least for side in (length, -length)
-        ):
-            length /= 2
-        extra[j] = np.sqrt(max((2 / length) ** 2 - (2 / first) ** 2, 0.0))
-    root = sizes[:, None] * np.linalg.inv(triangle(np.vstack([inverse, np.diag(extra)])))
-    return Shape(x, root, shape.scales)
+def narrowed(shape: Shape, other: Matrix) -> Shape:
+    """Return the shape with the precision of the root `other` added to its own."""
+    sizes = np.linalg.norm(other, axis=1, keepdims=True)
+    inverses = [np.linalg.inv(root / sizes) for root in (shape.root, other)]
+    return Shape(shape.centre, sizes * np.linalg.inv(triangle(np.vstack(inverses))), shape.scales)
 
 
 def advance(posterior: Posterior, state: State) -> tuple[State, bool]:

@@ -122,8 +122,11 @@ class Preparation:
             return _enter("particles", state | vars(shape), {})
         if not guide.likelihood.peaked:
             return self._probe(self._tuned(state | vars(shape), tick))
-        if self._model.stand_in(frame.theta, 0) is None and not guide.admits(shape.centre):
-            shape = guide.first_shape(self._family.start(0, tick.rng))
+        given = self._family.parameters.given
+        if not np.isnan(given[frame.moving]).any() and not frame.basis.any():
+            # The likelihood's maximum may be a spike, or far out in the tail of a prior.
+            own = guide.first_shape(np.where(frame.moving, given, frame.theta))
+            shape = own if guide.density(own.centre) > guide.density(shape.centre) else shape
         wanders = name == "gibbs" and (frame.basis | frame.blind).any()
         return _enter("peak", state | {"stand_in": 0}, peak.begin(shape, newton=not wanders))
 
@@ -156,8 +159,11 @@ class Preparation:
         real = self.sampler(state).guide
         climb, ended = peak.advance(self._stand_in(state) or real, _inner(state))
         shape = Shape.of(climb)
+        if state["stand_in"] == 0:
+            state = state | {"root": shape.root}
         if (ended or self._late(tick)) and real.admits(shape.centre):
-            shape = shape if self._stand_in(state) is None else peak.narrowed(real, shape)
+            # A sharp stand-in is flat right up to a cliff, which the first one feels from afar.
+            shape = peak.narrowed(shape, state["root"]) if state["stand_in"] else shape
             return _enter("trial", state | vars(shape), {})
         if not ended:
             return _enter("peak", state, climb)

@@ -79,6 +79,10 @@ class Sampler(ABC):
         """Improve the state's shape at the end of a window."""
         return
 
+    def review(self, state: State) -> None:
+        """Act on the tally of a window that has ended."""
+        return
+
     def natural(self, rows: Matrix) -> Matrix:
         return self.posterior.natural(rows)
 
