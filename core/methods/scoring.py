@@ -50,22 +50,24 @@ class Scoring(Optimiser):
                 "The predictor, or its slope, is not finite at the starting values.",
                 "Start every spread above zero and nearer the truth, or use 'em'.",
             )
-        theta = max(theta, self._from_head(theta), key=self._likelihood.value)
+        # In the first rows a poor model has less time to lose track of the states.
+        nearer, rows = theta, 25 * len(self._free)
+        while rows < min(self._form.data.rows // 2, 3000) and not self._spec.max_iterations:
+            nearer, rows = self._fit_head(nearer, rows), 5 * rows
+        theta = max(theta, nearer, key=self._likelihood.value)
         return {"theta": theta, "damping": LEAST_DAMPING, "trace": np.empty(0)}
 
-    def _from_head(self, theta: Vector) -> Vector:
-        """Return a fit to the first rows, in which a poor model has less time to lose track."""
-        steps, theta = len(self._form.timeline), theta.copy()
-        head = self._form.head(min(steps // 4, 2000 * self._form.model.substeps))
-        if head.data.observations < 10 * len(self._free) or self._spec.max_iterations:
-            return theta
+    def _fit_head(self, theta: Vector, rows: int) -> Vector:
+        head, theta = self._form.head(rows * self._form.model.substeps), theta.copy()
         likelihood = replace(self._likelihood, form=head)
 
         def evaluate(x: Vector) -> Quadratic:
             theta[self._free] = x
             return likelihood.evaluate(theta)
 
-        theta[self._free] = maximise(evaluate, self._box, theta[self._free], 0.1, 30).x
+        # A short record must not drive a spread so low that the next cannot raise it.
+        box = replace(self._box, reach=0.5)
+        theta[self._free] = maximise(evaluate, box, theta[self._free], 0.5, 20).x
         return theta
 
     def step(self, state: State, tick: Tick) -> Step:
