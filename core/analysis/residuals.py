@@ -52,9 +52,10 @@ class Residuals:
         return ResidualTests(whiteness=whiteness, independence=independence, passed=passed)
 
     def feedback(self, i: int) -> float:
-        """Return the p-value of: past errors add nothing to past inputs in predicting input i."""
+        """Return the p-value of: errors up to now add nothing to past inputs in predicting
+        input i."""
         inputs = [place for j in range(1, self._m) for place in self._places(j, 1)]
-        return f_test(self._gram, self._rows, i + 1, inputs, self._places(0, 1))
+        return f_test(self._gram, self._rows, i + 1, inputs, self._places(0, 0))
 
     def _correlations(self, later: int, earlier: int) -> np.ndarray:
         gram, m = self._gram, self._m

@@ -82,9 +82,9 @@ def about_residuals(
     if fed:
         yield Message(
             code="feedback",
-            message=f"The input {listed(fed)} reacts to earlier outputs: the data look to be from "
-            "a closed loop, or the delay is too long. The estimate is then unbiased only with a "
-            "good noise model and prediction focus.",
+            message=f"The input {listed(fed)} reacts to the outputs: the data look to be from a "
+            "closed loop, or else the delay is too long or feedthrough is missing. In closed loop "
+            "the estimate is unbiased only with a good noise model and prediction focus.",
         )
     for output, test in tests.items():
         if inputs := [name for name, part in test.independence.items() if not part.passed]:

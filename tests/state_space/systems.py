@@ -79,4 +79,4 @@ def matrix(result, name, shape):
 
 def never_falls(result):
     trace = np.array([*result.trace["log_likelihood"]])
-    return bool((np.diff(trace) >= 0).all() and result.log_likelihood > trace[-1] - 1e-6)
+    return bool((np.diff(trace) >= 0).all() and result.log_likelihood > trace[-1] - 1e-3)

@@ -146,7 +146,10 @@ class StateSpace(Family):
             return found
         # A simulation may settle on any stable model, but the subspace estimate is consistent.
         none, margin = np.zeros((self.layout.n, self.layout.p)), simulation_limit(self.data) - 1
-        last, first = (self.layout.radius(theta, none) - 1 for theta in (estimate.theta, self.start(0, np.random.default_rng)))
+        last, first = (
+            self.layout.radius(theta, none) - 1
+            for theta in (estimate.theta, self.start(0, np.random.default_rng))
+        )
         if last > 0.9 * margin or first > 2 * margin:
             message = (
                 "The plant looks unstable, so it cannot be fitted by simulating it, and its poles "

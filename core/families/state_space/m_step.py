@@ -73,8 +73,12 @@ class MStep:
             change = _constrained(best, noise, inverse, held, reached)
             if not self._bounded:
                 return change
-            room = (bound[self._places] - theta[self._places] for bound in (self._lower, self._upper))
-            reached, met = _to_first_bound(reached, change, np.where(held, change, change.clip(*room)))
+            room = (
+                bound[self._places] - theta[self._places] for bound in (self._lower, self._upper)
+            )
+            reached, met = _to_first_bound(
+                reached, change, np.where(held, change, change.clip(*room))
+            )
             if not met.any():
                 return change
             held = held | met

@@ -106,7 +106,9 @@ class Starter:
         n = self._layout.n
         if self._own_basis:
             return matching_basis(gamma, self._stated, n)
-        stated = semidefinite_factor(np.nan_to_num(self._parameters.given[self._layout.noise[:n, :n]]), 1e-12)
+        stated = semidefinite_factor(
+            np.nan_to_num(self._parameters.given[self._layout.noise[:n, :n]]), 1e-12
+        )
         whiten = inverse_root(noise[:n, :n].copy())[0].T
         return stated @ whiten if stated.diagonal().all() and len(whiten) == n else None
 

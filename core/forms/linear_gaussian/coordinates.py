@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from core.arrays import Array, Indices, Mask, Matrix, Vector
+from core.forms.linear_gaussian.algebra import invert_lower
 from core.forms.linear_gaussian.kalman import RANK_FLOOR
 from core.parameters import Parameters
 from core.signals import semidefinite_factor
@@ -22,12 +23,16 @@ class Factored:
     Π's own entry, and L's follows from it.
     """
 
-    def __init__(self, places: Indices, raw: Mask) -> None:
+    def __init__(self, places: Indices, raw: Mask, theta: Vector | None) -> None:
         # What comes first in a triangular factor is the simplest to constrain.
         order = np.lexsort((-raw.sum(axis=1), ~raw.diagonal()))
+        if theta is not None and len(first := order[: raw.diagonal().sum()]) > 1:
+            order[: len(first)] = first[_pivots(theta[places[np.ix_(first, first)]])]
         self.places, self.raw = places[np.ix_(order, order)], raw[np.ix_(order, order)]
         self._below = np.tri(len(raw), dtype=bool)
         self._loose = np.tril(~self.raw, -1)
+        reached = np.logical_or.accumulate(self._loose.any(axis=1))
+        self._covered = np.flatnonzero(self.raw.diagonal() & reached).tolist()
         self._columns = np.flatnonzero((self.raw & self._below).any(axis=0)).tolist()
 
     def encode(self, theta: Vector) -> Matrix:
@@ -49,23 +54,30 @@ class Factored:
             L[j + 1 :, j][raw] = left[1:][raw] * _reciprocal(L[j, j])
         return L, possible
 
+    def _cover(self, point: Vector, j: int) -> tuple[Matrix, float]:
+        """Return the gradient and value of what the rest of L's row leaves of a raw variance."""
+        L, variance = self.root(point)[0], point[self.places[j, j]]
+        vector = np.zeros(len(L))
+        vector[:j], vector[j] = -L[j, :j] @ invert_lower(L[:j, :j].copy()), 1.0
+        return self.pull(L, np.outer(vector, vector)), (1 - _MARGIN) * variance - L[j, :j] @ L[
+            j, :j
+        ]
+
     def walls(self, point: Vector) -> Iterator[tuple[Vector, float]]:
-        """A raw variance must cover the squares of the rest of its row of L."""
-        L = self.root(point)[0]
-        for j in np.flatnonzero(self.raw.diagonal() & self._loose.any(axis=1)):
-            slopes, normal = 2 * L[j] * self._loose[j], np.zeros(len(point))
-            slopes[j] = -1.0
-            normal[self.places[:, j]] = normal[self.places[j]] = slopes
-            yield normal, max(L[j, j] ** 2 - _MARGIN * point[self.places[j, j]], 0.0)
+        for j in self._covered:
+            (gradient, left), normal = self._cover(point, j), np.zeros(len(point))
+            normal[self.places] = -gradient
+            yield normal, max(left, 0.0)
 
     def repair(self, point: Vector) -> None:
-        """Shrink the rows of L that a raw variance does not cover."""
-        for j in np.flatnonzero(self.raw.diagonal() & self._loose.any(axis=1)):
-            row, loose = self.root(point)[0][j, :j], self._loose[j, :j]
-            excess = row @ row - (1 - _MARGIN) * point[self.places[j, j]]
-            if 0 < excess < (size := row[loose] @ row[loose]):
-                shrunk = row[loose] * np.sqrt(1 - excess / size)
-                point[self.places[j, :j][loose]] = point[self.places[:j, j][loose]] = shrunk
+        """Move L's own entries by Newton steps until each raw variance covers its row."""
+        loose = self._loose | self._loose.T
+        for j in self._covered * 3:
+            gradient, left = self._cover(point, j)
+            sizes = np.square(self.root(point)[0]).sum(axis=1)[:, None] * self._loose
+            move = (sizes + sizes.T) * gradient
+            if left < 0 and (slope := (move * gradient).sum() / 2) > 0:
+                point[self.places[loose]] -= left / slope * move[loose]
 
     def multipliers(self, L: Matrix, gradient: Matrix) -> Matrix:
         """Return the gradient in Π, changed in its raw entries so that theirs in L is zero."""
@@ -116,7 +128,9 @@ class Coordinates:
         self.parameters = parameters
         self.lower, self.upper = parameters.lower.copy(), parameters.upper.copy()
         self.entries = np.flatnonzero(free & (parameters.mirror == np.arange(len(free))))
-        self.factors = [Factored(at, ~free[at] | self._near(theta, at)) for at in covariances]
+        self.factors = [
+            Factored(at, ~free[at] | self._near(theta, at), theta) for at in covariances
+        ]
         for factor in self.factors:
             plain = factor.places[~factor.raw]
             self.lower[plain], self.upper[plain] = -np.inf, np.inf
@@ -216,6 +230,18 @@ def symmetric_score(score: Vector, places: Indices) -> Matrix:
     shared = (places == places.T) & ~np.eye(len(places), dtype=bool)
     gradient = score[places] / (1 + shared)
     return np.asarray((gradient + gradient.T) / 2)
+
+
+def _pivots(covariance: Matrix) -> Indices:
+    """Order variables so that each is the least explained by those before: L divides by pivots."""
+    scale = np.sqrt(covariance.diagonal())
+    left, order = covariance / np.maximum(np.outer(scale, scale), 1e-300), list[int]()
+    for _ in scale:
+        shares = left.diagonal().copy()
+        shares[order] = -np.inf
+        order.append(i := int(shares.argmax()))
+        left = left - np.outer(left[i], left[i]) / max(left[i, i], 1e-12)
+    return np.array(order)
 
 
 def _reciprocal(value: float) -> float:
