@@ -102,6 +102,7 @@ class Chart:
     angles: bool = False
     square: bool = False
     note: str = ""
+    heading: str = ""
     series: list[Series] = field(default_factory=list)
 
     def add(

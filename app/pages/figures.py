@@ -99,16 +99,17 @@ def responses(result: Json) -> Iterator[Chart]:
     source = result.get("plots") or result
     frequency, step = source.get("frequency_response"), source.get("step_response")
     bode, steps = dict(_pairs(frequency)), dict(_pairs(step))
-    size = "third" if bode and steps else "half"
+    size = "third" if bode and steps else "half" if bode else "full"
     for pair in bode or steps:
         if frequency:
             x, unit = frequency["frequencies"], "frequency, radians per unit of time"
-            gain = Chart(f"Magnitude, {pair}", unit, size, log_x=True, log_y=True)
+            gain = Chart("Magnitude", unit, size, log_x=True, log_y=True, heading=pair)
             yield _banded(gain, x, bode[pair]["magnitude"])
-            phase = Chart(f"Phase in degrees, {pair}", unit, size, log_x=True, angles=True)
+            phase = Chart("Phase in degrees", unit, size, log_x=True, angles=True)
             yield _banded(phase, x, bode[pair]["phase"])
         if step:
-            yield _banded(Chart(f"Step response, {pair}", "time", size), step["time"], steps[pair])
+            chart = Chart("Step response", "time", size, heading="" if bode else pair)
+            yield _banded(chart, step["time"], steps[pair])
 
 
 def poles(result: Json) -> Iterator[Chart]:

@@ -216,7 +216,7 @@ def context(
         source.table(part["dataset"]) for part in (data if isinstance(data, list) else [data])[:5]
     )
     files = [table.dataset.name for table in tables if table and table.dataset.name]
-    equation = known.get("equation") or ""
+    equation = wording.equation(known)
     text = json.dumps(spec, indent=1, ensure_ascii=False)
     return {
         "job": job,

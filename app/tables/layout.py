@@ -33,7 +33,7 @@ def typical(rows: Sequence[Row]) -> list[list[str]]:
         if "value" in kinds and not spelling.is_comment(row[0]):
             partly.append(kinds)
             mostly += [kinds] * (kinds.count("value") > kinds.count("text"))
-        if len(partly) == 40:
+        if len(partly) >= min(40, 8 + 2000 // (len(row) + 1)):
             break
     return mostly if len(mostly) > max(1, len(partly) / 8) else partly
 

@@ -32,6 +32,7 @@ def read(data: bytes, options: Options, admit: Admit) -> Draft:
     if data.startswith(b"LabVIEW Measurement"):
         return labview.read(data, options, admit, draft)
     lines, offset = _head(data, options.skip_rows)
+    admit(1, _least_width(lines[-5:]))
     delimiter = options.delimiter or _delimiter(lines)
     rows, ends = _rows(lines, delimiter)
     found = layout.find(rows, options, aligned=delimiter != BLANKS)
@@ -94,6 +95,12 @@ def _head(data: bytes, skip: int) -> tuple[list[bytes], int]:
         return [], 0
     near = itertools.takewhile(lambda line: line.start() < offset + _HEAD_BYTES, lines)
     return [line[0] for line in itertools.islice(near, layout.HEAD)], offset
+
+
+def _least_width(lines: list[bytes]) -> int:
+    """Return a count of columns that is quick to take, and too low if anything."""
+    cells = [len(re.findall(rb"[^\s,;|]+", line)) for line in lines]
+    return statistics.median_low(cells or [0]) // 3
 
 
 def _rows(lines: Sequence[bytes], delimiter: str) -> tuple[list[list[str]], list[int]]:

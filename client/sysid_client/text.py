@@ -34,8 +34,8 @@ def drawn(table: wording.Table, most: int | None = MOST_ROWS, left: int = 1) -> 
 def paragraphs(result: Json, method: Json) -> Iterator[RenderableType]:
     if result.get("model"):
         yield safe(wording.title(result["model"], method), "bold")
-    if result.get("equation"):
-        yield safe(result["equation"], "cyan")
+    if equation := wording.equation(result):
+        yield safe(equation, "cyan")
     for table in (
         wording.summaries(wording.determined(result.get("parameters") or {}), "parameter"),
         wording.summaries(wording.quantities(result), "quantity"),

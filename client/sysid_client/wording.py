@@ -53,6 +53,21 @@ def title(model: Json, method: Json) -> str:
     return subject + _METHODS.get(method["type"], f": {method['type'].replace('_', ' ')}")
 
 
+def equation(result: Json) -> str:
+    """Return the service's text, or else the matrices of a small state-space model."""
+    if result.get("equation") or (result.get("model") or {}).get("type") != "state_space":
+        return str(result.get("equation") or "")
+    if not (system := result.get("system")):
+        return ""
+    lines = ["x[k+1] = A x[k] + B (u[k] - input_offset) + noise"]
+    lines += ["y[k]   = C x[k] + D (u[k] - input_offset) + offset + noise"]
+    if max(len(system["A"]), *map(len, system["D"]), len(system["D"])) <= 8:
+        for name in "ABCD":
+            rows = ["".join(f"{figure(entry):>11}" for entry in row) for row in system[name]]
+            lines += [f"{name} =" + "\n   ".join(rows)] * any(rows)
+    return "\n".join(lines)
+
+
 def progress(job: Json) -> str:
     """Return words such as `sampling, 2,000 draws, 0:01:05 left`."""
     made = job["progress"]

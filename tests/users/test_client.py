@@ -76,6 +76,16 @@ def test_the_matlab_file_repeats_the_simulation(fit, tmp_path):
     )
 
 
+def test_several_outputs_get_a_state_space_model_by_default(client):
+    second = scipy.signal.lfilter([0, 0.5], [1, -0.5], HEATER) + np.random.default_rng(0).normal(
+        size=600
+    )
+    result = client.fit(COLUMNS | {"flow.1": second}, "heater", ["temp", "flow.1"])
+    assert "A =" in repr(result)
+    assert result.to_control().output_labels == ["temp", "flow_1"]
+    np.testing.assert_allclose(control.dcgain(result.to_control()).ravel(), [0.6, 1], rtol=0.01)
+
+
 def test_tables_keep_names_and_time(client, record, fit):
     assert fit.to_pandas().loc["f1", "std"] == fit.parameters["f1"].std
     step = client.analyse(fit, "step_response", steps=6).to_pandas()["temp", "heater", "value"]
