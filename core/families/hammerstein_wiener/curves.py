@@ -205,10 +205,10 @@ def _expression_units(
     shapes = curve(theta, (factors * t[every] + levels_of).ravel()).reshape(len(units), -1)
     alike = np.argsort([_line(shape, y[every])[0] for shape in shapes])[:3]
     equal = np.argsort((shapes - y[every]).var(axis=1))[:2]
-    return max(
-        (units[i] for i in [*equal, *alike]),
-        key=lambda unit: regress(layout, curve, theta.copy(), unit[0] * t + unit[1], y),
-    )
+    tried = [units[i] for i in [*equal, *alike]]
+    values = np.array([regress(layout, curve, theta.copy(), a * t + b, y) for a, b in tried])
+    # Among about equal fits, the one nearest to the user's guess comes first.
+    return tried[int(np.argmax(values >= values.max() - 0.02 * len(t)))]
 
 
 def _units(

@@ -77,33 +77,31 @@ class Gauge:
         u = self._data.u[:: self._data.rows // 2000 + 1, curve.signal]
         entries, v, slopes = curve.linearised(theta, u, self._free)
         gains = np.r_[layout.B[:, curve.signal], layout.D[:, curve.signal :][:, :1].ravel()]
-        changes = [np.ones(len(u))] * bool(layout.level.size)
+        # A curve that is made to pass through zero ignores its own constant.
+        ones = [np.ones(len(u))] * bool(layout.level.size)
+        found = [_imitation(slopes, ones[0])] if ones else list(_ignored(slopes))
         if (self._free[gains] | (theta[gains] == 0)).all():
-            changes.append(v)
-            slopes = np.column_stack([slopes, *changes[:-1]])
-        found = [
-            s[: len(entries)] for c in changes[-1:] if (s := _imitation(slopes, c)) is not None
-        ]
-        level = _imitation(slopes[:, : len(entries)], changes[0]) if layout.level.size else None
-        if level is not None or not layout.level.size:
-            # A curve that is made to pass through zero ignores its own constant.
-            found += [level] if level is not None else list(_ignored(slopes[:, : len(entries)]))
-        if found:
+            found.append(_imitation(np.column_stack([slopes, *ones]), v))
+        changes = [shares[: len(entries)] for shares in found if shares is not None]
+        if changes and len(entries):
             reason = (
                 f"The linear block could undo any scale, sign or level of the curve of "
                 f"{curve.name!r}. They are those for which it has the mean {v.mean():.3g} and the "
                 f"standard deviation {v.std():.3g}, and {_trend(u, v)} the input."
             )
-            pivots = _pivots(np.array(found), np.ones(len(entries), bool))
+            pivots = _pivots(np.array(changes), np.ones(len(entries), bool))
             self._hold(entries[pivots], "scale_fixed", reason)
 
-    def _absorbs(self, signal: int, weight: Vector | float) -> bool:
-        """Whether all of a z's sensors could undo a change of z by `weight`."""
+    def _absorbs(self, signal: int, weight: Vector | float, shifts: bool = False) -> bool:
+        """Whether all of a z's sensors could undo a change of z by `weight`, with the help of
+        its level if that `shifts`."""
         x, theta = self._z[:, signal], self._theta
 
         def can(curve: Static) -> bool:
             slopes = curve.linearised(theta, x, self._free)[2]
-            return _imitation(slopes, weight * curve.slope(theta, x)) is not None
+            steep = curve.slope(theta, x)
+            slopes = np.column_stack([slopes, *[steep] * shifts])
+            return _imitation(slopes, weight * steep) is not None
 
         return all(is_flexible(self._layout, c) or can(c) for c in self._layout.sensors(signal))
 
@@ -125,9 +123,10 @@ class Gauge:
         self._hold(entry, "level_fixed", reason)
 
     def _scale_is_free(self, signal: int) -> bool:
-        return self._absorbs(
-            signal, self._z[:, signal] - self._layout.levels(self._theta)[1][signal]
-        )
+        layout = self._layout
+        shifts = bool(self._free[layout.level[signal : signal + 1]].any())
+        change = self._z[:, signal] - layout.levels(self._theta)[1][signal]
+        return self._absorbs(signal, change, shifts)
 
     def _directions(self, signals: list[int]) -> Iterator[Vector]:
         """Yield the changes of θ that only rescale a z, or change the basis of the states."""

@@ -58,7 +58,10 @@ def _best(
         trial[layout.q] *= hidden[: layout.p] / (
             _spread(layout, trial)[layout.n :] + trial[layout.q]
         )
-        trial[layout.doubts] = _spread(layout, impose(trial))[: len(layout.doubts)]
+        # Even a state that the noise does not reach is known only about as well as one row of z.
+        least = (trial[layout.q] / np.square(layout.matrices(trial)[2]).sum(axis=1)).min()
+        least = np.r_[np.full(layout.n, 0.1 * least), np.zeros(layout.p)]
+        trial[layout.doubts] = (_spread(layout, impose(trial)) + least)[: len(layout.doubts)]
         found.append((impose(trial), form.filter(impose(trial), 0, _PARTICLES).log_likelihood))
     return max(found, key=lambda pair: pair[1])
 
