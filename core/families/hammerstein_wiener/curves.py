@@ -97,7 +97,7 @@ def _spread_out(layout: Layout, curve: Static, theta: Vector, x: Vector) -> None
             np.linspace(0, 1, count),
             np.unique(x) if high > low else low + np.r_[0, 1],
         )
-        even = np.linspace(*np.quantile(distinct, [0.002, 0.998]), count)
+        even = np.interp(levels, [0, 1], np.quantile(distinct, [0.002, 0.998]))
         few = len(distinct) <= 4 * count
         theta[knots] = np.quantile(distinct, levels) * (0.2 + 0.8 * few) + even * 0.8 * (not few)
     if isinstance(curve.kind, Expression):
@@ -196,7 +196,7 @@ def _expression_units(
     _spread_out(layout, curve, theta, t)
     sizes = {1.0, y.std(), *np.abs(theta[curve.own])} - {0.0}
     steps = {2.0 ** (round(2 * np.log2(s) + k) / 2) for s in sizes for k in range(-6, 7)}
-    units = []
+    units: list[tuple[float, float]] = []
     for factor in [sign * step for step in sorted(steps)[:60] for sign in (1, -1)]:
         levels = {0.0, factor * rest, 3 * abs(factor), y.mean()} if len(layout.level) else {0.0}
         units += [(factor, level) for level in sorted(levels)]
@@ -205,7 +205,7 @@ def _expression_units(
     shapes = curve(theta, (factors * t[every] + levels_of).ravel()).reshape(len(units), -1)
     alike = np.argsort([_line(shape, y[every])[0] for shape in shapes])[:3]
     equal = np.argsort((shapes - y[every]).var(axis=1))[:2]
-    tried = [units[i] for i in [*equal, *alike]]
+    tried: list[tuple[float, float]] = [units[i] for i in [*equal, *alike]]
     values = np.array([regress(layout, curve, theta.copy(), a * t + b, y) for a, b in tried])
     # Among about equal fits, the one nearest to the user's guess comes first.
     return tried[int(np.argmax(values >= values.max() - 0.02 * len(t)))]

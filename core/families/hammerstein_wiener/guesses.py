@@ -103,7 +103,7 @@ def denominator(layout: Layout, data: Data, v: Matrix, z: Matrix) -> Vector:
     signals = replace(data, experiments=parts, outputs=data.outputs[: z.shape[1]])
     subspace, n = Subspace(signals, layout.n, bool(layout.D.size)), layout.n
     A = subspace.estimate(subspace.recipes()[:2][-1])[0][:n, :n]
-    return stabilised(np.poly(np.nan_to_num(A)).real[1:], 0.998)
+    return stabilised(np.asarray(np.poly(np.nan_to_num(A)).real[1:], float), 0.998)
 
 
 def random_denominator(order: int, rng: np.random.Generator) -> Vector:

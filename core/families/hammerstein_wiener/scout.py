@@ -159,13 +159,13 @@ class Scout:
                 form.constants(theta), form.timeline.signals, carry, by_theta,
                 np.zeros((len(carry), lanes)),
             )  # fmt: skip
-            total = Quadratic(-0.5 * weights @ x**2, -weights * x, np.diag(weights))
+            parts = [Quadratic(-0.5 * float(weights @ x**2), -weights * x, np.diag(weights))]
             for i, rows in enumerate(known):
                 if len(errors := (y[:, i] - means[:, i])[rows]):
                     variances[i] = max(errors @ errors / len(errors), floor[i])
-                    part = curves.concentrated(errors, slopes[rows, i, : len(free)], floor[i])
-                    total = Quadratic(*(a + b for a, b in zip(total, part, strict=True)))
-            return total
+                    parts.append(curves.concentrated(errors, slopes[rows, i, : len(free)], floor[i]))
+            values, gradients, curvatures = zip(*parts, strict=True)
+            return Quadratic(sum(values), np.sum(gradients, axis=0), np.sum(curvatures, axis=0))
 
         box = form.box(layout.parameters, free)
         climb = maximise(evaluate, box, theta[free], 0.1, _ITERATIONS if len(free) else 0)
