@@ -27,9 +27,9 @@ class Model:
     `parameters` are variables laid out like θ, and `inputs` and `outputs` like the data's channels.
     Given their arguments all laws are independent. A row of data is `substeps` steps, and is
     measured at the first. States whose name starts with # are not reported. `fields` name the
-    initial, transition and output laws, in that order, in messages. `mild` says that the
-    outputs bend little over one step's noise, so that their tangents can guide particles. `fading` is
-    the number of steps in which deterministic states that feed themselves all but forget.
+    initial, transition and output laws, in that order, in messages. `mild` says that the outputs
+    bend little over one step's noise, so that their tangents can guide particles. `fading` is the
+    number of steps in which deterministic states that feed themselves all but forget.
     """
 
     parameters: tuple[Node, ...]

@@ -152,7 +152,8 @@ class NonlinearBayesian(Bayesian):
         model, steps, n = self._model, len(self._form.timeline), len(self._model.states)
         if not model.has_process_noise:
             return None
-        moves, passes = proposal(model, guide=False), conditional.complete_functions(model)
+        passes = conditional.complete_functions(model, tuple(self.parameters.free.tolist()))
+        moves = proposal(model, guide=False)
         self._code += [moves, passes, helpers := conditional.helpers(model)]
         path, lanes, size = np.zeros((steps + 1, n)), padded(particles), len(theta)
         # A deterministic state that never forgets ties a path to its parents to the very end.

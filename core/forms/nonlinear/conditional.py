@@ -17,7 +17,7 @@ from core.forms.nonlinear.paths import along_path, follower
 from core.forms.nonlinear.timeline import Symbolic, by_structure
 from core.forms.nonlinear.weights import alias_draws, alias_table, categorical, gather, normalise
 from core.language.calculus import gradient
-from core.language.graph import dot, symbols
+from core.language.graph import ZERO, dot, symbols
 from core.language.model import Model
 from core.random import split, uniform
 
@@ -38,13 +38,15 @@ def helpers(model: Model) -> tuple[Function, Function]:
 
 
 @by_structure
-def complete_functions(model: Model) -> tuple[Function, Function]:
-    """Return the passes of log p(path, y | θ): forward for states, and back for the gradient."""
+def complete_functions(model: Model, free: tuple[bool, ...]) -> tuple[Function, Function]:
+    """Return the passes of log p(path, y | θ): forward for states, and back for the gradient in
+    the `free` entries of θ."""
     step, n = Symbolic(model), len(model.states)
     latent, states, density = along_path(step)
     density += step.measured(step.outputs(states))
     adjoint, sums = symbols("adjoint", n), symbols("sum", 1 + len(model.parameters))
     slopes = gradient(density + dot(adjoint, states), [*model.states, *model.parameters])
+    slopes[n:] = [slope if moves else ZERO for slope, moves in zip(slopes[n:], free, strict=True)]
     added = [a + b for a, b in zip(sums, [density, *slopes[n:]], strict=True)]
     read = step.signals, Slot(latent, moves=True), Slot(model.states, moves=True)
     forward = step.compile(*read, Slot(writes=states, moves=True))
