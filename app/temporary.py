@@ -35,7 +35,10 @@ def temporary_service() -> Iterator[tuple[str, str]]:
     }
     with tempfile.TemporaryDirectory(prefix="sysid-") as folder:
         command = [*processes.command("app"), "serve", f"--port={port}", f"--data-dir={folder}"]
-        with subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL) as process:
+        # Ctrl-C must not reach it before the command has fetched what it wants to keep.
+        with subprocess.Popen(
+            command, env=environment, stdin=subprocess.DEVNULL, start_new_session=True
+        ) as process:
             try:
                 _await_ready(url := f"http://127.0.0.1:{port}", process)
                 yield url, key

@@ -21,7 +21,8 @@ def _option(*names: str, help: str = "", metavar: str | None = None) -> Any:
     return typer.Option(*names, help=help, metavar=metavar, show_default=False)
 
 
-Order = Annotated[str | None, _option(help="A number, or auto.", metavar="N")]
+def _order(meaning: str) -> Any:
+    return _option(help=f"{meaning}, or auto.", metavar="N")
 
 
 @commands.command(no_args_is_help=True)
@@ -34,20 +35,26 @@ def fit(
         list[str] | None,
         _option("--input", "-i", help="A name, or a number from 1; repeatable.", metavar="COLUMN"),
     ] = None,
-    outputs: Annotated[list[str] | None, _option("--output", "-o", metavar="COLUMN")] = None,
+    outputs: Annotated[
+        list[str] | None, _option("--output", "-o", help="Likewise.", metavar="COLUMN")
+    ] = None,
     model: Annotated[
         str | None, _option(help="arx, armax, oe, bj, state_space, ...; else it is chosen.")
     ] = None,
     method: Annotated[str | None, _option(help="pe (the default), em or mcmc.")] = None,
-    order: Order = None,
-    na: Order = None,
-    nb: Order = None,
-    nc: Order = None,
-    nd: Order = None,
-    nf: Order = None,
-    nk: Order = None,
-    rows: Annotated[str | None, _option(help="Estimate from these.", metavar="START:STOP")] = None,
-    validate: Annotated[str | None, _option(help="Score on these.", metavar="START:STOP")] = None,
+    order: Annotated[str | None, _order("The number of states")] = None,
+    na: Annotated[str | None, _order("The degree of A")] = None,
+    nb: Annotated[str | None, _order("The number of coefficients of B")] = None,
+    nc: Annotated[str | None, _order("The degree of C")] = None,
+    nd: Annotated[str | None, _order("The degree of D")] = None,
+    nf: Annotated[str | None, _order("The degree of F")] = None,
+    nk: Annotated[str | None, _order("The delay in rows")] = None,
+    rows: Annotated[
+        str | None, _option(help="Estimate from these rows.", metavar="START:STOP")
+    ] = None,
+    validate: Annotated[
+        str | None, _option(help="Score on these, as in 70%:", metavar="START:STOP")
+    ] = None,
     resample: Annotated[bool, _option("--resample", help="Put the rows on an even grid.")] = False,
     sample_time: Annotated[float | None, _option(help="If the file does not give it.")] = None,
     read: Annotated[
@@ -58,7 +65,7 @@ def fit(
         list[str] | None,
         _option("--set", help="Any field, as in method.draws=5000.", metavar="PATH=VALUE"),
     ] = None,
-    seed: Annotated[int | None, _option()] = None,
+    seed: Annotated[int | None, _option(help="Makes a random method repeatable.")] = None,
     report: Annotated[Path | None, _option(help="Save the report as HTML.")] = None,
     mat: Annotated[Path | None, _option(help="Save the fit for MATLAB.")] = None,
     samples: Annotated[Path | None, _option(help="Save draws: .csv, .json, .npz or .nc.")] = None,

@@ -63,6 +63,7 @@ class Job:
 
         Raise TimeoutError after `timeout` seconds; the job goes on.
         """
+        progress = progress and not self.ended
         deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
         with display() if progress else contextlib.nullcontext(lambda _: None) as show:
             while not self.ended:

@@ -71,6 +71,8 @@ def equation(result: Json) -> str:
 def progress(job: Json) -> str:
     """Return words such as `sampling, 2,000 draws, 0:01:05 left`."""
     made = job["progress"]
+    if job["status"] == "running" and not any(made.values()):
+        return "starting (a machine's first job of a kind compiles its code)"
     words = [made.get("phase") or job["status"]]
     words += [form.format(made[name]) for name, form in _FIGURES.items() if made.get(name)]
     if left := made.get("eta_seconds"):

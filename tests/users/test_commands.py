@@ -1,8 +1,11 @@
 import io
 import json
+import os
+import signal
 import subprocess
 import sys
 
+import numpy as np
 import pandas
 import pytest
 
@@ -24,6 +27,22 @@ def test_fit_alone_starts_a_service_chooses_a_model_and_leaves_only_what_was_ask
     gain = next(line for line in done.stdout.splitlines() if line.startswith("gain["))
     assert float(gain.split()[1]) == pytest.approx(GAIN, rel=0.01)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["m.mat", "r.html"]
+
+
+def test_ctrl_c_still_saves_the_draws_of_a_temporary_service(service, tmp_path):
+    settings = [f"--set=method.{name}={value}" for name, value in ENDLESS.items()]
+    words = ["fit", CSV, *NAMES, *ORDERS, *settings, "--samples", tmp_path / "draws.npz"]
+    with subprocess.Popen(
+        [sys.executable, "-P", "-m", "app", *map(str, words)],
+        env=service.environment(workers=1),
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+    ) as command:
+        assert any(" draws," in line for line in command.stderr)
+        os.killpg(command.pid, signal.SIGINT)
+        assert command.wait(120) == 130
+    assert np.load(tmp_path / "draws.npz")["f1"].size
 
 
 def test_a_job_file_in_either_language_and_options_give_one_result(sysid, tmp_path):
