@@ -9,7 +9,7 @@ from core.arrays import Array, Matrix
 from core.spec.results import Density, Summary
 
 # ArviZ ranks and transforms whole arrays. Longer runs reach it thinned, or as means of batches.
-_WHOLE = 200_000
+_WHOLE = 50_000
 _TAILS = (0.05, 0.95)
 _DENSITY_POINTS = 128
 # Shorter chains have no diagnostics.

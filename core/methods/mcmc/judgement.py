@@ -105,7 +105,11 @@ class Judge:
 
     def shortfall(self) -> tuple[float, float]:
         """Return the least ESS, and the factor by which the chains are likely to be too short."""
-        found = {name: diagnose(column) for name, column in self.columns()}
+        found = {}
+        for name, column in self.columns():
+            found[name] = diagnose(column)
+            if self.worst(found)[2] > 3:
+                break
         if self.free_basis and self.worst(found)[2] <= 1:
             found |= {name: diagnose(v) for name, v in self.derived.items() if varies(v)}
         ess, _, shortfall = self.worst(found)

@@ -27,6 +27,12 @@ _NORMAL = CODES["normal"]
 
 
 @inline
+def _copy(target: Vector, source: Vector) -> None:
+    for j in range(len(target)):
+        target[j] = source[j]
+
+
+@inline
 def _place_scalars(handle: int, x: Vector, theta: Vector) -> float:
     """Return the log of the Jacobian; RATES gets dθ/dx and the derivative of that log."""
     entries, twins, kinds = indices(handle, SCALARS), indices(handle, TWINS), indices(handle, KINDS)
@@ -127,9 +133,8 @@ def log_posterior(handle: int, mode: int, key: int) -> float:
     for i in indices(handle, DRAWN):
         if not lower[i] < theta[i] < upper[i]:
             return -np.inf
-    hidden = len(theta) - len(lower)
-    for j in range(hidden):
-        theta[len(lower) + j] = x[len(x) - hidden + j]
+    first_hidden = len(x) - (len(theta) - len(lower))
+    _copy(theta[len(lower) :], x[first_hidden:])
     total += evaluate(likelihood, mode, key)
     entries, codes = indices(handle, PRIOR_ENTRIES), indices(handle, PRIOR_CODES)
     for j in range(len(entries)):
@@ -142,8 +147,7 @@ def log_posterior(handle: int, mode: int, key: int) -> float:
             rate = by_theta[scalars[j]] + (by_theta[twins[j]] if twins[j] != scalars[j] else 0.0)
             slope[j] = rate * rates[j, 0] + rates[j, 1]
         _pull_blocks(blocks, factors, by_theta, slope[len(scalars) :])
-        for j in range(hidden):
-            slope[len(x) - hidden + j] = by_theta[len(lower) + j]
+        _copy(slope[first_hidden:], by_theta[len(lower) :])
     # A pole of the density is no more a place to stay than a hole is.
     return -np.inf if total == np.inf else total
 

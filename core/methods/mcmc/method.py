@@ -118,14 +118,22 @@ class Mcmc(Method):
         if not late and spec.draws is None and kept < most:
             if kept * spec.thin >= _PATIENCE:
                 require_movement(state["tallies"], kept * spec.thin)
-            judge = self._judge(state, draws)
-            progress.ess, shortfall = judge.shortfall()
+            progress.ess, shortfall = self._shortfall(state, branches, draws)
             if shortfall > 1:
                 growth = min(max(1.1 * shortfall, 1.3), 4.0)
                 state["until"] = min(_CHECK * math.ceil(kept * growth / _CHECK), most)
                 return self._send(state, branches, progress)
         require_movement(state["tallies"], kept * spec.thin)
         return Step(state, progress, done=True)
+
+    def _shortfall(self, state: State, chains: list[State], draws: Draws) -> tuple[float, float]:
+        """The chains' own rough ESS spares reading their draws while the target is far off."""
+        judge = self._judge(state, draws)
+        if not (state["basis"] | state["blind"]).any():
+            ess = sum(chain.running_ess(own) or math.inf for own in chains)
+            if ess < 0.6 * judge.wanted_ess:
+                return ess, judge.wanted_ess / ess
+        return judge.shortfall()
 
     def _judge(self, state: State, draws: Draws) -> Judge:
         space = self._preparation.plan(state).space

@@ -248,7 +248,7 @@ class Nuts(Sampler):
         return state | {"target": self._target or 0.8}
 
     def review(self, state: State) -> None:
-        """Unless the user has set the target, a late window with divergences makes steps smaller."""
+        """Unless the user has set the target, divergences late in warm-up make steps smaller."""
         diverged, late = state["tally"][s.DIVERGENT], state["iteration"] > 0.3 * state["warmup"]
         if self._target is None and late and diverged > 1:
             state["target"] = 1 - (1 - state["target"]) / (2.5 if diverged < 4 else 4)
