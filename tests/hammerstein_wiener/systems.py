@@ -93,7 +93,7 @@ def band_against(result, z, curve=wavy):
     """
     b, a = unit_filter(0.8 * np.exp(0.6j), (0, 1, 0.5))
     found, band = result["parameters"], result["nonlinearities"]["outputs"]["y"]
-    (scale,) = [found[f"b{k}"]["value"] / b[k] for k in (1, 2) if found[f"b{k}"]["fixed"]]
+    (scale,) = [found[f"b{k}"]["value"] / b[k] for k in (1, 2) if found[f"b{k}"]["std"] == 0]
     rest = b.sum() / a.sum() * found["input_level"]["value"]
     grid = np.linspace(z.min(), z.max(), 200)
     x, truth = found["level"]["value"] + scale * (grid - rest), curve(grid)
