@@ -122,6 +122,10 @@ class Surface:
                 changes.append(sign * (other.gradient - spot.gradient))
                 if not central:
                     break
+        # The gradient jumps at a corner, which lies on one side only and says nothing of width.
+        bends = np.abs([change @ move for change in changes])
+        if len(changes) == 2 and bends.max() > 2 * bends.min():
+            return np.asarray(changes[bends.argmin()])
         return np.mean(changes, axis=0) if changes else np.zeros(len(move))
 
     def _deviation(self, spot: Spot, i: int) -> float:
