@@ -6,13 +6,16 @@ from dataclasses import replace
 import numpy as np
 
 from core.analysis.uncertainty import Uncertainty
-from core.arrays import Matrix, Vector
+from core.arrays import Mask, Matrix, Vector
 from core.families.base import Chance
 from core.families.equations.base import GraphFamily
 from core.families.hammerstein_wiener.bayesian import BlocksBayesian
 from core.families.hammerstein_wiener.layout import Layout, Static
 from core.families.hammerstein_wiener.noise import fading
 from core.families.hammerstein_wiener.scout import Scout
+from core.forms.nonlinear.form import Nonlinear
+from core.forms.nonlinear.pieces import Cuts, Pieces
+from core.forms.nonlinear.shooting import PlainNoise, Shooting
 from core.forms.predictor import Predictor
 from core.forms.system import LinearSystem
 from core.language.model import Model
@@ -23,6 +26,18 @@ from core.spec.models.hammerstein_wiener import HammersteinWienerSpec
 from core.spec.results import Curve, Nonlinearities
 
 _POINTS = 101
+
+
+class _Unbroken(Pieces):
+    """One simulation for each experiment: multiple shooting is for a poor start, and the scout's
+    already simulates well."""
+
+    def __init__(self, form: Nonlinear) -> None:
+        self._form, self.steps = form, list(form.timeline.spans)
+
+    def starts(self, theta: Vector, cuts: Cuts) -> tuple[Matrix, Mask]:
+        count = len(self.steps)
+        return np.zeros((count, len(self._form.model.states))), np.zeros(count, bool)
 
 
 class HammersteinWiener(GraphFamily):
@@ -59,8 +74,11 @@ class HammersteinWiener(GraphFamily):
         return np.where(parameters.free, moved.clip(parameters.lower, parameters.upper), theta)
 
     def _predictors(self, method: PeSpec) -> Sequence[Predictor]:
-        # Multiple shooting is for a poor start, and the scout's is polished.
-        return [stage for stage in super()._predictors(method) if not stage.interim]
+        form, theta = self.form, self.first_guess
+        if form.model.has_process_noise:
+            return super()._predictors(method)
+        noise = PlainNoise.of(form, self.parameters, theta)
+        return [Shooting(form, self.parameters, noise, _Unbroken(form), "needed")]
 
     def bayesian(self) -> BlocksBayesian:
         return BlocksBayesian(
