@@ -66,7 +66,7 @@ class NonlinearDynamics:
         return self._track(form, _ahead(form, run, horizon), start)
 
     def _on(self, experiment: Experiment) -> Nonlinear:
-        return Nonlinear(self.form.model, replace(self.form.data, experiments=(experiment,)))
+        return self.form.on(experiment)
 
     def _is_own(self, experiment: Experiment) -> bool:
         return self.own and any(experiment is other for other in self.form.data.experiments)

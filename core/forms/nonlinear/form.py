@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from core.arrays import Array, Indices, Matrix, Vector
 from core.codegen.native import padded
-from core.data import Data
+from core.data import Data, Experiment
 from core.errors import EstimationError
 from core.forms.nonlinear.filter import BROKEN, GAIN, SIZE, sweep
 from core.forms.nonlinear.proposal import proposal
@@ -84,6 +84,16 @@ class Nonlinear:
     @property
     def guided(self) -> bool:
         return proposal(self.model, forecast=False).guided
+
+    def on(self, experiment: Experiment) -> "Nonlinear":
+        """Return the form on one experiment. One of its own keeps its signals and number."""
+        form = Nonlinear(self.model, replace(self.data, experiments=(experiment,)))
+        for i in (i for i, own in enumerate(self.data.experiments) if own is experiment):
+            line = self.timeline
+            signals = line.signals[line.spans[i]]
+            measured, span = np.arange(0, len(signals), line.substeps), slice(0, len(signals))
+            form.timeline = Timeline(signals, measured, (span,), (experiment,), line.substeps)
+        return form
 
     def head(self, steps: int) -> "Nonlinear":
         """Return the form on the first experiment's first rows, of at most that many steps."""
