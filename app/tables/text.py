@@ -130,6 +130,8 @@ def _delimiter(lines: list[bytes]) -> str:
         top = _rows(lines[:30], delimiter)[0]
         headed = any(len(r) == len(bulk[0]) and set(map(spelling.kind, r)) == {"text"} for r in top)
         values = kinds.count("value")
+        if delimiter == BLANKS and values < kinds.count("text"):
+            return 0.0
         return doubt * values / (values + kinds.count("text")) + 0.5 * headed
 
     if lines and (told := re.fullmatch(rb'"?sep=([\t,;|])"?\s*', lines[0])):

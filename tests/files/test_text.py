@@ -125,6 +125,7 @@ def test_a_doubt_names_the_option_that_settles_it(text, words, options, columns)
     [
         ("", "empty"),
         (HEADER, "no rows"),
+        ("Heater 1 (%), Heater 2 (%)\n", "no rows"),
         (CSV + CSV, "Line 6 repeats the header"),
         (CSV.replace("1200.5", "1,200.5"), "Line 3 has 4 cells"),
         ("a b c\n1 2 3\n4 5\n6 7 8\n9 1 2\n", "Line 3 has 2 cells"),
