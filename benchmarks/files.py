@@ -21,6 +21,8 @@ import scipy.signal
 
 from tests.service.harness import Caller, Service, body
 
+FIGURES = ["s", "API's CPU s", "API's peak MB so far", "another caller's longest wait, s"]
+
 
 def records(rng, rows):
     """Yield a name, the bytes of a file and its columns."""
@@ -41,7 +43,7 @@ def records(rng, rows):
 
 
 def watched(service, action):
-    """Return the action's seconds and outcome, the API's peak MB, and another caller's wait."""
+    """Return the outcome and its figures, which `FIGURES` names."""
     api, other, done = (
         psutil.Process(service.processes[0].pid),
         Caller(service.url),
@@ -57,14 +59,14 @@ def watched(service, action):
             sizes.append(api.memory_info().rss)
 
     (watcher := threading.Thread(target=watch)).start()
-    began, outcome = time.perf_counter(), action()
-    seconds = time.perf_counter() - began
+    used, began, outcome = sum(api.cpu_times()[:2]), time.perf_counter(), action()
+    seconds, used = time.perf_counter() - began, sum(api.cpu_times()[:2]) - used
     done.set()
     watcher.join()
     status = Path(f"/proc/{api.pid}/status")
     if status.exists():
         sizes.append(1024 * int(status.read_text().split("VmHWM:")[1].split()[0]))
-    return seconds, outcome, max(sizes) / 1e6, max(waits, default=0.0)
+    return outcome, [seconds, used, max(sizes) / 1e6, max(waits, default=0.0)]
 
 
 def upload(service, path, columns, dialect):
@@ -72,12 +74,12 @@ def upload(service, path, columns, dialect):
         with path.open("rb") as file:
             return body(service.http.post("/v1/datasets", files={"file": file}), 201)
 
-    seconds, dataset, memory, wait = watched(service, send)
+    dataset, figures = watched(service, send)
     began = time.perf_counter()
     pandas.read_csv(path, **dialect)
     peer = time.perf_counter() - began
     error = max(abs(c["mean"] - columns[c["name"]].mean()) for c in dataset["columns"])
-    return dataset["id"], [path.stat().st_size / 1e6, seconds, memory, wait, peer / seconds, error]
+    return dataset["id"], [path.stat().st_size / 1e6, *figures, peer / figures[0], error]
 
 
 def main():
@@ -88,7 +90,7 @@ def main():
             (path := Path(folder, "record.csv")).write_bytes(text)
             dataset, figures = upload(service, path, columns, dialect)
             rows.append([name, *figures])
-        header = ["file", "MB", "s", "API's peak MB", "longest wait, s", "pandas / sysid"]
+        header = ["file", "MB", *FIGURES, "pandas (reading only) / sysid"]
         harness.table([*header, "error of means"], rows)
         data, rows = {"dataset": dataset, "inputs": ["u"], "outputs": ["y"]}, []
         model = {"type": "oe", "nb": 1, "nf": 1}
@@ -97,11 +99,11 @@ def main():
                 job := service.submit({"data": data, "model": model, "method": {"type": method}})
             )
             model = {"type": "fitted", "job": job}
-            seconds, page, _, wait = watched(
+            page, figures = watched(
                 service, lambda job=job: service.http.get(f"/v1/jobs/{job}/report")
             )
-            rows.append([method, seconds, len(page.raise_for_status().content) / 1e6, wait])
-        harness.table(["report of", "s", "MB", "longest wait, s"], rows)
+            rows.append([method, len(page.raise_for_status().content) / 1e6, *figures])
+        harness.table(["report of", "MB", *FIGURES], rows)
     command = [Path(sys.executable).with_name("sysid"), "--help"]
     seconds, _ = harness.best_of(lambda: subprocess.run(command, capture_output=True, check=True))
     harness.table(["command", "s"], [["sysid --help", seconds]])
