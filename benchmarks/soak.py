@@ -1,15 +1,18 @@
 """1,000 mixed jobs under 50 random faults, on each stack. It takes about ten minutes a stack.
 
 Every job must end once, with the result and the draws of an unbroken run. The time to resume runs
-from the repair of a fault until every slot is back and a new job has finished.
+from the repair of a fault until every slot is back and a new job has finished. `--logs` names a
+folder in which to keep the service's logs.
 """
 
 import contextlib
 import json
 import random
+import shutil
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
 
 import harness
@@ -92,14 +95,18 @@ def soak(service: Deployment, args: Any, expected: list[tuple[Any, Any]]) -> lis
 
 
 def main() -> None:
-    args = harness.options(__doc__, stacks=",".join(STACKS), jobs=1000, faults=50)
+    args = harness.options(__doc__, stacks=",".join(STACKS), jobs=1000, faults=50, logs="")
     expected, rows = unbroken(args.seed), []
     for stack in args.stacks.split(","):
         with (
             tempfile.TemporaryDirectory() as folder,
             Deployment(folder, stack, (1, 1), sabotage=True) as service,
         ):
-            rows.append(soak(service, args, expected))
+            try:
+                rows.append(soak(service, args, expected))
+            finally:
+                if args.logs:
+                    shutil.copy(service.log, Path(args.logs) / f"soak-{stack}.log")
     header = ["stack", "jobs", "endings", "equal to unbroken", "faults", "slices lost"]
     harness.table([*header, "slowest to resume, s", "after"], rows)
     raise SystemExit(any(not row[1] == row[2] == row[3] for row in rows))
