@@ -13,6 +13,8 @@ from core.families.hammerstein_wiener.bayesian import BlocksBayesian
 from core.families.hammerstein_wiener.layout import Layout, Static
 from core.families.hammerstein_wiener.noise import fading
 from core.families.hammerstein_wiener.scout import Scout
+from core.forms.dynamics import Dynamics
+from core.forms.nonlinear.dynamics import NonlinearDynamics
 from core.forms.nonlinear.form import Nonlinear
 from core.forms.nonlinear.pieces import Cuts, Pieces
 from core.forms.nonlinear.shooting import PlainNoise, Shooting
@@ -84,6 +86,11 @@ class HammersteinWiener(GraphFamily):
         return BlocksBayesian(
             self.form, self.layout, self._linear, lambda: self._visited(self.first_guess)
         )
+
+    def dynamics(self, theta: Vector) -> Dynamics:
+        found = super().dynamics(theta)
+        assert isinstance(found, NonlinearDynamics)
+        return replace(found, stable=bool(np.abs(self.system(theta).poles).max() <= 1))
 
     def system(self, theta: Vector) -> LinearSystem:
         return self.layout.system(theta)

@@ -21,7 +21,9 @@ _HINGES, _LAGS = 6, 30
 
 def standardised(signals: Matrix) -> Matrix:
     """Return the columns with their gaps bridged, and of zero mean and unit variance."""
-    whole = np.array([0 * np.nan_to_num(x) if np.isnan(x).all() else filled(x) for x in signals.T])
+    whole = signals.T.copy()
+    for x in (x for x in whole if np.isnan(x).any()):
+        x[:] = 0.0 if np.isnan(x).all() else filled(x)
     centred = whole.T - whole.mean(axis=1)
     return np.asarray(centred / (centred.std(axis=0) + 1e-300))
 
@@ -31,7 +33,7 @@ def excerpt(data: Data, from_start: bool) -> Data:
     if data.rows <= 2 * _LEAST_ROWS:
         return data
     y, lag = standardised(data.y), 1
-    while 64 * lag < _MOST_ROWS and (y[lag:] * y[:-lag]).mean(axis=0).max() > 0.5:
+    while 64 * lag < _MOST_ROWS and max(x[lag:] @ x[:-lag] for x in y.T) > 0.5 * len(y):
         lag *= 2
     rows = max(max(64 * lag, _LEAST_ROWS) // len(data.experiments), 200)
     parts = []

@@ -163,7 +163,9 @@ class Scout:
             for i, rows in enumerate(known):
                 if len(errors := (y[:, i] - means[:, i])[rows]):
                     variances[i] = max(errors @ errors / len(errors), floor[i])
-                    parts.append(curves.concentrated(errors, slopes[rows, i, : len(free)], floor[i]))
+                    parts.append(
+                        curves.concentrated(errors, slopes[rows, i, : len(free)], floor[i])
+                    )
             values, gradients, curvatures = zip(*parts, strict=True)
             return Quadratic(sum(values), np.sum(gradients, axis=0), np.sum(curvatures, axis=0))
 
@@ -177,7 +179,8 @@ class Scout:
         """Return θ with the scales that polishing let drift put right, and fitted again."""
         layout, data = self._layout, self._noisy.data
         before = layout.driven(theta, data.u)
-        if not layout.open[layout.B].all():
+        bends = any(isinstance(c.kind, curves.FLEXIBLE) for c in layout.inputs + layout.outputs)
+        if not (bends and layout.open[layout.B].all()):
             return theta
         for curve in (c for c in layout.inputs if isinstance(c.kind, curves.FLEXIBLE)):
             j = curve.signal

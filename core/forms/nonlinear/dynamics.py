@@ -37,6 +37,8 @@ class NonlinearDynamics:
     theta: Vector
     extended: Callable[[], bool]
     own: bool
+    # Known to forget its first state, which a pass over the record need then not show.
+    stable: bool = False
     _fitted: dict[int, tuple[Experiment, Vector]] = field(default_factory=dict)
 
     def simulate(
@@ -90,7 +92,7 @@ class NonlinearDynamics:
         """Return None unless the plant is unstable. Then a Kalman filter can hold it, given the
         variance that the first rows would leave in the first state."""
         model, constants, signals = form.model, form.constants(self.theta), form.timeline.signals
-        if not 0 < len(start) <= MAX_EXTENDED_STATES:
+        if self.stable or not 0 < len(start) <= MAX_EXTENDED_STATES:
             return None
         if growth(by_state(model, constants, signals, start)[2]) < _UNSTABLE:
             return None
