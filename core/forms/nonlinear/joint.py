@@ -21,7 +21,7 @@ from core.codegen.native import Function
 from core.forms.nonlinear.form import Nonlinear
 from core.forms.nonlinear.paths import draw_paths
 from core.forms.nonlinear.timeline import Symbolic, by_structure
-from core.language.calculus import gradient
+from core.language.calculus import gradient, jacobian
 from core.language.evaluate import evaluate
 from core.language.graph import ONE, ZERO, Node, apply, dot, exp, log, sqrt, symbols, total
 from core.language.laws import Law
@@ -92,6 +92,11 @@ def joint(model: Model) -> Joint:
     carried, seen, adjoint = (symbols(name, n) for name in ("carried", "seen", "adjoint"))
     later = [a + b for a, b in zip(carried, seen, strict=True)]
     back = gradient(prior + dot(later, states), model.states)
+    if n <= 2:
+        # With the Jacobian written out, a step waits for one product of the step before.
+        columns = zip(*jacobian(states, model.states), strict=True)
+        parts = zip(gradient(prior, model.states), columns, strict=True)
+        back = [dot(carried, column) + (own + dot(seen, column)) for own, column in parts]
     slopes = gradient(prior + dot(adjoint, states), [*noise, *theta])
     moving = [j for j, slope in enumerate(slopes[len(noise) :]) if slope is not ZERO]
     read = step.signals, Slot(noise, moves=True), Slot(pulls, moves=True)

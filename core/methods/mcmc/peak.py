@@ -4,10 +4,15 @@ Each round takes the Hessian by differences along the columns of the last round'
 is accurate in any units and however strong the correlations are.
 """
 
+import contextlib
+
 import numpy as np
 
-from core.arrays import Matrix, Vector
+from core.arrays import Mask, Matrix, Vector
 from core.forms.density import GRADIENT
+from core.language.evaluate import evaluate
+from core.language.graph import constant
+from core.language.laws import Law
 from core.methods.base import State
 from core.methods.mcmc.posterior import Posterior, Shape
 from core.methods.mcmc.sampler import STEP_NANOSECONDS
@@ -16,6 +21,31 @@ from core.signals import triangle
 _ROUNDS = 25
 # The step of a difference, in standard deviations.
 _STEP = 0.01
+
+
+def best_start(posterior: Posterior) -> Shape:
+    """Return the point estimate, unless the user's values or a prior's mean are more probable: the
+    likelihood's maximum may be a spike, or a variance of zero that a prior rules out."""
+    frame, parameters = posterior.space.frame, posterior.space.parameters
+    theta = frame.theta if posterior.likelihood.peaked else frame.inside(parameters)
+    own = frame.moving & ~frame.basis & ~np.isnan(parameters.given)
+    changes: list[tuple[Mask | int, Vector | float]]
+    changes = [(own, parameters.given[own])] if own.any() and not frame.basis.any() else []
+    for entry, prior in parameters.priors.items():
+        mean = float(evaluate([Law(prior.name, tuple(map(constant, prior.arguments))).mean], {})[0])
+        if frame.moving[entry] and parameters.lower[entry] == 0:
+            changes.append((entry, mean if mean < np.inf else prior.arguments[-1]))
+    shape = posterior.first_shape(theta)
+    value = posterior.density(shape.centre) if changes else 0.0
+    for where, values in changes:
+        trial = theta.copy()
+        trial[where] = values
+        with contextlib.suppress(np.linalg.LinAlgError):
+            other = posterior.first_shape(trial)
+            # The margin keeps the noise of a particle filter from deciding.
+            if (better := posterior.density(other.centre)) > value + 10:
+                theta, shape, value = trial, other, better
+    return shape
 
 
 def begin(shape: Shape, newton: bool = True) -> State:

@@ -115,18 +115,11 @@ class Preparation:
         guide, frame = self.sampler(state).guide, self.plan(state).frame
         if len(state.get("centre", ())) == guide.size and name != "pmmh":
             return _enter("trial", state, {})
-        shape = guide.first_shape(
-            frame.theta if guide.likelihood.peaked else frame.inside(self._family.parameters)
-        )
+        shape = peak.best_start(guide)
         if name == "pmmh":
             return _enter("particles", state | vars(shape), {})
         if not guide.likelihood.peaked:
             return self._probe(self._tuned(state | vars(shape), tick))
-        given = self._family.parameters.given
-        if not np.isnan(given[frame.moving]).any() and not frame.basis.any():
-            # The likelihood's maximum may be a spike, or far out in the tail of a prior.
-            own = guide.first_shape(np.where(frame.moving, given, frame.theta))
-            shape = own if guide.density(own.centre) > guide.density(shape.centre) else shape
         wanders = name == "gibbs" and (frame.basis | frame.blind).any()
         return _enter("peak", state | {"stand_in": 0}, peak.begin(shape, newton=not wanders))
 
