@@ -11,6 +11,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
+from numba.core import event
+
 from app import logs
 from app.processes import out_of_space
 from app.queue import Queue
@@ -100,20 +102,18 @@ class Slot:
             logs.about.reset(token)
 
     def _advance(self, claim: Claim, job: Job) -> None:
-        began = time.monotonic()
-        paused, self._paused = self._paused, None
-        if paused and (paused.successor, paused.spec) == (claim, job.spec):
-            run = paused.run
-        else:
-            del paused
-            run = self._load(claim, job)
-        loaded = time.monotonic()
-        piece = run.advance(self._pause(claim, job))
+        began, used, compiling = time.monotonic(), time.thread_time(), list[float]()
+        with event.install_timer("numba:compiler_lock", compiling.append):
+            run = self._resume(claim, job) or self._load(claim, job)
+            loaded = time.monotonic()
+            piece = run.advance(self._pause(claim, job))
         advanced = time.monotonic()
+        # A short job must not be taken for a long one because of a busy machine or a fresh slot.
+        seconds = (time.thread_time() - used) * max(1 - sum(compiling) / (advanced - began), 0.0)
         # A method that is given the limit as its `max_seconds` must have time to end by itself.
         allowance = 1.25 * self._settings.max_seconds + LONGEST_SLICE
         if not self._persist(
-            lambda: runs.commit(self._database, claim, piece, advanced - began, allowance),
+            lambda: runs.commit(self._database, claim, piece, seconds, allowance),
             # A disk with room for small writes only must not look like a step that never ends.
             patience=self._settings.max_step_seconds / 10,
         ):
@@ -124,7 +124,14 @@ class Slot:
         elif piece.status == "waiting":
             self._queue.wake(len(piece.branches) - 1)
         elif piece.result is not None:
-            log.info("job succeeded", extra={"seconds": round(job.seconds + advanced - began, 3)})
+            log.info("job succeeded", extra={"seconds": round(job.seconds + seconds, 3)})
+
+    def _resume(self, claim: Claim, job: Job) -> Run | None:
+        """Return the run that this slot paused last, if nobody has touched it since."""
+        paused, self._paused = self._paused, None
+        return (
+            paused.run if paused and (paused.successor, paused.spec) == (claim, job.spec) else None
+        )
 
     def _load(self, claim: Claim, job: Job) -> Run:
         checkpoint, branches = runs.checkpoints(self._database, claim)

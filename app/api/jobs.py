@@ -57,7 +57,7 @@ class Job(BaseModel):
     started_at: datetime | None
     finished_at: datetime | None
     seconds: float
-    """The time that slots have spent on it."""
+    """The processor time that it has used, apart from compiling."""
 
 
 class JobPage(BaseModel):

@@ -45,4 +45,6 @@ class Metrics(Collector):
         yield CounterMetricFamily(
             "sysid_interruptions", "Slices lost with a slot or a worker.", counts["interruptions"]
         )
-        yield CounterMetricFamily("sysid_slot_seconds", "Time in stored slices.", counts["seconds"])
+        yield CounterMetricFamily(
+            "sysid_slot_seconds", "Processor time of jobs.", counts["seconds"]
+        )

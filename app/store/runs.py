@@ -132,7 +132,7 @@ def probe(database: Database, claim: Claim) -> tuple[bool, bool]:
 def commit(
     database: Database, claim: Claim, piece: "Slice", seconds: float, allowance: float
 ) -> bool:
-    """Store a slice that took `seconds`; fail the job if the run has used over `allowance`."""
+    """Store a slice that used `seconds`; fail the job if the run has used over `allowance`."""
     result = piece.result.to_json().encode() if piece.result else None
     with database.write() as connection:
         job, run = _lock(connection, claim)

@@ -146,7 +146,7 @@ class Service(Caller):
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
-                start_new_session=True,
+                process_group=0,
             )
         self.processes.append(process)
         return process
