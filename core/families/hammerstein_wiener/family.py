@@ -5,6 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from core.analysis.bounds import Bounds
+from core.analysis.posterior import Posterior
 from core.analysis.uncertainty import Uncertainty
 from core.arrays import Mask, Matrix, Vector
 from core.families.base import Chance
@@ -27,7 +29,8 @@ from core.spec.models.blocks import Blocks
 from core.spec.models.hammerstein_wiener import HammersteinWienerSpec
 from core.spec.results import Curve, Nonlinearities
 
-_POINTS = 101
+# The quantiles of a few hundred draws would make a band too narrow.
+_POINTS, _DRAWS = 201, 2000
 
 
 class _Unbroken(Pieces):
@@ -119,6 +122,14 @@ class HammersteinWiener(GraphFamily):
 
 def _banded(curve: Static, signal: Vector, uncertainty: Uncertainty) -> Curve:
     x = np.linspace(np.nanmin(signal), np.nanmax(signal), _POINTS)
-    others = ~np.isin(np.arange(len(uncertainty.theta)), curve.entries)
-    band = uncertainty.without(others).bounds(lambda theta: curve(theta, x)).band()
-    return Curve(type=curve.kind.type, x=x.tolist(), **band.model_dump())
+    if isinstance(uncertainty, Posterior):
+        chains = range(uncertainty.draws.shape[0])
+        blocks = [block for chain in chains for block in uncertainty.thetas(chain, _DRAWS)]
+        drawn = curve.over(np.concatenate(blocks), x)
+        bounds = Bounds(
+            drawn.mean(axis=0), drawn.std(axis=0), *np.quantile(drawn, [0.025, 0.975], 0)
+        )
+    else:
+        others = ~np.isin(np.arange(len(uncertainty.theta)), curve.entries)
+        bounds = uncertainty.without(others).bounds(lambda theta: curve(theta, x))
+    return Curve(type=curve.kind.type, x=x.tolist(), **bounds.band().model_dump())

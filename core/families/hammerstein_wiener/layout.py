@@ -65,6 +65,12 @@ class Static:
     def __call__(self, theta: Vector, x: Vector) -> Vector:
         return np.asarray(self._at([self._node], theta, x)[0])
 
+    def over(self, thetas: Matrix, x: Vector) -> Matrix:
+        """Return the curve for each row of `thetas`."""
+        values = dict(zip(self._names, thetas.T[self.entries, :, None], strict=True))
+        found = evaluate([self._node], values | {_X.value: x})[0]
+        return np.broadcast_to(found, (len(thetas), len(x)))
+
     def slope(self, theta: Vector, x: Vector) -> Vector:
         return np.asarray(self._at(self._slopes[-1:], theta, x)[0])
 
