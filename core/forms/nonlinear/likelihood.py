@@ -150,5 +150,8 @@ def linearises_well(form: Nonlinear, theta: Vector) -> bool:
     """
     if form.model.is_linear_gaussian or not kalman_suffices(form, theta, _TO_ESTIMATE):
         return form.model.is_linear_gaussian and len(form.model.states) <= MAX_EXTENDED_STATES
+    if form.model.mild:
+        # The filter keeps track of such a model, and yet misplaces its corners by many errors.
+        return False
     imagined = form.head(_PROBE_STEPS).imagined(theta)
     return imagined is None or kalman_suffices(imagined, theta, _TO_ESTIMATE)
