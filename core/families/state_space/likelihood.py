@@ -6,19 +6,18 @@ from functools import cached_property
 import numpy as np
 
 from core.arrays import Indices, Mask, Matrix, Vector
-from core.families.state_space import information
+from core.families.state_space import information, sums
 from core.families.state_space.charts import Innovations
 from core.families.state_space.layout import Layout
 from core.families.state_space.levels import Levels
 from core.families.state_space.m_step import MStep, Statistics
 from core.families.state_space.tangents import Pass
 from core.families.state_space.volume import ObservedVolume
-from core.forms.linear_gaussian.algebra import outer_sum
 from core.forms.linear_gaussian.coordinates import Coordinates
 from core.forms.linear_gaussian.form import Curvature, Evaluation, LinearGaussian
 from core.forms.linear_gaussian.kalman import RANK_FLOOR, adjoint_means, filter_means
 from core.forms.linear_gaussian.smoother import Matrices, best_mean, constant_gains
-from core.forms.linear_gaussian.steady import Steady, innovations_noise, lyapunov
+from core.forms.linear_gaussian.steady import Steady, innovations_noise
 from core.signals import semidefinite_factor, solve_normal
 from core.spec.models.state_space import InitialMoments
 
@@ -52,8 +51,6 @@ class Likelihood(LinearGaussian):
         self._kept: tuple[bytes, Steady | None] = b"", None
         self._v: tuple[bytes | None, list[Matrix]] = None, []
         self._m_step: MStep | None = None
-        self._constant_last = np.roll(np.arange(1 + layout.m), -1)
-        self._spread = np.eye(n, n + layout.p)
 
     def regressors(self, theta: Vector) -> list[Matrix]:
         if (key := theta[self.layout.u0].tobytes()) != self._v[0]:
@@ -92,21 +89,16 @@ class Likelihood(LinearGaussian):
         by_gamma = np.zeros((size, split + layout.m + 1))
         by_noise, by_start = np.zeros((size, size)), np.zeros((n, n))
         for v, part in zip(self.regressors(theta), at.smoothed, strict=True):
-            gradient = part.gradient
+            gradient, by_modulated = part.gradient, part.gradient.G[0]
             if layout.bilinear:
                 blocks = (v.T @ gradient.G.reshape(len(v), -1)).reshape(-1, size, n)
-                by_gamma[:, :split] += blocks.transpose(1, 0, 2).reshape(size, split)
-            else:
-                by_gamma[:, :n] += gradient.G[0]
-            by_gamma[:, split:] += outer_sum(v, gradient.drive)[self._constant_last].T
-            by_noise, by_start = by_noise + gradient.noise[0], by_start + gradient.covariance
+                by_modulated = blocks.transpose(1, 0, 2).reshape(size, split)
+            sums.add_gradient(by_gamma, by_modulated, gradient.drive, v)
+            by_noise += gradient.noise[0]
+            by_start += gradient.covariance
         if self.starts_steady and not self._diffuse and (steady := self.steady(theta)) is not None:
-            spread = self._spread
-            np.negative(steady.K, out=spread[:, n:])
-            L = spread.dot(theta[layout.G])
-            through = spread.T.dot(lyapunov(L, by_start))
-            by_gamma[:, :n] += through.dot(L).dot(2 * steady.P)
-            by_noise += through.dot(spread)
+            G = theta[layout.G]
+            sums.add_through_steady(by_gamma, by_noise, G, steady.K, steady.P, by_start)
         if self._volume:
             by_gamma[:, :n] += self._volume.gradient(theta)
         return by_gamma, by_noise
@@ -132,7 +124,7 @@ class Likelihood(LinearGaussian):
             score[layout.u0] = -by_gamma[:, -1] @ theta[layout.gamma[:, layout.modulated :]]
 
     def statistics(self, at: Evaluation) -> Statistics:
-        layout, split, order = self.layout, self.layout.modulated, self._constant_last
+        layout, split = self.layout, self.layout.modulated
         moments = np.zeros((split + layout.m + 1,) * 2)
         for v, part in zip(self.regressors(at.theta), at.smoothed, strict=True):
             z, spread = layout.modulate(part.mean, v), part.covariance[0]
@@ -141,10 +133,7 @@ class Likelihood(LinearGaussian):
                 blocks = pairs.T @ part.covariance.reshape(len(v), -1)
                 blocks = blocks.reshape(1 + layout.m, 1 + layout.m, layout.n, layout.n)
                 spread = blocks.transpose(0, 2, 1, 3).reshape(split, split)
-            moments[:split, :split] += outer_sum(z, z) + spread
-            moments[split:, :split] += outer_sum(v, z)[order]
-            moments[split:, split:] += outer_sum(v, v)[order[:, None], order]
-        moments[:split, split:] = moments[split:, :split].T
+            sums.add_moments(moments, z, spread, v)
         return Statistics(*self._gradients(at), moments)
 
     def maximise(self, at: Evaluation, free: Mask) -> Vector:

@@ -10,9 +10,10 @@ import numpy as np
 
 from core.arrays import Indices, Mask, Matrix, Vector
 from core.families.state_space.layout import Layout
+from core.forms.linear_gaussian.algebra import invert_lower
 from core.forms.linear_gaussian.smoother import inverse_root
 from core.parameters import is_semidefinite
-from core.signals import solve_normal
+from core.signals import semidefinite_factor, solve_normal
 
 
 class Statistics(NamedTuple):
@@ -51,11 +52,12 @@ class MStep:
     def __call__(self, theta: Vector, statistics: Statistics) -> Vector:
         layout, new, rows = self._layout, theta.copy(), self._layout.data.rows
         noise, moments = theta[layout.noise], statistics.moments[self._square]
-        cross = noise @ statistics.by_gamma[:, self._columns]
+        cross = noise.dot(statistics.by_gamma.take(self._columns, axis=1))
         change = self._regress(theta, noise, cross, moments)
         new[self._moving] += change[~self._held]
         # Half of Σ E[ω ω'] - N Π, with ω taken about the new Γ.
-        half = noise @ statistics.by_noise @ noise + (0.5 * change @ moments - cross) @ change.T
+        half = noise.dot(statistics.by_noise).dot(noise)
+        half += (0.5 * change.dot(moments) - cross).dot(change.T)
         new[layout.noise] = self._covariance(noise, noise + (half + half.T) / rows)
         if len(self._inputs):
             total = (
@@ -66,9 +68,9 @@ class MStep:
 
     def _regress(self, theta: Vector, noise: Matrix, cross: Matrix, moments: Matrix) -> Matrix:
         """Return Γ's change. An entry that would cross a bound is held there."""
-        root = inverse_root(moments)[0]
-        inverse = root @ root.T
-        best, held, reached = cross @ inverse, self._held, np.zeros(cross.shape)
+        root = invert_lower(semidefinite_factor(moments, 1e-12)).T
+        inverse = root.dot(root.T)
+        best, held, reached = cross.dot(inverse), self._held, np.zeros(cross.shape)
         while True:
             change = _constrained(best, noise, inverse, held, reached)
             if not self._bounded:

@@ -50,7 +50,8 @@ class Factored:
                 L[j, j] = np.sqrt(left[0]) if left[0] > RANK_FLOOR * values[j, j] else 0.0
             raw = self.raw[j + 1 :, j]
             if L[j, j] == 0:
-                possible &= (np.abs(left[1:]) <= 1e-9 * np.abs(values[j + 1 :, j]))[raw].all()
+                met = np.abs(left[1:]) <= 1e-9 * np.abs(values[j + 1 :, j])
+                possible &= bool(met[raw].all())
             L[j + 1 :, j][raw] = left[1:][raw] * _reciprocal(L[j, j])
         return L, possible
 

@@ -225,14 +225,14 @@ def adjoint_means(G: Array, gains: Gains, a: Matrix, white: Matrix) -> tuple[Mat
         for j in range(n):
             pull[t, j] = r[j]
         for back in range(p):
-            i = p - _ONE - back
-            value = white[t, i]
+            k = p - _ONE - back
+            value = white[t, k]
             for j in range(n):
-                value -= kick[s, i, j] * r[j]
-            left[i], value = value, 0.0
-            for j in range(i, p):
-                value += whiten[s, j, i] * left[j]
-            pull[t, n + i] = value
+                value -= kick[s, k, j] * r[j]
+            left[k], value = value, 0.0
+            for j in range(k, p):
+                value += whiten[s, j, k] * left[j]
+            pull[t, n + k] = value
         for i in range(n):
             value = 0.0
             for j in range(n + p):
