@@ -44,7 +44,11 @@ def order(service, seed):
     truth, rows = run(service, d.u, d.y, model, "filter")["log_likelihood"], []
     for method in ("em", "pe"):
         result, seconds = timed(service, job(service, d.u, d.y, {"order": 48}, method))
-        costs = [seconds, result["timing"]["compute_seconds"], peak_megabytes(service.processes[0].pid)]
+        costs = [
+            seconds,
+            result["timing"]["compute_seconds"],
+            peak_megabytes(service.processes[0].pid),
+        ]
         rows.append([method, *costs, result["log_likelihood"], truth, result["converged"]])
     header = ["method", "seconds", "of which estimating", "peak MB", "log-likelihood", "true"]
     harness.table([*header, "converged"], rows)
@@ -102,7 +106,7 @@ def main():
     if args.part == "rows":
         long_records(args.seed)
         return
-    with tempfile.TemporaryDirectory() as folder, Service(Path(folder)) as service:
+    with tempfile.TemporaryDirectory() as folder, Service(Path(folder), workers=1) as service:
         {"order": order, "bilinear": bilinear}[args.part](service, args.seed)
 
 

@@ -6,7 +6,7 @@ import pytest
 from scipy.optimize import minimize
 from statsmodels.tsa.statespace.kalman_smoother import KalmanSmoother
 
-from core.errors import SpecError
+from core.errors import EstimationError, SpecError
 from core.local import Local
 from tests.plants import codes, poles
 from tests.state_space.systems import (
@@ -275,3 +275,21 @@ def test_refusals_name_the_cause(local, plant, model, method, words):
     _, u, y = plant
     with pytest.raises(SpecError, match=words):
         run(local, u[:200], y[:200], model, **method)
+
+
+@pytest.mark.parametrize("start", ["estimate", "diffuse"])
+def test_equal_starting_poles_are_parted(local, plant, start):
+    _, u, y = plant
+    model = {"order": 2, "initial_state": start}
+    usual = run(local, u, y[:, :1], model, "em")
+    given = run(local, u, y[:, :1], model | {"parameters": {"A": [[0.5, 0], [0, 0.5]]}}, "em")
+    assert (
+        given.converged
+        and given.fit.estimation["y0"].prediction > 0.9 * usual.fit.estimation["y0"].prediction
+    )
+
+
+def test_a_start_that_hides_an_unstable_state_is_named(local, plant):
+    _, u, y = plant
+    with pytest.raises(EstimationError, match="unstable state does not show"):
+        run(local, u, y, {"parameters": {"A": [[2]], "C": 0}}, "em")

@@ -94,4 +94,5 @@ def steady_changes(G: Matrix, steady: Steady, dG: Array, dnoise: Array) -> Stead
         if not 1e-9 < np.abs(power * scale / scale[:, None]).max() < 1e30:
             break
     columns = joint[:, :, n:] + G @ (dP @ G[n:].T)
-    return SteadyChanges(spread @ columns @ np.linalg.inv(F), columns[:, n:])
+    whiten = inverse_root(F)[0]
+    return SteadyChanges(spread @ columns @ whiten @ whiten.T, columns[:, n:])

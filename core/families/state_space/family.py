@@ -7,6 +7,7 @@ import numpy as np
 
 from core.analysis.uncertainty import Asymptotic
 from core.arrays import Matrix, Vector
+from core.errors import EstimationError
 from core.families.base import Chance, Family, OrderSet
 from core.families.state_space import orders
 from core.families.state_space.bayesian import StateSpaceBayesian
@@ -59,7 +60,14 @@ class StateSpace(Family):
 
     def start(self, index: int, chance: Chance) -> Vector:
         theta = self._starter.numbered(index) if index < 100 else None
-        return self._starter.at_random(chance()) if theta is None else theta
+        theta = self._starter.at_random(chance()) if theta is None else theta
+        if self._starter.stated and self.layout.hides_unstable_state(theta):
+            raise EstimationError(
+                "model.parameters",
+                "At the starting values an unstable state does not show in any output.",
+                "Give other values for A and C, or leave them out.",
+            )
+        return theta
 
     def second_thoughts(self, theta: Vector, tried: int, found: int, iterations: int) -> bool:
         """A state that adds nothing may have missed a faint mode, and a slow climb its way."""

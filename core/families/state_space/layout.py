@@ -108,6 +108,12 @@ class Layout:
         found = steady_state(theta[self.G], theta[self.noise] + self.floor)
         return found if abs(found.P.trace() + found.K.sum()) < 1e200 else None
 
+    def hides_unstable_state(self, theta: Vector) -> bool:
+        """Whether no gain makes the predictor stable."""
+        steady = self.steady(theta)
+        K = np.zeros((self.n, self.p)) if steady is None else steady.K
+        return self.radius(theta, K) > 1.01
+
     def innovations(self, theta: Vector, trusted: bool = False) -> tuple[Matrix, Matrix]:
         """Return K and Λ of the innovations form, without the floor. If there is none, K is 0.
 

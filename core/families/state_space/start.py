@@ -32,7 +32,13 @@ class Starter:
         self._stated = given[self._linear]
         self._stated[layout.n :, layout.n :] = 0.0
         known = ~np.isnan(self._stated)
-        self._own_basis = bool(known[: layout.n].any() or known[:, : layout.n].any())
+        self._guiding = self._stated.copy()
+        # An input that is to reach no state says nothing of the basis.
+        self._guiding[:, layout.n :][:, (self._stated[: layout.n, layout.n :] == 0).all(axis=0)] = (
+            np.nan
+        )
+        guiding = ~np.isnan(self._guiding)
+        self._own_basis = bool(guiding[: layout.n].any() or guiding[:, : layout.n].any())
         self.stated = not np.isnan(given[layout.G[: layout.n]]).any()
         self._complete = known.all() and not np.isnan(given[layout.noise.diagonal()]).any()
 
@@ -105,7 +111,7 @@ class Starter:
         """Return the change of basis that the user's values call for, if they do."""
         n = self._layout.n
         if self._own_basis:
-            return matching_basis(gamma, self._stated, n)
+            return matching_basis(gamma, self._guiding, n)
         stated = semidefinite_factor(
             np.nan_to_num(self._parameters.given[self._layout.noise[:n, :n]]), 1e-12
         )
@@ -132,7 +138,7 @@ class Starter:
         theta[parameters.slices["D"]] *= parameters.free[parameters.slices["D"]]
         if len(layout.y0):
             theta[layout.y0], theta[layout.u0] = data.output_moments[0], data.input_moments[0]
-        theta, unstated = parameters.impose(theta), np.isnan(parameters.given)
+        theta, unstated = self._observable(parameters.impose(theta)), np.isnan(parameters.given)
         variances = noise_places.diagonal()[unstated[noise_places.diagonal()]]
         for attempt in range(40):
             if is_semidefinite(theta[noise_places]):
@@ -147,6 +153,21 @@ class Starter:
             "No covariance [[Q, S], [S', R]] was found that keeps to the values and bounds.",
             "Give starting values for all of Q, R and S.",
         )
+
+    def _observable(self, theta: Vector) -> Vector:
+        """Part poles that the user has started equal, as in A = I/2, if the outputs cannot."""
+        n, parameters, G = self._layout.n, self._parameters, theta[self._layout.G]
+        if not self.stated or not np.isfinite(G).all():
+            return theta
+        sizes = np.abs(G[n:]).max(axis=1, keepdims=True)
+        poles, C = np.linalg.eigvals(G[:n]), G[n:] / np.where(sizes > 0, sizes, 1.0)
+        tests = (
+            np.vstack([G[:n] - pole * np.eye(n), C]) for pole in poles if (poles == pole).sum() > 1
+        )
+        if any(np.linalg.matrix_rank(test) < n for test in tests):
+            places, theta = self._layout.G[:n].diagonal(), theta.copy()
+            theta[places] -= 0.1 * np.arange(n) / n * parameters.free[places]
+        return theta.clip(parameters.lower, parameters.upper)
 
     def _with_levels(self, theta: Vector) -> tuple[Vector, float]:
         """Fit what enters the predictions linearly and has no value; also return the likelihood."""

@@ -186,9 +186,12 @@ def complement(G: Matrix, K: Matrix, variances: Vector) -> Matrix:
     # A pole on the unit circle would leave no Gramian.
     shrink = max(1.0, np.abs(np.linalg.eigvals(L)).max() / 0.999)
     gramian = lyapunov(L / shrink, C.T @ C)
-    size = gramian.diagonal()
-    root = np.linalg.cholesky(gramian + np.diag(np.where(size > 0, 1e-11 * size, 1.0))).T
-    back = np.linalg.inv(root)
+    if not np.isfinite(gramian).all():
+        raise FloatingPointError("the predictor's Gramian overflowed")
+    size = np.sqrt(np.where(gramian.diagonal() > 0, gramian.diagonal(), 1.0))
+    values, vectors = np.linalg.eigh(gramian / size / size[:, None])
+    values = np.sqrt(np.abs(values) + 1e-11)
+    root, back = (vectors * values).T * size, vectors / values / size[:, None]
     rest = np.linalg.qr(np.vstack([root @ L / shrink, C]) @ back, mode="complete")[0][:, n:]
     outputs = rest[n:] / weights
     return np.vstack([shrink * back @ rest[:n] + K @ outputs, outputs])

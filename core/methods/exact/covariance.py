@@ -15,11 +15,15 @@ _BUDGET = 4e9
 _ROUGH_FLOOR = 1e-7
 
 
-def estimate_at(form: LinearGaussian, theta: Vector, algorithm: str) -> Estimate:
-    """Invert the form's own information, or the observed information if that is not exact."""
-    theta = _on_edges(form, form.canonical(theta))
-    surface = Surface(form, theta)
+def estimate_at(form: LinearGaussian, theta: Vector, value: float, algorithm: str) -> Estimate:
+    """Return θ, of log-likelihood `value`, with the inverse of the form's own information, or of
+    the observed information if that is not exact."""
+    tidy = _on_edges(form, form.canonical(theta))
+    surface = Surface(form, tidy)
     spot = surface.spot(surface.origin)
+    # With noise near the limit of rounding, an equivalent form may not be quite as likely.
+    if spot is not None and spot.value > value - 1e-3:
+        theta, value = tidy, spot.value
     if spot is None:
         raise FloatingPointError("the likelihood or its gradient is not finite there")
     coordinates, point, notes = surface.coordinates, surface.point(spot.x), list[Message]()
@@ -49,7 +53,7 @@ def estimate_at(form: LinearGaussian, theta: Vector, algorithm: str) -> Estimate
         theta=theta,
         factor=factor,
         undetermined=undetermined if form.free_basis is None else undetermined | form.free_basis,
-        log_likelihood=spot.value,
+        log_likelihood=value,
         dof=factor.shape[1],
         algorithm=algorithm,
         free_basis=form.free_basis is not None,

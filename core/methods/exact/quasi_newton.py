@@ -79,7 +79,7 @@ class QuasiNewton(Optimiser):
             before = state["value"]
             try:
                 state = self.iterate(state)
-            except FloatingPointError as error:
+            except (FloatingPointError, np.linalg.LinAlgError) as error:
                 if not state["tried"]:
                     raise _astray(str(error)) from None
                 state = state | {"phase": "stuck", "value": -np.inf}
@@ -123,8 +123,10 @@ class QuasiNewton(Optimiser):
 
     def estimate(self, state: State) -> Estimate:
         try:
-            estimate = estimate_at(self.form, state["best_theta"], self.algorithm)
-        except FloatingPointError as error:
+            estimate = estimate_at(
+                self.form, state["best_theta"], -self.cost(state), self.algorithm
+            )
+        except (FloatingPointError, np.linalg.LinAlgError) as error:
             raise _astray(str(error)) from None
         trace = state["best_trace"] if len(state["best_trace"]) else np.array([state["best_value"]])
         return replace(

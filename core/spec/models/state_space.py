@@ -114,6 +114,10 @@ class StateSpaceSpec(ModelSpec):
     def check(self, data: Data, parameters: Parameters, method: MethodSpec) -> None:
         if isinstance(self.initial_state, InitialMoments):
             self.initial_state.arrays(self.states or 1)
+        self._check_noise(parameters, method)
+        self._check_options(data, method)
+
+    def _check_noise(self, parameters: Parameters, method: MethodSpec) -> None:
         kind, noise = getattr(method, "type", None), parameters.given[noise_places(parameters)]
         if kind in ("filter", "smooth", "predict"):
             for entry in noise_places(parameters).diagonal()[np.isnan(noise.diagonal())]:
@@ -127,6 +131,16 @@ class StateSpaceSpec(ModelSpec):
                 "The joint covariance [[Q, S], [S', R]] has a negative eigenvalue.",
                 "Make S smaller, or Q and R larger.",
             )
+        variances = parameters.indices("R").diagonal()
+        exact = variances[(parameters.given[variances] == 0) & ~parameters.free[variances]]
+        if method.estimates and len(exact) > (self.initial_state != "zero") * (self.states or 1):
+            raise parameters.error(
+                exact[-1],
+                "is fixed at zero, and the states cannot give that output any variance of its own.",
+                "Free it, raise the order, or use an initial state other than 'zero'.",
+            )
+
+    def _check_options(self, data: Data, method: MethodSpec) -> None:
         if getattr(method, "focus", None) == "simulation" and not data.inputs:
             raise SpecError(
                 "method.focus", "There is no input to simulate from.", "Use 'prediction'."
