@@ -130,6 +130,17 @@ def test_experiments_have_their_own_first_states_and_long_records_too(local):
     assert np.abs(np.subtract(plots["measured"], plots["simulated"])).max() < 0.5
 
 
+@pytest.mark.parametrize("after", [None, s.SATURATION])
+def test_an_integrator_gets_the_input_that_holds_it_steady(local, after):
+    z = np.cumsum(lfilter([0, 0.3], [1, -0.6], np.clip(U[0], -1, 1)))
+    y = np.clip(z, *np.quantile(z, [0.1, 0.9])) if after else z
+    model = {"input_nonlinearity": s.SATURATION, "output_nonlinearity": after}
+    result = s.run(local, {"u": U[0] + 2, "y": y + E[0]}, model)
+    found = s.read(result, ["a1", "a2", "input_level", "noise_variance"])
+    np.testing.assert_allclose(found, [-1.6, 0.6, 2, 0.0025], atol=0.01, rtol=0)
+    assert result["warnings"] == []
+
+
 def test_the_users_values_set_the_scale(local):
     columns = {"u": U[0], "y": plant(U[0]) ** 2 + E[0]}
     fixed = {"b1": {"value": 0.3, "fixed": True}}

@@ -55,6 +55,12 @@ def test_the_blind_example(service):
     assert "y2" in service.http.get(f"/v1/jobs/{service.last_job}/report").text
 
 
+def test_pe_of_a_blind_model_uses_particles(local):
+    result = s.run(local, s.blind_record(np.random.default_rng(0), rows=500), s.BLIND)
+    assert "particle" in result["algorithm"]
+    np.testing.assert_allclose(s.read(result, ["y2.lower", "y2.upper"]), [-0.5, 0.7], atol=0.15)
+
+
 def test_em_finds_the_breakpoints_that_pe_misses(service):
     columns = s.both_record(np.random.default_rng(0), process=0.2)
     em, pe = s.run(service, columns, NOISY, "em"), s.run(service, columns, s.BOTH)

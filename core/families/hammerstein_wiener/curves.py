@@ -78,6 +78,7 @@ def offset_is_free(layout: Layout, curve: Static) -> bool:
 def moving(layout: Layout) -> Mask:
     """Return the entries that a search for starting values may change."""
     mask = layout.open & layout.parameters.free
+    mask[layout.input_level] = False
     for curve in layout.outputs:
         mask[curve.offset] &= offset_is_free(layout, curve)
     return mask

@@ -42,6 +42,7 @@ class Gauge:
         self._layout, self._theta, self._data = layout, theta, data
         self._z, self._free = z[:: len(z) // 2000 + 1], layout.parameters.free.copy()
         self.held, self.notes = list[int](), list[Message]()
+        self._fix_input_levels()
         for curve in layout.outputs:
             self._fix_offset(curve)
         for curve in layout.inputs:
@@ -57,6 +58,21 @@ class Gauge:
             self._free[entries] = False
             self.held += entries.tolist()
             self.notes.append(Message(code=code, message=f"{reason} Held: {held}."))
+
+    def _fix_input_levels(self) -> None:
+        layout = self._layout
+        steady = layout.integrated(self._theta, self._data)
+        means = np.setdiff1d(layout.input_level, steady)
+        self._free[means] = False
+        self.held += means.tolist()
+        if self._free[steady].any():
+            reason = (
+                "The block integrates: the input that holds it steady is estimated, not a level."
+            )
+            offsets = [curve.offset for curve in layout.outputs if curve.is_identity]
+            first = self._free[layout.x0].any()
+            entries = np.concatenate([layout.level[:1], *offsets[: int(first)]])
+            self._hold(entries, "level_fixed", reason)
 
     def _fix_offset(self, curve: Static) -> None:
         if offset_is_free(self._layout, curve):

@@ -123,6 +123,17 @@ class Layout:
             return np.zeros(self.m), np.zeros(self.p)
         return theta[self.input_level], theta[self.level]
 
+    def integrated(self, theta: Vector, data: Data) -> Indices:
+        """Return the level of the strongest input if the block has a pole too near 1 to settle in
+        the record. The input that holds it steady can then be estimated, and z's level cannot."""
+        if (
+            not self.input_level.size
+            or np.abs(np.roots([1, *theta[self.a]]) - 1).min() > 5 / data.rows
+        ):
+            return self.input_level[:0]
+        reach = np.abs(theta[self.B].sum(axis=0)) * self.driven(theta, data.u).std(axis=0)
+        return self.input_level[[reach.argmax()]]
+
     def driven(self, theta: Vector, u: Matrix) -> Matrix:
         """Return v, (rows, m)."""
         curves = [curve(theta, u[:, curve.signal]) for curve in self.inputs]

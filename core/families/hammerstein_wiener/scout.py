@@ -132,7 +132,12 @@ class Scout:
         guesses.fit_gains(layout, theta := impose(theta), data, v, z)
         theta = impose(theta)
         curves.fit_outputs(layout, theta, layout.hidden(theta, data), data.y)
-        return self._polished(theta, self._moving)
+        theta, value = self._polished(theta, self._moving)
+        if value > -np.inf and (steady := layout.integrated(theta, data)).size:
+            moving = self._moving.copy()
+            moving[layout.level], moving[steady] = False, layout.open[steady]
+            theta, value = self._polished(theta, moving)
+        return theta, value
 
     def _centred(self, theta: Vector) -> Matrix:
         """Set the level of each v to its mean, and return v."""

@@ -109,7 +109,7 @@ class Blocks:
         if spec.offset:
             arrays.append(_by_channel("offset", data.outputs, level))
             arrays.append(_by_channel("level", self.hidden, level))
-            arrays.append(_by_channel("input_level", data.inputs, replace(level, held=True)))
+            arrays.append(_by_channel("input_level", data.inputs, level))
         if spec.initial_state == "estimate":
             arrays += [Declared("x0", state_shape(data, n), held=noisy, nuisance=True)] * bool(m)
             arrays += [Declared("x0_variance", (n + p,), lower=0.0, held=True)] * noisy
