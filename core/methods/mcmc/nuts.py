@@ -293,7 +293,7 @@ class Nuts(Sampler):
             change = matrix_power(spread, 0.5)
         else:
             half = matrix_power(pull, 0.5)
-            change = np.linalg.solve(half, matrix_power(half @ spread @ half, 0.25))
+            change = matrix_power(pull, -0.5) @ matrix_power(half @ spread @ half, 0.25)
         scales = state["scales"] * (squares[0] / squares[1]) ** 0.25
         state.update(centre=centre, root=state["root"] @ change, scales=scales)
 

@@ -57,10 +57,11 @@ def report(problem: Problem, plan: Plan, sampler: Sampler, judge: Judge, state: 
         r_hat=r_hat if found else None,
     )
     sound = total[s.DIVERGENT] <= _DIVERGENT * total[s.TRIED]
-    result.converged = bool(shortfall <= 1 and sound and not state["late"])
+    short = shortfall > 1 or kept < (spec.draws or 0)
+    result.converged = bool(sound and not short)
     result.warnings += _about_identifiability(judge)
     result.warnings += _about_trajectories(total)
-    if shortfall > 1 or state["late"]:
+    if short:
         result.warnings.append(_not_converged(judge, found, state["late"]))
     held = parameters.free & ~frame.moving & ~frame.basis
     result.notes = held_notes(parameters, held, frame.moving & ~parameters.free)
