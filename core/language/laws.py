@@ -210,6 +210,10 @@ class Law:
         return self.args[places[1]] if places else None
 
     @property
+    def other_than_spread(self) -> tuple[Node, ...]:
+        return self.args if self.spread is None else self.args[:-1]
+
+    @property
     def centre(self) -> Node:
         """The point to which a law shrinks with its spread; the mean of the others."""
         if self.name not in _CENTRE_AND_SPREAD:

@@ -104,7 +104,7 @@ class Model:
 
     def spreads(self, laws: Sequence[Law] | None = None) -> list[int]:
         """Return the parameters that do nothing but widen laws, among them one of `laws`."""
-        others = variables(a for law in self.laws for a in law.args if a is not law.spread)
+        others = variables(a for law in self.laws for a in law.other_than_spread)
         chosen = self.laws if laws is None else laws
         wide = variables(law.spread for law in chosen if law.spread is not None)
         return [i for i, p in enumerate(self.parameters) if p in wide and p not in others]

@@ -58,3 +58,8 @@ def test_names_of_other_languages_are_ordinary(local):
     spec = equations(parameters, {}, {"y": "gamma(gamma*exp(exp) + import, lambda/E + `u (V)`)"})
     result = run(local, {"u (V)": [1 / 3, 4 / 3]}, spec, "simulate")
     assert result.outputs["y"].value == pytest.approx([5, 2.5])
+
+
+def test_the_exact_smoother_refuses_more_pairs_than_it_could_pause_between(local):
+    with pytest.raises(SpecError, match="at most 63245 particles"):
+        run(local, {"u": [1, 2], "y": [1, 2]}, model(), "smooth", smoother="exact", particles=10**5)

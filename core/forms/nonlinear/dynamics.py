@@ -58,7 +58,9 @@ class NonlinearDynamics:
         (start, known), signals = self._start(form, state), form.timeline.signals
         if model.has_process_noise:
             keeps = state is None and model.has_random_start and self._is_own(experiment)
-            run = self._pass(form, start if known and not keeps else None, self.extended())
+            run = self._pass(
+                form, start if known and not keeps else None, self.extended(), horizon=horizon
+            )
         elif (doubt := self._doubt(form, start)) is not None:
             run = self._pass(form, start, True, doubt)
         else:
@@ -109,7 +111,12 @@ class NonlinearDynamics:
         return results.reshape(len(signals), 2, -1)
 
     def _pass(
-        self, form: Nonlinear, start: Vector | None, kalman: bool, doubt: Vector | None = None
+        self,
+        form: Nonlinear,
+        start: Vector | None,
+        kalman: bool,
+        doubt: Vector | None = None,
+        horizon: int = 1,
     ) -> Pass:
         model, theta = form.model, self.theta
         if kalman:
@@ -132,7 +139,7 @@ class NonlinearDynamics:
                 model, parameters=(*model.parameters, *given), initial=tuple(map(point, given))
             )
             form, theta = Nonlinear(model, form.data), np.concatenate([theta, start])
-        count = int(np.clip(4e6 // form.work, 200, 4000))
+        count = int(np.clip(4e6 // (form.work * horizon**0.5), 200, 4000))
 
         def by_particles(cloud: Array | None, signals: Matrix, steps: slice) -> tuple[Array, Array]:
             run = form.filter(

@@ -1,8 +1,8 @@
 """Maximum likelihood by particle EM, as a sequence of phases.
 
-    em → hand_over → small_noise → review ── if the process noise vanishes ──┐
-                                     ↓                                       ↓
-                                information ⇄ newton → covariance ───→ likelihood
+    em ⇄ rival → hand_over ⇄ small_noise → review ── if the process noise vanishes ──┐
+                                             ↓                                       ↓
+                                        information ⇄ newton → covariance ───→ likelihood
 
 EM finds the right hill from far off, but crawls where the states hold most of the information. So
 the climb ends with Newton steps on its score, which are also what shows that it has arrived.
@@ -54,15 +54,15 @@ class ParticleEm(Optimiser):
         super().__init__(problem, family)
         form, spec, parameters = family.nonlinear(), problem.method, family.parameters
         assert form is not None and isinstance(spec, EmSpec)
+        if spec.averaging:
+            spec = spec.model_copy(update={"accelerate": False})
         self._form, self._spec, self._free = form, spec, np.flatnonzero(parameters.free)
         self._steps = Steps(
             form, self._free, form.box(parameters, self._free), spec.smoother == "exact"
         )
         self._newton = Newton(self._steps, spec.tolerance or TOLERANCE, spec.particles)
-        self._information, self._small = (
-            Information(self._steps),
-            SmallNoise(self._steps, parameters),
-        )
+        self._information = Information(self._steps)
+        self._small = SmallNoise(self._steps, parameters)
         self._limit = spec.max_iterations or MAX_ITERATIONS
         self._cooled = self._free[self._steps.process & (self._steps.box.lower >= 0)]
         self._phases: dict[str, Callable[[State, int], State]] = {
@@ -94,17 +94,8 @@ class ParticleEm(Optimiser):
             raise form.failure(run, theta)
         counts = {"count": count, "failures": 0, "finishes": 0, "next_check": 100}
         flags = {"climbs": self._spec.accelerate, "converged": False, "vanished": False}
-        return (
-            {
-                "phase": "em",
-                "rivals": starts[1:],
-                "theta": theta,
-                "before": theta,
-                "trace": np.empty(0),
-            }
-            | counts
-            | flags
-        )
+        places = {"theta": theta, "before": theta, "rivals": starts[1:]}
+        return {"phase": "em", "trace": np.empty(0)} | places | counts | flags
 
     def step(self, state: State, tick: Tick) -> Step:
         key, work, unit = key_from(tick.rng()), 0, 0
@@ -200,19 +191,12 @@ class ParticleEm(Optimiser):
 
     def _review(self, state: State, key: int) -> State:
         """Keep what the gradient steps found only if the particles bear it out."""
-        trial, path, values, count = (
-            state["trial"],
-            state["path"],
-            state["trial_trace"],
-            state["count"],
-        )
+        trial, path, values = state["trial"], state["path"], state["trial_trace"]
+        count, last = state["count"], state["finishes"] % _TRIES == 0
         here, doubt = self._steps.probe(state["theta"], key, count)
         there = self._steps.probe(trial, key, count)[0]
         holds = state["steady"] and max(values[-1], there) > here - doubt
-        left, last = (
-            self._small.noise_left(trial, path) if holds else np.inf,
-            state["finishes"] % _TRIES == 0,
-        )
+        left = self._small.noise_left(trial, path) if holds else np.inf
         # A path that took a wrong turn needs some noise to get back, so others are tried first.
         if left < (_SMALL if last and not self._form.model.mild else _NONE):
             ended = {"phase": "likelihood", "converged": True, "vanished": True}

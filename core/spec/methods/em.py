@@ -17,5 +17,5 @@ class EmSpec(OptimiserSpec):
     smoother: Smoother = "auto"
     """With particles: `exact` weighs all pairs, and `linear`, the default, draws paths."""
     averaging: bool = False
-    """With particles and no acceleration: stochastic approximation, in which the steps of the
-    second half of the iterations shrink so that their noise averages out."""
+    """With particles: stochastic approximation in place of acceleration. The steps of the second
+    half of the iterations shrink, so that their noise averages out."""

@@ -16,6 +16,7 @@ from core.spec.methods import MethodSpec
 
 # The extended Kalman filter is written out entry by entry, so its code grows as states³.
 MAX_EXTENDED_STATES = 16
+_MOST_PAIRS = 4e9
 _FILTERS = ("filter", "smooth")
 
 
@@ -74,10 +75,19 @@ def check(model: Model, data: Data, parameters: Parameters, method: MethodSpec) 
     if method.estimates or kind in _FILTERS:
         _check_outputs(model, data, parameters, method)
     model = without_zero_noise(model, parameters, method)
+    if getattr(method, "smoother", None) == "exact":
+        _check_pairs(getattr(method, "particles", None) or 0, data.rows if kind == "em" else 1)
     if kind == "em":
         _check_em(model, parameters)
     if kind == "pe":
         _check_pe(model, method)
+
+
+def _check_pairs(particles: int, rows: int) -> None:
+    """`rows` are those that the exact smoother takes without a pause."""
+    if particles > (most := int((_MOST_PAIRS / rows) ** 0.5)):
+        cause = f"The exact smoother weighs all pairs, and here takes at most {most} particles."
+        raise SpecError("method.particles", cause, "Use fewer, or the 'linear' smoother.")
 
 
 def _check_size(model: Model) -> None:
