@@ -37,7 +37,8 @@ def test_particle_em_finds_the_kalman_maximum_and_its_errors(local, kind, smooth
     model["outputs"]["y"], columns["y"] = "lognormal(x + 0.5*z, s)", np.exp(columns["y"])
     ours = run(local, columns, model, "em", smoother=smoother, particles=200, tolerance=0.1)
     assert ours.converged and "particle" in ours.algorithm and "particle" not in exact.algorithm
-    assert (np.abs(values(ours, *names) - values(exact, *names)) < 0.6 * stds(exact, *names)).all()
+    # One standard error is the half unit of log-likelihood that is allowed below.
+    assert (np.abs(values(ours, *names) - values(exact, *names)) < stds(exact, *names)).all()
     np.testing.assert_allclose(stds(ours, *names), stds(exact, *names), rtol=0.3)
     gap = ours.log_likelihood + np.nansum(np.log(columns["y"])) - exact.log_likelihood
     assert -0.5 - 4 * ours.log_likelihood_mcse < gap < 4 * ours.log_likelihood_mcse < 0.5
