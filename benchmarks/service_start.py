@@ -7,40 +7,40 @@ from pathlib import Path
 
 import harness
 
-from tests.service.harness import Service, until
+from tests.service.harness import Service
 from tests.service.jobs import BJ, bj_plant, job
+
+
+def report(measure: str, value: float, most: float | None = None) -> None:
+    print(f"| {measure} | {value:.3g} | {most or '-'} |", flush=True)
 
 
 def main() -> None:
     args = harness.options(__doc__)
+    record = bj_plant(1000, args.seed)
+    print("| measure | sysid | at most |\n| --- | --- | --- |")
     with tempfile.TemporaryDirectory() as folder:
         settings = {"cache_dir": Path(folder) / "cache"}
         began = time.perf_counter()
         with Service(folder, **settings) as service:
-            spec = job(service.upload(bj_plant(1000, args.seed)), model=BJ)
+            spec = job(service.upload(record), model=BJ)
             service.run(spec)
-            first = time.perf_counter() - began
+            report("first result after a first start, s", time.perf_counter() - began, 30)
             service.processes[0].terminate()
             service.processes[0].wait()
         began = time.perf_counter()
         with Service(folder, **settings) as service:
-            ready = time.perf_counter() - began
-            until(lambda: service.metric("sysid_slots") == 2)
-            times = [1000 * service.timed(spec) for _ in range(100)]
-            for method in ("em", "mcmc"):
-                model = {"type": "state_space", "order": 2} if method == "em" else BJ
-                service.run(job(spec["data"]["dataset"], method, model))
+            report("ready on a warm start, s", time.perf_counter() - began, 5)
+            first, *times = [1000 * service.timed(spec) for _ in range(101)]
+            report("first 1,000-row BJ fit after that, ms", first)
+            report("warm 1,000-row BJ fit, median, ms", statistics.median(times), 50)
+            report("the same, 95th percentile, ms", sorted(times)[94], 50)
+            dataset = spec["data"]["dataset"]
+            service.run(job(dataset, "em", {"type": "state_space", "order": 2}))
+            service.run(job(dataset, "mcmc", BJ))
             time.sleep(3)
             idle = max(slot.memory_info().rss for slot in service.slots()) / 1e6
-    rows = [
-        ("first result after a first start, s", first, 30),
-        ("ready on a warm start, s", ready, 5),
-        ("first 1,000-row BJ fit after that, ms", times[0], None),
-        ("warm 1,000-row BJ fit, median, ms", statistics.median(times), 50),
-        ("warm 1,000-row BJ fit, 95th percentile, ms", sorted(times)[94], 50),
-        ("an idle slot after PE, EM and MCMC, MB", idle, 400),
-    ]
-    harness.table(("measure", "sysid", "at most"), rows)
+            report("an idle slot after compiling PE, EM and MCMC, MB", idle, 400)
 
 
 if __name__ == "__main__":
