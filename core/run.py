@@ -148,7 +148,8 @@ class Run:
             self._method = self._choose_method()
 
     def _tick(self) -> Tick:
-        seconds = self._book.compute + sum(book.compute for book, _ in self._branches)
+        own = self._book.compute + self._book.summary
+        seconds = own + sum(book.compute for book, _ in self._branches)
         self._book.steps += 1
         return Tick(self._seed, self._branch, self._book.steps, seconds)
 

@@ -58,8 +58,8 @@ class Mcmc(Method):
     def _send(self, state: State, chains: list[State], progress: Progress) -> Step:
         drawn = self._preparation.plan(state).space.drawn
         self._names = [self.family.parameters.names[entry] for entry in drawn]
-        until = {"until": state["until"]}
-        return Step(state, progress, branches=[old | until for old in chains])
+        orders = {key: state[key] for key in ("until", "setup")}
+        return Step(state, progress, branches=[old | orders for old in chains])
 
     def _time_used(self, state: State) -> float:
         """Return the share that a chain has used of its equal part of the time."""
@@ -104,8 +104,10 @@ class Mcmc(Method):
     def join(self, state: State, branches: list[State], draws: Draws | None, tick: Tick) -> Step:
         assert draws is not None
         spec, kept = self._spec, draws.shape[1]
-        late = any(self._time_used(branch) >= 1 for branch in branches)
+        setup = {"setup": tick.seconds - sum(branch["seconds"] for branch in branches)}
+        late = any(self._time_used(branch | setup) >= 1 for branch in branches)
         state = state | {
+            **setup,
             "tallies": np.array([branch["tally"] for branch in branches]),
             "best": max(branches, key=lambda branch: branch["best_value"])["best"],
             "warmed": min(branch["warmup"] for branch in branches),
