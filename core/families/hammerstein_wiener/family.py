@@ -27,6 +27,7 @@ from core.problem import Problem
 from core.spec.methods.pe import PeSpec
 from core.spec.models.blocks import Blocks
 from core.spec.models.hammerstein_wiener import HammersteinWienerSpec
+from core.spec.models.nonlinearities import Breakpoints
 from core.spec.results import Curve, Nonlinearities
 
 # The quantiles of a few hundred draws would make a band too narrow.
@@ -72,10 +73,9 @@ class HammersteinWiener(GraphFamily):
         moved = theta * np.exp(0.2 * rng.standard_normal(len(theta)) * ~parameters.nuisance)
         moved[layout.a] = theta[layout.a] * rng.uniform(0.7, 1) ** np.arange(1, layout.n + 1)
         for curve in layout.inputs + layout.outputs:
-            ends = np.r_[curve.places("lower"), curve.places("upper")]
-            moved[ends] = theta[ends] + 0.15 * np.ptp(
-                np.r_[theta[ends], theta[ends[:1]].sum()]
-            ) * rng.standard_normal(len(ends))
+            if isinstance(curve.kind, Breakpoints):
+                ends = theta[curve.own]
+                moved[curve.own] = ends + 0.15 * np.ptp(ends) * rng.standard_normal(2)
         return np.where(parameters.free, moved.clip(parameters.lower, parameters.upper), theta)
 
     def _predictors(self, method: PeSpec) -> Sequence[Predictor]:
