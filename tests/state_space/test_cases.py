@@ -124,7 +124,13 @@ def test_many_outputs_spare_states_and_bad_sensors(local, outputs):
     rng = np.random.default_rng(7)
     u, y = record(rng, random_system(rng, 2, 0, outputs), 300)
     y[:, 1], y[:, 3] = 4.2, y[:, 2]
-    result = run(local, u, y, {"order": 4}, "em", accelerate=outputs == 4, max_iterations=500)
+    model = {"order": 4}
+    if outputs > 4:
+        model["parameters"] = {
+            "S": fixed(0),
+            "R": {"value": np.eye(outputs).tolist(), "fixed": (np.eye(outputs) == 0).tolist()},
+        }
+    result = run(local, u, y, model, "em", max_iterations=500)
     messages = {warning.code: warning.message for warning in result.warnings}
     assert "'y1'" in messages["constant_channel"] and "'y3'" in messages["collinear_channels"]
     assert np.isfinite([summary.value for summary in result.parameters.values()]).all()

@@ -11,7 +11,7 @@ from core.families.state_space.charts import Innovations
 from core.families.state_space.layout import Layout
 from core.families.state_space.levels import Levels
 from core.families.state_space.m_step import MStep, Statistics
-from core.families.state_space.tangents import Pass
+from core.families.state_space.tangents import Pass, normal_basis
 from core.families.state_space.volume import ObservedVolume
 from core.forms.linear_gaussian.coordinates import Coordinates
 from core.forms.linear_gaussian.form import Curvature, Evaluation, LinearGaussian
@@ -20,6 +20,8 @@ from core.forms.linear_gaussian.smoother import Matrices, best_mean, constant_ga
 from core.forms.linear_gaussian.steady import Steady, innovations_noise
 from core.signals import semidefinite_factor, solve_normal
 from core.spec.models.state_space import InitialMoments
+
+_MOST_SKEW = 100.0
 
 
 class Likelihood(LinearGaussian):
@@ -254,6 +256,18 @@ class Likelihood(LinearGaussian):
         rows = np.maximum.outer(np.arange(len(own)), np.arange(len(own)))
         units[factor.places] = np.where(factor.raw, np.outer(own, own), own[rows])
         return units[coordinates.entries]
+
+    def conditioned(self, theta: Vector) -> Vector:
+        """In a basis where some state barely shows, a modest step makes A's entries huge."""
+        layout = self.layout
+        if not layout.free_basis or self._moments[0].any() or self._moments[1].any():
+            return theta
+        K, F = layout.innovations(theta)
+        variances = F.diagonal() + layout.floor.diagonal()[layout.n :]
+        if not (variances > 0).all():
+            return theta
+        normal = normal_basis(theta[layout.G], K, variances)
+        return layout.in_basis(theta, normal.root) if normal.skew > _MOST_SKEW else theta
 
     def canonical(self, theta: Vector) -> Vector:
         theta = self.levels.homed(theta).copy()

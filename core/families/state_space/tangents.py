@@ -176,22 +176,42 @@ class Tangents:
         return extra
 
 
-def complement(G: Matrix, K: Matrix, variances: Vector) -> Matrix:
-    """Return U (n + p, p) such that the moves U X of [A; C] are orthogonal to changes of basis.
+class Normal(NamedTuple):
+    """In the basis `root` x, [(A - K C)/shrink; C], C whitened, has orthonormal columns.
 
-    In the basis where the predictor's [A - K C; C] has orthonormal columns, U spans the rest.
+    `skew` is the condition number of that change of basis, whatever the states' units.
     """
-    n, weights = len(K), variances[:, None] ** -0.5
-    L, C = G[:n] - K @ G[n:], weights * G[n:]
-    # A pole on the unit circle would leave no Gramian.
-    shrink = max(1.0, np.abs(np.linalg.eigvals(L)).max() / 0.999)
-    gramian = lyapunov(L / shrink, C.T @ C)
-    if not np.isfinite(gramian).all():
+
+    root: Matrix
+    inverse: Matrix
+    shrink: float
+    skew: float
+
+
+def normal_basis(G: Matrix, K: Matrix, variances: Vector) -> Normal:
+    n = len(K)
+    L, C = G[:n] - K @ G[n:], G[n:] / np.sqrt(variances[:, None])
+    # A pole on the unit circle would leave no Gramian, nor might one that rounding can move there.
+    for shrink in np.array([1, 2, 1e3]) * max(1.0, np.abs(np.linalg.eigvals(L)).max() / 0.999):
+        if np.isfinite(gramian := lyapunov(L / shrink, C.T @ C)).all():
+            break
+    else:
         raise FloatingPointError("the predictor's Gramian overflowed")
     size = np.sqrt(np.where(gramian.diagonal() > 0, gramian.diagonal(), 1.0))
     values, vectors = np.linalg.eigh(gramian / size / size[:, None])
     values = np.sqrt(np.abs(values) + 1e-11)
-    root, back = (vectors * values).T * size, vectors / values / size[:, None]
-    rest = np.linalg.qr(np.vstack([root @ L / shrink, C]) @ back, mode="complete")[0][:, n:]
-    outputs = rest[n:] / weights
-    return np.vstack([shrink * back @ rest[:n] + K @ outputs, outputs])
+    root, inverse = (vectors * values).T * size, vectors / values / size[:, None]
+    return Normal(root, inverse, shrink, values.max() / values.min())
+
+
+def complement(G: Matrix, K: Matrix, variances: Vector) -> Matrix:
+    """Return U (n + p, p) such that the moves U X of [A; C] are orthogonal to changes of basis.
+
+    In the `normal_basis`, U spans what the predictor's [A - K C; C] does not.
+    """
+    n, scale = len(K), np.sqrt(variances[:, None])
+    root, inverse, shrink, _ = normal_basis(G, K, variances)
+    stacked = np.vstack([root @ (G[:n] - K @ G[n:]) / shrink, G[n:] / scale]) @ inverse
+    rest = np.linalg.qr(stacked, mode="complete")[0][:, n:]
+    outputs = rest[n:] * scale
+    return np.vstack([shrink * inverse @ rest[:n] + K @ outputs, outputs])

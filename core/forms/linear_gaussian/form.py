@@ -112,6 +112,10 @@ class LinearGaussian(ABC):
         """Return the θ of an analysis, with values for what the job has left to the data."""
         return theta
 
+    def conditioned(self, theta: Vector) -> Vector:
+        """Return θ, or one of the same likelihood from which steps lose less to rounding."""
+        return theta
+
     def canonical(self, theta: Vector) -> Vector:
         """Return a θ of the same likelihood, in the form to be reported."""
         return theta

@@ -126,7 +126,8 @@ class Ascent:
         return state, "climbing"
 
     def _new_round(self, state: State) -> State:
-        return state | {"anchor": state["theta"], "opening": state["value"], "count": 0}
+        anchor = self.form.conditioned(state["theta"])
+        return state | {"anchor": anchor, "opening": state["value"], "count": 0}
 
     def _end_round(self, state: State) -> State:
         idle = state["idle"] + 1 if state["value"] - state["opening"] < self.tolerance else 0
