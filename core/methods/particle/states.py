@@ -24,7 +24,7 @@ from core.spec.results import Message, Result
 
 # The particles times steps, and the pairs of particles, that one step of a method takes on.
 STEP_PARTICLES, _STEP_PAIRS = 10_000_000, 60_000_000
-_MOVES = 12
+_MOVES = 20
 # Where paths cannot change their parents each filter is worth one path, so many are pooled.
 _FILTERS = 200
 
