@@ -11,7 +11,7 @@ import numpy as np
 from core.local import Local
 from tests.equations.models import equations, growth, job
 
-ROWS, COUNTS, SEEDS = 1000, (100, 1000, 10_000), 5
+ROWS, COUNTS, SEEDS = 1000, (100, 1000, 10_000), 9
 VOLATILITY = equations(
     {"mu": -1, "phi": 0.95, "s": 0.25},
     {"x": ("normal(mu, s/sqrt(1 - phi^2))", "normal(mu + phi*(x - mu), s)")},

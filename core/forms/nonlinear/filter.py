@@ -95,6 +95,7 @@ def sweep(
     """
     n, lanes = len(cloud) - 1, cloud.shape[1]
     noise, scratch = workspace(code, lanes)
+    normals = noise[: (code[_NORMALS] * lanes + 31) // 32 * 32]
     spare, parents = np.zeros((n + 1, lanes)), np.empty(2 * lanes + WIDTH, np.int64)
     weights, even = np.empty(lanes), np.zeros(lanes)
     for i in range(count):
@@ -111,14 +112,18 @@ def sweep(
                 _resample_in_order(cloud[sort], weights, count, total, uniform(own, 0), parents)
             gather(cloud, parents, moved)
             total, level = count, even_level
-        propagate(
-            code, constants, signals[t], own, spare if fresh else cloud, cloud, noise, scratch
-        )
+        before = spare if fresh else cloud
+        if len(code) == _DRAWS:
+            # The usual case of `propagate`, without the cost of passing its arrays.
+            fill_normal(own, 1, normals)
+            call(code[_MOVE], 1, lanes, (constants, signals[t], before, noise, cloud, scratch))
+        else:
+            propagate(code, constants, signals[t], own, before, cloud, noise, scratch)
         if len(forecasts):
             _forecast(scratch, logs, even if fresh else weights, forecasts[t])
-        before = level
+        last = level
         total, level, size, trace[t, BROKEN] = normalise(logs, count, weights)
-        trace[t, GAIN], trace[t, SIZE] = level - before, size
+        trace[t, GAIN], trace[t, SIZE] = level - last, size
         if total == 0:
             return t
         for j in range(n if len(states) else 0):
