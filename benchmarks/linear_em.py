@@ -5,13 +5,25 @@ included, divided by its iterations. The log-likelihoods are after as many itera
 they differ because dynamax's D acts on the input of the row before, where it also corrects B.
 """
 
+from functools import partial
+
 import harness
 
+from core.families import family_for
 from core.local import Local
+from core.methods import method_for
+from core.methods.base import Tick
+from core.problem import resolve
+from core.spec.job import JobSpec
 from tests.state_space.systems import job
 
 CASES = {(4, 1, 1, 1000): 20, (10, 3, 3, 10000): 5, (48, 4, 4, 5000): 2}
 ITERATIONS = 100
+
+
+def iterate(problem):
+    """Run the estimator without the standard errors and the report that follow it."""
+    return method_for(problem, family_for(problem)).run(Tick(seed=0))["best_trace"]
 
 
 def main():
@@ -25,13 +37,11 @@ def main():
         model = {"feedthrough": True, "offset": False}
         model["parameters"] = start | {"S": {"value": 0, "fixed": True}, "x0": 0}
         method = {"accelerate": False, "max_iterations": ITERATIONS, "tolerance": 1e-300}
-        spec = job(local, record.u, record.y, model, "em", **method)
-        seconds, result = harness.best_of(
-            lambda spec=spec, local=local: local.run(spec),
-            lambda result: result.timing.compute_seconds / result.iterations,
-        )
+        spec = JobSpec.model_validate(job(local, record.u, record.y, model, "em", **method))
+        seconds, trace = harness.best_of(partial(iterate, resolve(spec, local)))
+        seconds /= len(trace)
         # dynamax records the likelihood before each iteration, sysid after it.
-        ours, peer = result.trace["log_likelihood"][compared - 2], peers.get(case)
+        ours, peer = float(trace[compared - 2]), peers.get(case)
         theirs = [1e3 * peer["iter_cpu_s"], peer["iter_cpu_s"] / seconds] if peer else [None] * 2
         rows.append([case, 1e3 * seconds, *theirs, ours, peer and peer["loglik"][1]])
     header = ["states, inputs, outputs, rows", "sysid ms", "dynamax ms", "ratio"]
