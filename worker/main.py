@@ -1,10 +1,14 @@
 """The Celery worker: a pool of slots, one task, and a sweeper beside them."""
 
+import ctypes
+import gc
 import os
 import signal
 import warnings
 from typing import Any
 
+import billiard.pool
+import psutil
 from billiard.util import get_logger
 from celery import Celery, shared_task, signals
 from celery.exceptions import CPendingDeprecationWarning, SecurityWarning
@@ -16,8 +20,8 @@ from app.store.migrate import open_database
 from worker.sweeper import Sweeper
 
 IDENTITY = "SYSID_WORKER_ID"
-# A slot that has grown beyond this is replaced when it next falls idle.
-IDLE_KIB = 390 * 1000
+# A slot that still holds more than this when it falls idle is replaced.
+IDLE_KIB = 390_000
 
 
 class App(Celery):  # type: ignore[misc]
@@ -45,8 +49,21 @@ def _configure_logs(**_: Any) -> None:
 @signals.worker_process_init.connect  # type: ignore[untyped-decorator]
 def _prepare_slot(**_: Any) -> None:
     processes.when_orphaned(lambda: os._exit(1))
+    # billiard goes by the peak, and would replace a warm slot after every large job.
+    billiard.pool.mem_rss = _idle_kib
     _slot()
     os.kill(int(os.environ[processes.PARENT]), signal.SIGUSR2)
+
+
+def _idle_kib() -> int:
+    """Return the memory that this slot holds; if that is much, let go of what it can first."""
+    process = psutil.Process()
+    if process.memory_info().rss // 1024 > IDLE_KIB:
+        gc.collect()
+        # glibc keeps freed arrays of up to 32 MB until it is asked to return them.
+        if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+            trim(0)
+    return int(process.memory_info().rss // 1024)
 
 
 def _configuration(settings: Settings) -> dict[str, Any]:
