@@ -22,7 +22,7 @@ def _spread(layout: Layout, theta: Vector) -> Vector:
     """Return the stationary variances that the process noise gives x and C x."""
     K, C = layout.noise_gains(theta)[0], layout.matrices(theta)[2]
     P = lyapunov(companion(stabilised(theta[layout.a])), K * theta[layout.q] @ K.T)
-    return np.abs(np.concatenate([P.diagonal(), (C @ P @ C.T).diagonal()]))
+    return np.asarray(np.abs(np.r_[P.diagonal(), (C @ P @ C.T).diagonal()]))
 
 
 def size(layout: Layout, theta: Vector) -> Vector:
