@@ -48,14 +48,17 @@ def _line(x: Vector, y: Vector) -> tuple[float, float, float]:
     return error if np.isfinite(error) else np.inf, slope, float(y.mean() - slope * x.mean())
 
 
-def _breakpoints(kind: Breakpoints, x: Vector, y: Vector) -> tuple[Vector, float, float]:
+def _breakpoints(
+    kind: Breakpoints, x: Vector, y: Vector, unit: bool = False
+) -> tuple[Vector, float, float]:
     """Return the breakpoints with which y is most nearly a multiple of the curve, that multiple,
-    and what is added."""
+    and what is added. With `unit`, y is to be nearly the curve itself."""
     ends = np.array(list(combinations(np.quantile(x, _LEVELS), 2)))
     inside = np.clip(x, ends[:, :1], ends[:, 1:])
     shapes = inside if kind.type == "saturation" else x - inside
     centred = shapes - shapes.mean(axis=1, keepdims=True)
     best = np.argmax((centred @ y) ** 2 / (np.square(centred).sum(axis=1) + 1e-300))
+    best = np.argmin((shapes - y).var(axis=1)) if unit else best
     return ends[best], *_line(shapes[best], y)[1:]
 
 
@@ -163,7 +166,7 @@ def fit(layout: Layout, curve: Static, theta: Vector, x: Vector, y: Vector) -> N
     if isinstance(curve.kind, GaussianProcess):
         _smooth(layout, curve, theta, x, y)
     elif isinstance(curve.kind, Breakpoints):
-        theta[curve.own] = _breakpoints(curve.kind, x, y)[0]
+        theta[curve.own] = _breakpoints(curve.kind, x, y, curve in layout.outputs)[0]
         theta[curve.offset] = 0.0
         theta[:] = layout.parameters.impose(theta)
         theta[curve.offset[moving(layout)[curve.offset]]] = np.mean(y - curve(theta, x))

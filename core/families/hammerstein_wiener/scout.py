@@ -108,7 +108,16 @@ class Scout:
         # A variance that the user has given sets the scale of z.
         z *= noise.size(layout, theta) if not layout.open[layout.q].any() else 1.0
         z = curves.fit_outputs(layout, theta, z, data.y)
-        return noise.blind(layout, self._noisy, theta, z.var(axis=0))
+        # Ranks smooth a narrow dead zone away, so one in the middle of z is tried as well.
+        central = theta.copy()
+        for i, curve in enumerate(layout.outputs):
+            if curve.kind.type == "dead_zone":
+                x = z[:, curve.signal]
+                central[curve.own] = np.quantile(x, [0.35, 0.65])
+                central[curve.offset] += np.nanmean(data.y[:, i] - curve(central, x))
+        tried = [theta] if np.array_equal(theta, central) else [theta, central]
+        found = [noise.blind(layout, self._noisy, one, z.var(axis=0)) for one in tried]
+        return max(found, key=lambda pair: pair[1])
 
     def _driven(self, index: int, chance: Chance) -> tuple[Vector, float]:
         """The planned guesses pair straight or regressed input curves with a z that follows the
