@@ -51,7 +51,9 @@ class Problem:
     @property
     def memory(self) -> int:
         """A generous estimate of the bytes that one run needs."""
-        return self.model.memory(self.data, self.parameters, self.method)
+        # The summary of a chain holds one parameter's draws three times over.
+        summary = 24 * self.method.stored_draws(int(self.parameters.independent.sum()))
+        return max(self.model.memory(self.data, self.parameters, self.method), summary)
 
     @property
     def storage(self) -> int:

@@ -38,6 +38,8 @@ def test_ctrl_c_still_saves_the_draws_of_a_temporary_service(service, tmp_path):
         stderr=subprocess.PIPE,
         text=True,
         start_new_session=True,
+        # A shell's background job ignores SIGINT, and so would all that it starts.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as command:
         assert any(" draws," in line for line in command.stderr)
         os.killpg(command.pid, signal.SIGINT)
