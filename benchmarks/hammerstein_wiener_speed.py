@@ -63,6 +63,11 @@ def main():
         for name, (seconds, (values, rmse)) in fits.items()
     ]
     harness.table([f"PE, {args.rows:,} rows", "seconds", "ratio", "rms", "largest error"], rows)
+    alone, _ = harness.best_of(
+        lambda: s.run(Local(), columns, s.BOTH), lambda r: r["timing"]["compute_seconds"]
+    )
+    ratios = [seconds / alone for seconds, _ in list(fits.values())[1:]]
+    harness.table(["sysid's estimator alone, seconds", *list(fits)[1:]], [[alone, *ratios]])
     seconds, result = timed(lambda: s.run(Local(), blind, s.BLIND, "em", particles=100), 1)
     error = abs(s.upper_pole(result) - 0.9 * np.exp(0.5j))
     harness.table(["blind, 1,000 rows", "seconds", "pole error"], [["sysid", seconds, error]])

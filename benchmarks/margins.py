@@ -22,7 +22,8 @@ def measure(service, columns, model, method):
     began = time.perf_counter()
     for i in range(0, 100_000, 500):
         b, f = ([draws[name][i] for name in sorted(draws) if name[0] == p] for p in "bf")
-        phases.append(control.margin(controller * control.tf(b, [1, *f], 1))[1])
+        with np.errstate(all="ignore"):
+            phases.append(control.margin(controller * control.tf(b, [1, *f], 1))[1])
     theirs = 500 * (time.perf_counter() - began)
     compute = result["timing"]["compute_seconds"]
     return [seconds, compute, theirs, result["phase_margin"]["value"], float(np.mean(phases))]

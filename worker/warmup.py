@@ -1,5 +1,6 @@
 """Tiny jobs of each family and method, run to compile kernels or to load them."""
 
+import importlib
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -62,6 +63,8 @@ def _record(local: Local) -> Fields:
 
 def preload() -> None:
     """Load what a first fit needs, if it is on disk. Compiling is left to the job that needs it."""
+    # Otherwise the first chain's summary in each slot would wait a second for this.
+    importlib.import_module("arviz_stats.base.array")
     local = Local()
     with event.install_listener("numba:compile", _RefuseToCompile()), suppress(_Uncached):
         local.run({"data": _record(local), "model": _BJ, "method": {"type": "pe"}})
