@@ -39,7 +39,7 @@ def measure(stack: str, seed: int, draws: int) -> list[float]:
 
 
 def main() -> None:
-    args = harness.options(__doc__, stacks=",".join(STACKS), draws=40_000)
+    args = harness.options(__doc__, stacks=",".join(STACKS), draws=160_000)
     random.seed(args.seed)
     stacks = args.stacks.split(",")
     targets = {
