@@ -1,4 +1,4 @@
-"""1,000 mixed jobs under 50 random faults, on each stack. It takes about ten minutes a stack.
+"""1,000 mixed jobs under 50 random faults, on each stack. It takes about five minutes a stack.
 
 Every job must end once, with the result and the draws of an unbroken run. The time to resume runs
 from the repair of a fault until every slot is back and a new job has finished. `--logs` names a
