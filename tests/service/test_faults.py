@@ -148,7 +148,7 @@ class TestStores:
 
     def test_a_job_accepted_while_redis_is_down_runs_on_every_worker_when_it_is_back(self, fragile):
         with faults.redis_down(fragile):
-            accepted = fragile.submit(endless(fragile.dataset))
+            accepted = fragile.submit(endless(fragile.dataset, draws=1_000_000, thin=1000))
         until(lambda: len(fragile.busy_slots()) == 2)
         fragile.cancel(accepted)
 
