@@ -13,8 +13,9 @@ demo: install
 serve: install
 	$(BIN)/sysid serve
 
-# Compiling once spares each test process and each service from doing it again.
+# Compiling once spares each of the hundreds of processes that the tests start from doing it again.
 test: dev
+	$(BIN)/python -m compileall -q app client core tests worker
 	$(BIN)/sysid compile
 	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
@@ -30,7 +31,7 @@ bench: dev $(addprefix $(ENVS)/v_,jax/installed particles/installed sysid/instal
 	$(BIN)/python benchmarks/bench.py --seed $(SEED) --envs $(ENVS) $(ARGS)
 
 $(ENVS)/v_%/installed: benchmarks/peers/%.txt | $(BIN)/uv
-	$(BIN)/uv venv --quiet --allow-existing --python $(if $(filter particles,$*),3.11,3.12) $(@D)
+	$(BIN)/uv venv --quiet --allow-existing --python '>=3.11,<3.13' $(@D)
 	$(BIN)/uv pip install --quiet --python $(@D) --requirements $<
 	@touch $@
 

@@ -44,7 +44,7 @@ def command(module: str) -> list[str]:
 def environment() -> dict[str, str]:
     """Return the environment of a process that computes.
 
-    One BLAS thread keeps results the same on any number of cores. A safe path keeps a user's own
+    A job uses one BLAS thread, so no pool of them is started. A safe path keeps a user's own
     `app.py` or `worker.py` in the working directory from shadowing ours.
     """
     return {**os.environ, **dict.fromkeys(_THREADS, "1"), "PYTHONSAFEPATH": "1"}

@@ -28,8 +28,6 @@ def figure(value):
 
 def main():
     args = harness.options(__doc__, only=RACES, envs=Path(".peers"))
-    if not (harness.SHARED / "peers").is_dir():
-        sys.exit(f"The peers' scripts are not in {harness.SHARED}/peers. Set SYSID_SHARED.")
     harness.one_core()
     harness.table([*HEADER, "accuracy: sysid; peer", "holds"], [], end="")
     missed = 0

@@ -16,7 +16,7 @@ for _library in ("OMP", "OPENBLAS", "MKL", "NUMBA"):
 T = TypeVar("T")
 
 ROOT = Path(__file__).resolve().parent.parent
-SHARED = Path(os.environ.get("SYSID_SHARED", ROOT.parent / "shared"))
+PEERS = ROOT / "benchmarks" / "peers"
 # The benchmarks start services and draw systems with the same code as the tests.
 sys.path.insert(0, str(ROOT))
 
@@ -35,9 +35,8 @@ def options(description: str | None, **more: Any) -> argparse.Namespace:
 
 
 def workloads() -> ModuleType:
-    """Return the peers' module of seeded problems and scoring, from the folder `SHARED`."""
-    sys.dont_write_bytecode = True
-    sys.path.append(str(SHARED / "peers"))
+    """Return the peers' module of seeded problems and scoring."""
+    sys.path.append(str(PEERS))
     return importlib.import_module("workloads")
 
 

@@ -28,6 +28,7 @@ from core.source import Draws, Source
 from core.spec.job import JobSpec
 from core.spec.progress import Progress
 from core.spec.results import Result, Timing
+from core.threads import one_thread
 
 # A slice ends once it holds this many bytes of draws, whatever the clock says.
 SLICE_BYTES = 32 * 2**20
@@ -99,12 +100,17 @@ class Run:
         self._seed, self._branch, self._draws = spec.seed, branch, draws
         self._book, self._state = _load(checkpoint) if checkpoint else (_Book(), {})
         self._branches = [_load(saved) for saved in branches]
-        self._problem = resolve(spec, source)
-        with self._timed("compile"):
-            self._method = self._choose_method()
+        with one_thread():
+            self._problem = resolve(spec, source)
+            with self._timed("compile"):
+                self._method = self._choose_method()
 
     def advance(self, pause: Callable[[], bool]) -> Slice:
         """Take at least one step, and go on until `pause()` or until there is nothing to do."""
+        with one_thread():
+            return self._advance(pause)
+
+    def _advance(self, pause: Callable[[], bool]) -> Slice:
         draws: list[Matrix] = []
         size = 0
         while True:

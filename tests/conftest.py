@@ -1,19 +1,15 @@
 import os
-from pathlib import Path
 
 import pytest
 
 from core.local import Local
+from tests.records import ABSENT, Records
 from tests.service.harness import Service
 
 
 @pytest.fixture(scope="session")
 def records():
-    """The folder of public records, which are not part of the project."""
-    root = Path(os.environ.get("SYSID_SHARED", Path(__file__).resolve().parents[2] / "shared"))
-    if not (root / "data").is_dir():
-        pytest.skip("the public records are not in ../shared/data; set SYSID_SHARED")
-    return root / "data"
+    return Records()
 
 
 @pytest.fixture
@@ -29,8 +25,9 @@ def service(tmp_path_factory):
 
 
 def _forbid_skip(report):
-    """CI installs everything, so a skip there would be a test that never runs."""
-    if os.environ.get("CI") and report.skipped and not hasattr(report, "wasxfail"):
+    """CI installs all but the public records, so any other skip is a test that never runs."""
+    excused = hasattr(report, "wasxfail") or (report.skipped and ABSENT in str(report.longrepr))
+    if os.environ.get("CI") and report.skipped and not excused:
         report.outcome, report.longrepr = "failed", f"skipped in CI: {report.longrepr}"
     return report
 

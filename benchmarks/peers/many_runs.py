@@ -4,8 +4,6 @@ import runpy
 import sys
 import time
 
-sys.path.insert(0, ".")
-
 import common
 
 

@@ -9,7 +9,7 @@ import harness
 
 from core.local import Local
 
-MANY_RUNS = harness.ROOT / "benchmarks/peers/many_runs.py"
+MANY_RUNS = "many_runs.py"
 
 
 @dataclass
@@ -39,7 +39,7 @@ class Track:
         """Run a script in the peers' folder and the environment `v_<env>`; return its rows."""
         printed = subprocess.run(
             [self._envs.absolute() / f"v_{env}/bin/python", "-B", script, *map(str, words)],
-            cwd=harness.SHARED / "peers",
+            cwd=harness.PEERS,
             env=os.environ | {"BENCH_SEED": str(self.seed), "BENCH_BUDGET": str(budget)},
             stdout=subprocess.PIPE,
             text=True,

@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from tests.records import LISTED
+
 EXAMPLES = Path(__file__).parents[2] / "examples" / "equations"
 TARGETS = {
     "tanks": {"RMSE, V": 0.18},
@@ -13,8 +15,10 @@ TARGETS = {
 }
 
 
-def fit(name, url, folder, seed=0):
+def fit(name, url, records, seed=0):
     """Return the result of `sysid fit` on a job file."""
+    text = (EXAMPLES / f"{name}.yaml").read_text(encoding="utf-8")
+    (folder,) = {(records / file).parent for file in LISTED if file in text}
     options = [f"--folder={folder}", f"--url={url}", f"--seed={seed}", "--json"]
     command = [sys.executable, "-P", "-m", "app", "fit", EXAMPLES / f"{name}.yaml", *options]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
