@@ -102,7 +102,7 @@ class Run:
         self._branches = [_load(saved) for saved in branches]
         with one_thread():
             self._problem = resolve(spec, source)
-            with self._timed("compile"):
+            with self._timed("compute"):
                 self._method = self._choose_method()
 
     def advance(self, pause: Callable[[], bool]) -> Slice:
@@ -121,7 +121,7 @@ class Run:
             if step.done and isinstance(self._method, Prelude):
                 self._method.conclude(self._state, self._book)
                 self._book.started, self._state = False, {}
-                with self._timed("compile"):
+                with self._timed("compute"):
                     self._method = self._choose_method()
                 step = replace(step, done=False)
             if step.done or step.branches or size >= SLICE_BYTES or pause():
@@ -200,16 +200,29 @@ class Run:
         return Slice("finished", checkpoint, done, result=result, estimate=outcome.estimate)
 
     @contextmanager
-    def _timed(self, account: Literal["compile", "compute", "summary"]) -> Iterator[None]:
-        """Charge the time spent to an account, except what Numba spends compiling or loading."""
-        compiling: list[float] = []
-        began = time.perf_counter()
+    def _timed(self, account: Literal["compute", "summary"]) -> Iterator[None]:
+        """Charge processor time to an account, except what Numba spends compiling or loading."""
+        began = time.thread_time()
         # Overflow and NaN are met by checks on values, which NumPy's warnings would only repeat.
         with (
             np.errstate(all="ignore"),
-            event.install_timer("numba:compiler_lock", compiling.append),
+            event.install_listener("numba:compiler_lock", compiling := _Compiling()),
         ):
             yield
-        spent = time.perf_counter() - began - sum(compiling)
-        self._book.compile += sum(compiling)
+        spent = time.thread_time() - began - compiling.seconds
+        self._book.compile += compiling.seconds
         setattr(self._book, account, getattr(self._book, account) + spent)
+
+
+class _Compiling(event.Listener):  # type: ignore[misc]
+    """Sums the processor time that is spent under Numba's compiler lock, which is re-entrant."""
+
+    seconds, _depth = 0.0, 0
+
+    def on_start(self, _: object) -> None:
+        self.seconds -= 0.0 if self._depth else time.thread_time()
+        self._depth += 1
+
+    def on_end(self, _: object) -> None:
+        self._depth -= 1
+        self.seconds += 0.0 if self._depth else time.thread_time()
