@@ -14,12 +14,12 @@ import harness
 import numpy as np
 
 from core.families import family_for
+from core.forms.losses import Loss
 from core.local import Local
 from core.methods.pe.descent import Descent
-from core.methods.pe.losses import Loss
-from core.problem import resolve
-from core.spec.job import JobSpec
-from core.spec.methods.pe import PeSpec
+from core.problem.resolve import resolve
+from core.schema.job import JobSpec
+from core.schema.methods.pe import PeSpec
 from tests.service.harness import Service
 from tests.state_space.systems import job, random_system, record, respond, run, upload, values_of
 

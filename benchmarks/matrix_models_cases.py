@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 from scipy.signal import lfilter, ss2tf
 
-from core.spec.pairs import METHODS, SAMPLERS
+from core.schema.models import FAMILIES
 from tests.state_space.systems import random_system, respond
 
 B, F = [0, 1, 0.5], [1, -1.5, 0.7]
@@ -120,8 +120,8 @@ def equations(n=1, process=False, counts=False):
 
 
 def every(family, *without):
-    jobs = [job for job in METHODS[family] if job != "mcmc"]
-    jobs += [f"mcmc:{sampler}" for sampler in SAMPLERS[family]]
+    jobs = [job for job in FAMILIES[family].methods if job != "mcmc"]
+    jobs += [f"mcmc:{sampler}" for sampler in FAMILIES[family].samplers]
     return tuple(job for job in jobs if job not in without)
 
 

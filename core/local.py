@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from core.arrays import Array, Matrix, Vector
-from core.run import Run, Slice
-from core.sampling import Clock
-from core.source import Fit
-from core.spec.job import JobSpec
-from core.spec.results import Result
+from core.data.clocks import Clock
+from core.jobs.run import Run, Slice
+from core.problem.source import Fit
+from core.schema.job import JobSpec
+from core.schema.results import Result
 
 
 @dataclass(frozen=True)

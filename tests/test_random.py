@@ -3,9 +3,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from core import densities, elementary, random
+from core.language.distributions import DISTRIBUTIONS, Prior
 from core.language.laws import CODES
-from core.spec.distributions import DISTRIBUTIONS, Prior
+from core.numerics import densities, elementary, random
 
 LAWS = [
     ("normal", (1.0, 2.0), stats.norm(1, 2)),

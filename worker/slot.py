@@ -25,8 +25,8 @@ from app.store.runs import Claim
 from app.store.schema import LEAD
 from app.store.source import StoredSource
 from core.errors import JobError
-from core.run import Run
-from core.spec.job import JobSpec
+from core.jobs.run import Run
+from core.schema.job import JobSpec
 from worker import warmup
 
 # How often a slice looks for a cancel or for urgent work.

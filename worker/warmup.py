@@ -11,30 +11,11 @@ from numba.core import event
 
 from core.errors import JobError
 from core.local import Local
-from core.spec.pairs import METHODS, SAMPLERS
+from core.schema.models import FAMILIES
 
 Fields = dict[str, Any]
 
 
-def _equations(next_state: str) -> Fields:
-    return {
-        "type": "equations",
-        "parameters": {"a": 0.5, "r": {"value": 0.1, "min": 0}},
-        "states": {"x": {"initial": "0", "next": next_state}},
-        "outputs": {"y": "normal(x + 0.01*x^2, r)"},
-    }
-
-
-_BJ = {"type": "bj", "nb": 1, "nc": 1, "nd": 1, "nf": 1}
-MODELS: dict[str, list[Fields]] = {
-    "polynomial": [_BJ],
-    "state_space": [{"type": "state_space", "order": 1}],
-    "bilinear": [{"type": "bilinear", "order": 1}],
-    "equations": [_equations("a*x + u"), _equations("normal(a*x + u, 0.1)")],
-    "hammerstein_wiener": [
-        {"type": "hammerstein_wiener", "order": 1, "input_nonlinearity": {"type": "saturation"}}
-    ],
-}
 _OPTIONS: dict[str, Fields] = {
     "em": {"max_iterations": 5},
     "mcmc": {"chains": 2, "warmup": 100, "draws": 50},
@@ -65,19 +46,19 @@ def preload() -> None:
     """Load what a first fit needs, if it is on disk. Compiling is left to the job that needs it."""
     # Otherwise the first chain's summary in each slot would wait a second for this.
     importlib.import_module("arviz_stats.base.array")
-    local = Local()
+    local, (model, *_) = Local(), FAMILIES["polynomial"].examples
     with event.install_listener("numba:compile", _RefuseToCompile()), suppress(_Uncached):
-        local.run({"data": _record(local), "model": _BJ, "method": {"type": "pe"}})
+        local.run({"data": _record(local), "model": model, "method": {"type": "pe"}})
 
 
 def _methods(family: str) -> Iterator[Fields]:
-    for name in METHODS[family]:
+    for name in FAMILIES[family].methods:
         method = {"type": name, **_OPTIONS.get(name, {})}
         yield method
         if name in ("em", "smooth") and family == "equations":
             yield method | {"smoother": "exact"}
         if name == "mcmc":
-            yield from (method | {"sampler": sampler} for sampler in SAMPLERS[family])
+            yield from (method | {"sampler": sampler} for sampler in FAMILIES[family].samplers)
 
 
 def _exercise(local: Local, family: str, model: Fields) -> None:
@@ -91,9 +72,9 @@ def _exercise(local: Local, family: str, model: Fields) -> None:
 
 
 def main() -> None:
-    for family in METHODS:
+    for family in FAMILIES:
         began = time.perf_counter()
-        for model in MODELS[family]:
+        for model in FAMILIES[family].examples:
             _exercise(Local(), family, model)
         print(f"{family}: {time.perf_counter() - began:.1f} s", flush=True)
 

@@ -15,8 +15,8 @@ from app.api.errors import Refusal
 from app.settings import Settings
 from core.arrays import Vector
 from core.errors import SpecError
-from core.spec.base import Name, Spec
-from core.spec.methods.base import Positive
+from core.schema.base import Name, Spec
+from core.schema.methods.base import Positive
 
 _Column = Annotated[list[Annotated[float, Field(strict=True)] | None], FailFast()]
 _TEXT_OR_LIST = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|\[')

@@ -20,7 +20,7 @@ from app.store.jobs import Job
 from app.store.schema import ACTIVE
 from app.store.source import StoredSource
 from core.errors import SpecError
-from core.spec.base import suggest
+from core.wording import suggest
 
 T = TypeVar("T")
 _ID = re.compile(r"[0-9a-f]{24}")

@@ -10,7 +10,7 @@ import numpy as np
 
 from app.api import streams
 from core.arrays import Array
-from core.source import Draws
+from core.problem.source import Draws
 
 _READ = 2**20
 

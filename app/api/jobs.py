@@ -20,11 +20,11 @@ from app.store import jobs, results
 from app.store.database import Conflict
 from app.store.schema import ACTIVE, Status
 from core.errors import SpecError
-from core.spec.base import Spec
-from core.spec.job import MAX_DRAWN_SEED, JobSpec
-from core.spec.methods.base import Natural
-from core.spec.progress import Progress
-from core.spec.results import Result
+from core.schema.base import Spec
+from core.schema.job import MAX_DRAWN_SEED, JobSpec
+from core.schema.methods.base import Natural
+from core.schema.progress import Progress
+from core.schema.results import Result
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
 log = logging.getLogger(__name__)

@@ -8,9 +8,9 @@ from app.api.context import Context
 from app.settings import Settings
 from app.store import accounts
 from core.errors import SpecError
-from core.problem import resolve
-from core.source import Source
-from core.spec.job import JobSpec, as_list
+from core.problem.resolve import resolve
+from core.problem.source import Source
+from core.schema.job import JobSpec, as_list
 
 _ORDERS = ("na", "nb", "nc", "nd", "nf", "nk", "order")
 # The copies of its signals that a run is taken to hold, whatever the model.

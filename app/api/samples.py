@@ -17,7 +17,7 @@ from app.api.formats import FORMATS, Selection
 from app.store.database import Conflict
 from app.store.draws import StoredDraws
 from core.errors import SpecError
-from core.spec.base import suggest
+from core.wording import suggest
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
 

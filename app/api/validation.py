@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from core.spec.base import suggest
+from core.wording import suggest
 
 MOST = 10
 Path = tuple[str | int, ...]

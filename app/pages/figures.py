@@ -9,7 +9,7 @@ from sysid_client.wording import figure, percent
 from app.pages.charts import Chart
 from app.store.results import POINTS
 from core.arrays import Array, Vector
-from core.thinning import peaks
+from core.numerics.thinning import peaks
 
 Json = Mapping[str, Any]
 

@@ -16,10 +16,10 @@ from app.pages.charts import Chart
 from app.store.source import StoredSource
 from core.arrays import Vector
 from core.errors import SpecError
-from core.selection import select
-from core.source import Draws
-from core.spec.job import JobSpec, as_list
-from core.spec.results import Channels
+from core.problem.selection import select
+from core.problem.source import Draws
+from core.schema.job import JobSpec, as_list
+from core.schema.results import Channels
 
 # These bound the size of the page, and the draws that are read for it.
 MOST_CHARTS, MOST_ROWS, MOST_TRACES, MOST_TRACED_VALUES = 12, 200, 12, 40_000_000

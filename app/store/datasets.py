@@ -14,9 +14,9 @@ from app.store import accounts, blobs, needs
 from app.store.database import Database, Now, Unavailable
 from app.store.schema import datasets
 from core.arrays import Vector
+from core.data.clocks import Clock
 from core.errors import SpecError
-from core.sampling import Clock
-from core.spec.results import Message
+from core.schema.results import Message
 
 # No owner can have this name.
 ARRIVING = ""
@@ -63,7 +63,7 @@ def summarise(name: str, values: Vector, unit: str | None) -> ColumnSummary:
 
 
 class StoredTable:
-    """A `core.source.Table`. It keeps each column that it has read."""
+    """A `core.problem.source.Table`. It keeps each column that it has read."""
 
     def __init__(self, database: Database, dataset: Dataset) -> None:
         self.dataset, self.rows, self.sample_time = dataset, dataset.rows, dataset.sample_time

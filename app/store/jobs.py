@@ -12,8 +12,8 @@ from app.store import accounts, blobs, needs, schema
 from app.store.database import Conflict, Database, Now, new_id
 from app.store.schema import ACTIVE, LEAD, Status, draws, jobs, labels, owners, runs
 from core.errors import JobError, SpecError
-from core.spec.job import JobSpec
-from core.spec.progress import Progress
+from core.schema.job import JobSpec
+from core.schema.progress import Progress
 
 # New work goes ahead of any that has waited less than this, so that old work cannot starve.
 HEAD_START = 600.0

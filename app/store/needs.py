@@ -5,8 +5,8 @@ import sqlalchemy as sa
 from app.store.database import Conflict
 from app.store.schema import ACTIVE, datasets, jobs, needs
 from core.errors import SpecError
-from core.spec.job import JobSpec
-from core.spec.models.fitted import FittedSpec
+from core.schema.job import JobSpec
+from core.schema.models.fitted import FittedSpec
 
 _IDS: sa.BindParameter[list[str]] = sa.bindparam("ids", expanding=True)
 _DATASETS = sa.select(datasets.c.id).where(datasets.c.id.in_(_IDS)).with_for_update(read=True)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
-from core.spec.progress import Progress
+from core.schema.progress import Progress
 
 
 def combine(before: Progress, lead: Progress, branches: Sequence[Progress], slots: int) -> Progress:

@@ -8,8 +8,8 @@ import orjson
 
 from app.store import blobs
 from app.store.database import Database
-from core.spec.results import Result
-from core.thinning import peaks
+from core.numerics.thinning import peaks
+from core.schema.results import Result
 
 POINTS = 1500
 # The fields that have a value for each row, and the curve in each whose peaks are kept.

@@ -16,10 +16,10 @@ from app.store.database import Database, Now
 from app.store.jobs import HEAD_START, Job
 from app.store.schema import LEAD, owners, runs
 from core.errors import JobError
-from core.spec.progress import Progress
+from core.schema.progress import Progress
 
 if TYPE_CHECKING:
-    from core.run import Slice
+    from core.jobs.run import Slice
 
 # A job is urgent, and its runs go first, until it has had this much computing time.
 URGENT_SECONDS = 0.25

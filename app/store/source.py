@@ -1,4 +1,4 @@
-"""`core.source.Source` over SQL, for the API and the workers alike."""
+"""`core.problem.source.Source` over SQL, for the API and the workers alike."""
 
 import sqlalchemy as sa
 
@@ -7,8 +7,8 @@ from app.store.database import Database
 from app.store.datasets import StoredTable
 from app.store.draws import StoredDraws
 from app.store.schema import jobs
-from core.source import Fit
-from core.spec.results import Result
+from core.problem.source import Fit
+from core.schema.results import Result
 
 _SUCCEEDED = sa.select(jobs.c.draw_names).where(
     jobs.c.id == sa.bindparam("id"),

@@ -12,7 +12,7 @@ import numpy as np
 
 from app.tables.record import Admit, Draft, Options, distinct, listed, unreadable
 from core.errors import SpecError
-from core.spec.base import suggest
+from core.wording import suggest
 
 Variables = dict[str, np.ndarray[Any, Any]]
 _STEPS = ("ts", "dt", "sample_time", "sampletime", "sampling_time", "wf_increment")

@@ -7,7 +7,7 @@ import numpy as np
 from app.tables import channels, spelling, timing
 from app.tables.record import Draft, Options, Record, unreadable
 from core.errors import SpecError
-from core.spec.base import suggest
+from core.wording import suggest
 
 
 def finish(draft: Draft, options: Options) -> Record:

@@ -23,9 +23,9 @@ from pydantic_core import to_json
 from app import processes
 from app.tables.finish import finish
 from app.tables.record import Admit, Options, Record, unreadable
+from core.data.clocks import Clock
 from core.errors import SpecError
-from core.sampling import Clock
-from core.spec.results import Message
+from core.schema.results import Message
 
 Reader = subprocess.Popen[bytes]
 

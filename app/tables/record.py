@@ -8,10 +8,10 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from core.arrays import Vector
+from core.data.clocks import Clock
 from core.errors import SpecError
-from core.sampling import Clock
-from core.spec.base import Name, Spec
-from core.spec.results import Message
+from core.schema.base import Name, Spec
+from core.schema.results import Message
 
 # Given numbers of rows and columns, raises if they are over a limit. Call it before parsing.
 Admit = Callable[[int, int], None]

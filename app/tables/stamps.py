@@ -10,8 +10,8 @@ from app.tables import spelling
 from app.tables.numbers import Parsed, Strings, doubles, flags
 from app.tables.record import Options
 from core.arrays import Vector
+from core.data.clocks import first_break
 from core.errors import SpecError
-from core.sampling import first_break
 
 DAY = 86_400.0
 

@@ -7,11 +7,11 @@ import numpy as np
 
 from app.tables import spelling
 from app.tables.record import Draft, Options
-from core import sampling
 from core.arrays import Vector
+from core.data import clocks
+from core.data.clocks import Clock
 from core.errors import SpecError
-from core.sampling import Clock
-from core.spec.base import suggest
+from core.wording import suggest
 
 DAY = 86_400.0
 _UNITS = {
@@ -49,7 +49,7 @@ def settle(draft: Draft, options: Options) -> tuple[float | None, Clock | None]:
         draft.columns = {key: values[::-1].copy() for key, values in draft.columns.items()}
         draft.warn("reversed", f"The rows ran backwards in {name!r}, and are stored oldest first.")
     times = draft.columns[name]
-    if (step := sampling.usual_step(times)) is None:
+    if (step := clocks.usual_step(times)) is None:
         draft.warn("time_unusable", f"{name!r} does not advance, so gives no sample time.")
         return stated, None
     scale = _scale(draft, name, options)
@@ -60,7 +60,7 @@ def settle(draft: Draft, options: Options) -> tuple[float | None, Clock | None]:
             draft.warn("sample_time_differs", message)
         scale = sample_time / step
     draft.how["sample_time_from"] = "sample_time" if options.sample_time else name
-    found = sampling.first_break(times)
+    found = clocks.first_break(times)
     if found:
         draft.warn(
             "uneven_sampling",
@@ -134,7 +134,7 @@ def _is_short_for_time(name: str, values: Vector) -> bool:
     stem, seconds = _named(name)
     if stem != "t" or _rising(values) < 0.6:
         return False
-    return bool(name[0] == "t" or seconds or sampling.first_break(values) is None)
+    return bool(name[0] == "t" or seconds or clocks.first_break(values) is None)
 
 
 def _unnamed(draft: Draft, options: Options) -> str | None:
@@ -145,7 +145,7 @@ def _unnamed(draft: Draft, options: Options) -> str | None:
     if draft.named and _named(draft.units.get(name, ""))[1]:
         return name
     if draft.named:
-        even = sampling.first_break(values) is None
+        even = clocks.first_break(values) is None
         if _COUNTER.fullmatch(name.lower()):
             # A count of samples is no time, but it shows where some are missing.
             return None if even else name

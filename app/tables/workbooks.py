@@ -14,7 +14,7 @@ import xlrd
 from app.tables import cells, layout
 from app.tables.record import Admit, Draft, Options, listed
 from core.errors import SpecError
-from core.spec.base import suggest
+from core.wording import suggest
 
 Sheets = dict[str, Callable[[], list[list[Any]]]]
 

@@ -14,8 +14,8 @@ import numpy as np
 from core.families import family_for
 from core.methods import method_for
 from core.methods.base import Tick
-from core.problem import resolve
-from core.spec.job import JobSpec
+from core.problem.resolve import resolve
+from core.schema.job import JobSpec
 from races.track import Lap
 from tests.state_space.systems import job
 

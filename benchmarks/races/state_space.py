@@ -15,9 +15,9 @@ import numpy as np
 
 from core.families import family_for
 from core.families.state_space.subspace import Subspace
-from core.forms.linear_gaussian.steady import steady_state
-from core.problem import resolve
-from core.spec.job import JobSpec
+from core.numerics.kalman.steady import steady_state
+from core.problem.resolve import resolve
+from core.schema.job import JobSpec
 from races.track import Lap
 from tests.state_space.systems import job, matrix
 

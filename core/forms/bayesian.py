@@ -8,12 +8,12 @@ import numpy as np
 
 from core.arrays import Array, Indices, Mask, Matrix, Vector
 from core.errors import EstimationError, JobError
-from core.estimate import Estimate
 from core.forms.density import Density
-from core.parameters import Parameters
-from core.spec.distributions import Prior
-from core.spec.methods import Method
-from core.spec.methods.pe import PeSpec
+from core.language.distributions import Prior
+from core.schema.methods import Method
+from core.schema.methods.pe import PeSpec
+from core.schema.theta import Parameters
+from core.uncertainty.estimate import Estimate
 
 # A default prior is this many times as wide as the data suggest.
 WIDE = 10.0

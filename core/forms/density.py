@@ -19,7 +19,7 @@ from numba.extending import intrinsic
 from numba.np.arrayobj import populate_array
 
 from core.arrays import Array, Indices, Mask, Matrix, Vector
-from core.compiled import OPTIONS
+from core.numerics.compiled import OPTIONS
 
 # A function takes a handle, one of these modes, and the key of any random numbers that it needs.
 VALUE, GRADIENT = range(2)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from core.arrays import Array, Indices, Mask, Matrix, Vector
+from core.schema.results import Message
 
 
 class Block(NamedTuple):
@@ -78,10 +79,14 @@ class Predictor(ABC):
         """Return a point with the same errors, in the coordinates to be reported."""
         return point
 
-    def walls(self, point: Vector) -> tuple[Matrix, Vector]:
+    def constraints(self, point: Vector) -> tuple[Matrix, Vector]:
         """Return G and s: to first order, a move m keeps the predictor stable if G m ≤ s."""
         return np.empty((0, len(point))), np.empty(0)
 
     def repair(self, point: Vector) -> Vector:
-        """Return a stable point near one that has gone just past the `walls`, if one is known."""
+        """Return a stable point near one that has gone just past the `constraints`, if one is known."""
         return point
+
+    def warnings(self, theta: Vector) -> list[Message]:
+        """Return what this way of fitting has to say of its estimate."""
+        return []

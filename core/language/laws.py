@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from core.language.distributions import DISTRIBUTIONS
 from core.language.graph import (
     ZERO,
     Node,
@@ -17,7 +18,6 @@ from core.language.graph import (
     substitute,
     where,
 )
-from core.spec.distributions import DISTRIBUTIONS
 
 # A distribution's number in compiled code.
 CODES = {name: code for code, name in enumerate(DISTRIBUTIONS)}

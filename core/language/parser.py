@@ -9,11 +9,11 @@ from typing import NamedTuple, NoReturn
 
 from core.errors import SpecError
 from core.language import graph
+from core.language.distributions import DISTRIBUTIONS
 from core.language.graph import Node, apply, constant
 from core.language.laws import Law, law, point
 from core.language.operations import Table
-from core.spec.base import suggest
-from core.spec.distributions import DISTRIBUTIONS
+from core.wording import suggest
 
 MAX_LENGTH = 10_000
 MAX_DEPTH = 60

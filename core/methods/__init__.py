@@ -8,7 +8,7 @@ from core.errors import SpecError
 if TYPE_CHECKING:
     from core.families.base import Family
     from core.methods.base import Method
-    from core.problem import Problem
+    from core.problem.problem import Problem
 
 # The first way that suits is taken. They are named, not imported, so that a job loads only its own.
 METHODS: dict[str, tuple[str, ...]] = {
@@ -23,21 +23,21 @@ METHODS: dict[str, tuple[str, ...]] = {
         "core.methods.particle.em:ParticleEm",
     ),
     "filter": (
-        "core.methods.exact.states:KalmanFilter",
+        "core.methods.analyses.kalman:KalmanFilter",
         "core.methods.particle.states:ParticleFilter",
     ),
     "smooth": (
-        "core.methods.exact.states:KalmanSmoother",
+        "core.methods.analyses.kalman:KalmanSmoother",
         "core.methods.particle.states:ExactSmoother",
         "core.methods.particle.states:PathSmoother",
     ),
     "mcmc": ("core.methods.mcmc.method:Mcmc",),
-    "simulate": ("core.analysis.outputs:Outputs",),
-    "predict": ("core.analysis.outputs:Outputs",),
-    "frequency_response": ("core.analysis.responses:Response",),
-    "step_response": ("core.analysis.responses:Response",),
-    "margins": ("core.analysis.margins.job:Margins",),
-    "functional": ("core.analysis.functional:Functional",),
+    "simulate": ("core.methods.analyses.outputs:Outputs",),
+    "predict": ("core.methods.analyses.outputs:Outputs",),
+    "frequency_response": ("core.methods.analyses.responses:Response",),
+    "step_response": ("core.methods.analyses.responses:Response",),
+    "margins": ("core.methods.analyses.margins:Margins",),
+    "functional": ("core.methods.analyses.functional:Functional",),
 }  # fmt: skip
 
 

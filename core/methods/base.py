@@ -1,28 +1,30 @@
-"""A method is pure `init`, `step` and `result` over plain arrays."""
+"""A method is pure `init`, `step`, `join` and `result` over a typed state."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, Generic, TypeAlias, TypeVar
 
 import numpy as np
 
+from core import state as typed
 from core.arrays import Matrix
 from core.families.base import Family
-from core.problem import Problem
-from core.source import Draws
-from core.spec.progress import Progress
-from core.spec.results import Result
+from core.problem.problem import Problem
+from core.problem.source import Draws
+from core.schema.progress import Progress
+from core.schema.results import Result
+from core.uncertainty.propagation import Uncertainty
 
-# Arrays, numbers and strings by name: all that the next step needs.
 State: TypeAlias = dict[str, Any]
+S = TypeVar("S")
 
 
 @dataclass(frozen=True)
-class Tick:
+class Context:
     """Where a step stands. Randomness is a function of `seed`, `branch` and `step` alone.
 
-    `seconds` is the computing time so far, of this run and of the branches that it has joined. It
+    `seconds` is the processor time so far, of this run and of the branches that it has joined. It
     may end a job at `max_seconds`, and must affect nothing else.
     """
 
@@ -39,29 +41,36 @@ class Tick:
 
 
 @dataclass(frozen=True)
-class Step:
+class Step(Generic[S]):
     """The outcome of a fixed block of work, which should take well under a tenth of a second.
 
     `draws` are new kept draws, (draws, `Method.draw_names`). Only the lead run may give `branches`:
     each is stepped in a run of its own until `done`, and their last states come back in `join`.
     """
 
-    state: State
+    state: S
     progress: Progress
     done: bool = False
     draws: Matrix | None = None
-    branches: Sequence[State] = ()
+    branches: Sequence[S] = ()
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """A result, and the packed arrays that a later `fitted` model needs beyond it."""
+    """A result, before the checks that every result passes through.
+
+    An estimation adds what it has learnt of θ, for those checks, and as `estimate` the packed
+    arrays that a later `fitted` model needs beyond the result.
+    """
 
     result: Result
+    uncertainty: Uncertainty | None = None
     estimate: bytes | None = None
 
 
-class Method(ABC):
+class Method(ABC, Generic[S]):
+    """`S` is a `core.state.State` that holds all that the next step needs."""
+
     def __init__(self, problem: Problem, family: Family) -> None:
         self.problem, self.family = problem, family
 
@@ -75,24 +84,29 @@ class Method(ABC):
         return ()
 
     @abstractmethod
-    def init(self, tick: Tick) -> State: ...
+    def init(self, context: Context) -> S: ...
 
     @abstractmethod
-    def step(self, state: State, tick: Tick) -> Step: ...
+    def step(self, state: S, context: Context) -> Step[S]: ...
 
-    def join(self, state: State, branches: list[State], draws: Draws | None, tick: Tick) -> Step:
+    def join(self, state: S, branches: list[S], draws: Draws | None, context: Context) -> Step[S]:
         """Decide, from finished branches, whether to stop or to send them on."""
         raise TypeError(f"{type(self).__name__} has no branches")
 
     @abstractmethod
-    def result(self, state: State, draws: Draws | None) -> Outcome: ...
+    def result(self, state: S, draws: Draws | None) -> Outcome: ...
 
 
-class Analysis(Method):
+@dataclass(frozen=True)
+class Seed(typed.State):
+    seed: int
+
+
+class Analysis(Method[Seed]):
     """A method with nothing to iterate: `result` does all the work."""
 
-    def init(self, tick: Tick) -> State:
-        return {"seed": np.uint64(tick.seed)}
+    def init(self, context: Context) -> Seed:
+        return Seed(context.seed)
 
-    def step(self, state: State, tick: Tick) -> Step:
+    def step(self, state: Seed, context: Context) -> Step[Seed]:
         return Step(state, Progress(fraction=1.0), done=True)

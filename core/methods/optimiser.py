@@ -5,18 +5,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from core.analysis.report import report
 from core.arrays import Vector
 from core.errors import EstimationError
-from core.estimate import Estimate
 from core.families import family_for
-from core.methods.base import Method, Outcome, State, Step, Tick
-from core.source import Draws
-from core.spec.progress import Progress
+from core.methods.base import Context, Method, Outcome, State, Step
+from core.problem.source import Draws
+from core.reports.report import report
+from core.schema.progress import Progress
+from core.uncertainty.estimate import Estimate
 
 
 class Optimiser(Method):
-    """`init` begins from `family.start(tick.branch or 0, ...)`, so that branches differ."""
+    """`init` begins from `family.start(context.branch or 0, ...)`, so that branches differ."""
 
     @abstractmethod
     def cost(self, state: State) -> float:
@@ -35,14 +35,14 @@ class Optimiser(Method):
         if problem.whole is not None:
             family = family_for(problem := replace(problem, data=problem.whole))
         result = report(problem, family, estimate)
-        return Outcome(result, estimate.pack(self.family.parameters))
+        return Outcome(result, estimate.asymptotic, estimate.pack(self.family.parameters))
 
-    def run(self, tick: Tick) -> State:
+    def run(self, context: Context) -> State:
         """Return the state at the end, for a caller that is itself one step."""
-        state, step = self.init(tick), tick.step
+        state, step = self.init(context), context.step
         while True:
             step += 1
-            last = self.step(state, Tick(tick.seed, tick.branch, step))
+            last = self.step(state, Context(context.seed, context.branch, step))
             state = last.state
             if last.done:
                 return state
@@ -55,21 +55,23 @@ class BestOf(Method):
         super().__init__(optimiser.problem, optimiser.family)
         self.optimiser, self.starts = optimiser, starts
 
-    def init(self, tick: Tick) -> State:
+    def init(self, context: Context) -> State:
         return {}
 
-    def step(self, state: State, tick: Tick) -> Step:
-        if tick.branch is None:
+    def step(self, state: State, context: Context) -> Step:
+        if context.branch is None:
             return Step(state, Progress(phase="starts"), branches=[{}] * self.starts)
         # The starts share `max_seconds` equally.
-        tick = Tick(tick.seed, tick.branch, tick.step, tick.seconds * self.starts)
+        context = Context(context.seed, context.branch, context.step, context.seconds * self.starts)
         try:
-            return self.optimiser.step(state or self.optimiser.init(tick), tick)
+            return self.optimiser.step(state or self.optimiser.init(context), context)
         except EstimationError as error:
             # One start that goes astray must not cost the others.
             return Step({"failure": np.array(error.args)}, Progress(fraction=1.0), done=True)
 
-    def join(self, state: State, branches: list[State], draws: Draws | None, tick: Tick) -> Step:
+    def join(
+        self, state: State, branches: list[State], draws: Draws | None, context: Context
+    ) -> Step:
         ended = [branch for branch in branches if "failure" not in branch]
         if not ended:
             raise EstimationError(*branches[0]["failure"].tolist())

@@ -6,18 +6,18 @@ import numpy as np
 
 from core.arrays import Matrix, Vector
 from core.errors import EstimationError
-from core.estimate import Estimate
 from core.families.base import Family
 from core.forms.nonlinear.likelihood import Kind, Likelihood
-from core.forms.nonlinear.scoring import LEAST_DAMPING, Climb, Quadratic, ascend, maximise
-from core.information import invert_information
-from core.methods.base import State, Step, Tick
+from core.methods.base import Context, State, Step
 from core.methods.optimiser import Optimiser
 from core.methods.pe.method import MAX_ITERATIONS, TOLERANCE
-from core.parameters import Parameters
-from core.problem import Problem
-from core.spec.methods.pe import PeSpec
-from core.spec.progress import Progress
+from core.numerics.information import invert_information
+from core.numerics.optimiser.scoring import LEAST_DAMPING, Climb, Quadratic, ascend, maximise
+from core.problem.problem import Problem
+from core.schema.methods.pe import PeSpec
+from core.schema.progress import Progress
+from core.schema.theta import Parameters
+from core.uncertainty.estimate import Estimate
 
 # The steps of data that one step of the method goes through.
 _STEP_WORK = 50_000
@@ -40,8 +40,8 @@ class Scoring(Optimiser):
     def suits(cls, problem: Problem, family: Family) -> bool:
         return family.nonlinear() is not None
 
-    def init(self, tick: Tick) -> State:
-        theta = self.family.start(100 * (tick.branch or 0), tick.rng)
+    def init(self, context: Context) -> State:
+        theta = self.family.start(100 * (context.branch or 0), context.rng)
         if not self._likelihood.evaluate(theta).finite:
             if (run := self._form.filter(theta, 0, 100)).failed is not None:
                 raise self._form.failure(run, theta)
@@ -70,7 +70,7 @@ class Scoring(Optimiser):
         theta[self._free] = maximise(evaluate, box, theta[self._free], 0.5, 20).x
         return theta
 
-    def step(self, state: State, tick: Tick) -> Step:
+    def step(self, state: State, context: Context) -> Step:
         theta, trace, spec = state["theta"].copy(), state["trace"].tolist(), self._spec
 
         def evaluate(x: Vector) -> Quadratic:
@@ -78,7 +78,7 @@ class Scoring(Optimiser):
             return self._likelihood.evaluate(theta)
 
         at = Climb(x := theta[self._free], evaluate(x), state["damping"])
-        limit = 0 if tick.seconds >= spec.max_seconds else spec.max_iterations or MAX_ITERATIONS
+        limit = 0 if context.seconds >= spec.max_seconds else spec.max_iterations or MAX_ITERATIONS
         for _ in range(int(np.clip(_STEP_WORK // len(self._form.timeline), 1, 50))):
             at = ascend(evaluate, self._box, at, spec.tolerance or TOLERANCE)
             trace.append(at.model.value)

@@ -9,19 +9,19 @@ from pydantic import TypeAdapter
 from core.arrays import Matrix
 from core.errors import EstimationError, JobError
 from core.families import family_for
-from core.families.base import OrderSet
-from core.forms.system import LinearSystem
+from core.families.roles import OrderSet
 from core.methods import method_for
-from core.methods.base import State, Step, Tick
+from core.methods.base import Context, State, Step
 from core.methods.optimiser import Optimiser
-from core.methods.prelude import Findings, Prelude
-from core.problem import require_rows
-from core.selection import filled
-from core.signals import lagged_gram, semidefinite_factor
-from core.spec.methods.base import OptimiserSpec
-from core.spec.methods.pe import PeSpec
-from core.spec.progress import Progress
-from core.spec.results import Candidate
+from core.methods.stages import Findings, Stage
+from core.numerics.signals import lagged_gram, semidefinite_factor
+from core.problem.problem import require_rows
+from core.problem.selection import filled
+from core.schema.methods.base import OptimiserSpec
+from core.schema.methods.pe import PeSpec
+from core.schema.progress import Progress
+from core.schema.results import Candidate
+from core.systems.linear import LinearSystem
 
 _TABLE = TypeAdapter(list[Candidate])
 _FIT = "fit_"
@@ -30,7 +30,7 @@ _NOISE_LAGS = 10
 _TOLERANCE, _ITERATIONS = 0.01, 60
 
 
-class Search(Prelude):
+class Search(Stage):
     """The state holds the `table` so far as JSON, and under `fit_` the fit under way, if any.
 
     Candidates are ranked by BIC of their one-step errors, or of their simulation errors if that is
@@ -39,21 +39,21 @@ class Search(Prelude):
 
     _current: tuple[OrderSet, Optimiser] | None = None
 
-    def init(self, tick: Tick) -> State:
+    def init(self, context: Context) -> State:
         return {"table": "[]", "skip": self.family.search_skips(), "failure": ""}
 
-    def step(self, state: State, tick: Tick) -> Step:
+    def step(self, state: State, context: Context) -> Step:
         table = _TABLE.validate_json(state["table"])
         progress = Progress(fraction=len(table) / (len(table) + 30), phase="search")
         fit = {key.removeprefix(_FIT): v for key, v in state.items() if key.startswith(_FIT)}
         state = {key: v for key, v in state.items() if not key.startswith(_FIT)}
-        late, tick = self.is_late(tick), replace(tick, seconds=2 * tick.seconds)
+        late, context = self.is_late(context), replace(context, seconds=2 * context.seconds)
         orders = self.family.next_orders(table)
         if orders is None or (late and table and not fit):
             return Step(state, progress, done=True)
         try:
             optimiser = self._optimiser(orders)
-            last = optimiser.step(fit or optimiser.init(tick), tick)
+            last = optimiser.step(fit or optimiser.init(context), context)
             if not last.done:
                 return Step(state | {_FIT + key: v for key, v in last.state.items()}, progress)
             table.append(self._score(orders, optimiser, last.state, state["skip"]))

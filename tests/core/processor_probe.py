@@ -5,12 +5,12 @@ import json
 import numpy as np
 from llvmlite import binding
 
-from core import random, signals
-from core.codegen import native
 from core.families.polynomial import filters
 from core.forms.nonlinear import weights
 from core.local import Local
 from core.methods.mcmc import jumps, nuts
+from core.numerics import random, signals
+from core.numerics.codegen import native
 from tests.equations import models
 from tests.mcmc import posteriors
 from tests.plants import BJ, BJ_TRUTH, box_jenkins, fit, values

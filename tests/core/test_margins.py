@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from pydantic import ValidationError
 
-from core.analysis.margins.crossings import margins
 from core.errors import SpecError
+from core.systems.margins import margins
 from tests.plants import BJ, box_jenkins, codes, fit, job, stable_polynomial
 
 PI_CONTROL = {"numerator": [2, -1.9], "denominator": [1, -1]}

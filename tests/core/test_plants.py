@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy.signal import dstep
 
-from core.analysis.posterior import Tally
-from core.forms.plants import Plants
+from core.systems.plants import Plants
+from core.uncertainty.posterior import Tally
 
 
 @pytest.mark.parametrize(("n", "m", "p"), [(0, 1, 1), (1, 1, 1), (2, 3, 1), (7, 2, 3), (30, 1, 2)])

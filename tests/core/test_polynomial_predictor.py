@@ -8,9 +8,9 @@ from scipy.stats import multivariate_normal
 
 from core.families import family_for
 from core.families.polynomial.filters import divide, roots_within
-from core.problem import resolve
-from core.signals import autoregression, lagged_gram
-from core.spec.job import JobSpec
+from core.numerics.signals import autoregression, lagged_gram
+from core.problem.resolve import resolve
+from core.schema.job import JobSpec
 from tests.plants import fit, job, stable_polynomial
 
 GENERAL = {

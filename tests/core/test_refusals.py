@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from core.errors import SpecError
-from core.problem import resolve
-from core.spec.job import JobSpec
+from core.problem.resolve import resolve
+from core.schema.job import JobSpec
 from tests.plants import job
 
 ARX = {"type": "arx", "na": 1, "nb": 1}

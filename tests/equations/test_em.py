@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from core.forms.nonlinear.scoring import Box
 from core.local import Local
 from core.methods.particle.estep import Steps
+from core.numerics.optimiser.scoring import Box
 from tests.equations.models import (
     GROWTH,
     equations,

@@ -7,16 +7,16 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from core.codegen.loops import Loops, Slot
-from core.codegen.native import compile_loops
 from core.errors import SpecError
 from core.language.calculus import gradient, tangents
+from core.language.distributions import DISTRIBUTIONS
 from core.language.evaluate import evaluate
 from core.language.graph import ONE, is_affine, ordered, variable
 from core.language.laws import Law
 from core.language.operations import Table
 from core.language.parser import FUNCTIONS, parse, parse_law
-from core.spec.distributions import DISTRIBUTIONS
+from core.numerics.codegen.loops import Loops, Slot
+from core.numerics.codegen.native import compile_loops
 
 NAMES = {name: variable(name) for name in ("a", "x", "y", "lambda", "E", "gamma", "A[0,1]")}
 A, X, Y = (NAMES[name] for name in "axy")
@@ -189,7 +189,5 @@ def test_code_holds_no_names_and_is_shared_by_equal_structures():
 
 
 def test_checking_equations_loads_no_compiler():
-    script = (
-        "import sys, core.problem; assert not {'numba', 'llvmlite', 'scipy'} & set(sys.modules)"
-    )
+    script = "import sys, core.problem.problem; assert not {'numba', 'llvmlite', 'scipy'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -10,8 +10,8 @@ from core.forms.nonlinear import filter as kernels
 from core.forms.nonlinear import marginal, weights
 from core.forms.nonlinear.proposal import proposal
 from core.local import Local
-from core.problem import resolve
-from core.spec.job import JobSpec
+from core.problem.resolve import resolve
+from core.schema.job import JobSpec
 from tests.equations.models import equations, grid_filter, growth, growth_record, job, linear, run
 from tests.test_random import LAWS
 
@@ -236,5 +236,7 @@ def test_new_values_and_data_need_no_compilation(local, monkeypatch):
         return run(local, growth_record(np.random.default_rng(b), b), model, "smooth")
 
     smoothed(25)
-    monkeypatch.setattr("core.codegen.native._code", lambda *_: pytest.fail("it compiled again"))
+    monkeypatch.setattr(
+        "core.numerics.codegen.native._code", lambda *_: pytest.fail("it compiled again")
+    )
     assert len(smoothed(20).states["x"].mean) == 20

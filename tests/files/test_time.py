@@ -9,8 +9,8 @@ import scipy.signal
 from app import tables
 from core.errors import SpecError
 from core.local import ArrayTable
-from core.selection import select
-from core.spec.data import DataSpec
+from core.problem.selection import select
+from core.schema.data import DataSpec
 from tests.files.reading import codes, read, refusal
 
 

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from scipy import linalg, stats
 
-from core.forms.linear_gaussian import smoother
-from core.forms.linear_gaussian.forecast import forecast
-from core.forms.linear_gaussian.steady import lyapunov, steady_state
+from core.numerics.kalman import smoother
+from core.numerics.kalman.forecast import forecast
+from core.numerics.kalman.steady import lyapunov, steady_state
 
 CASES = {
     "settling": {"rows": 150},

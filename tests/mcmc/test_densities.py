@@ -8,11 +8,11 @@ from scipy.signal import lfilter
 from core.families import family_for
 from core.forms.density import GRADIENT, PythonDensity
 from core.forms.linear_gaussian.sampling import draw_states
-from core.forms.linear_gaussian.smoother import Matrices, smooth
 from core.methods.mcmc.posterior import Posterior
 from core.methods.mcmc.space import Space
-from core.problem import resolve
-from core.spec.job import JobSpec
+from core.numerics.kalman.smoother import Matrices, smooth
+from core.problem.resolve import resolve
+from core.schema.job import JobSpec
 from tests.equations.models import equations
 from tests.mcmc.posteriors import AT_REST, hidden_record
 

@@ -6,7 +6,7 @@ from arviz_stats.base.array import array_stats
 from scipy import stats
 from scipy.signal import lfilter
 
-from core.analysis.summaries import summarise
+from core.uncertainty.summaries import summarise
 
 
 def autoregression(shape, pole=0.9):

@@ -27,10 +27,10 @@ from app.store import (
 )
 from app.store.database import Database, Unavailable
 from app.store.draws import StoredDraws
-from core.run import Slice
-from core.spec.job import JobSpec
-from core.spec.progress import Progress
-from core.spec.results import Result
+from core.jobs.run import Slice
+from core.schema.job import JobSpec
+from core.schema.progress import Progress
+from core.schema.results import Result
 from tests.service.servers import Postgres
 
 SPEC = {"model": {"type": "oe"}, "method": {"type": "pe"}, "seed": 0}

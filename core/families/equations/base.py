@@ -6,10 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from core.analysis.uncertainty import Asymptotic
 from core.arrays import Vector
-from core.families.base import Family
-from core.forms.dynamics import Dynamics
+from core.families.roles import WithPriors
 from core.forms.linear_gaussian.form import LinearGaussian
 from core.forms.nonlinear.bayesian import NonlinearBayesian
 from core.forms.nonlinear.dynamics import NonlinearDynamics
@@ -21,19 +19,18 @@ from core.forms.nonlinear.shooting import PlainNoise, Shooting
 from core.forms.nonlinear.skeleton import own_state
 from core.forms.predictor import Predictor
 from core.language.model import Model
-from core.problem import Problem
-from core.spec.methods.pe import PeSpec
-from core.spec.models.graph_checks import without_zero_noise
-from core.spec.results import Message
+from core.problem.problem import Problem
+from core.schema.methods.pe import PeSpec
+from core.schema.models.graph_checks import without_zero_noise
+from core.systems.dynamics import Dynamics
 
 
-class GraphFamily(Family):
+class GraphFamily(WithPriors):
     """A subclass gives `graph` and `start`; every method and analysis follows."""
 
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
         self._stages: Sequence[Predictor] | None = None
-        self._drifting: Pieces | None = None
         self._kalman_predicts: bool | None = None
 
     @abstractmethod
@@ -78,8 +75,8 @@ class GraphFamily(Family):
         return NonlinearDynamics(self.form, theta, kalman_predicts, own)
 
     @property
-    def rough(self) -> bool:
-        return self.form.model.has_process_noise and not self.form.model.is_linear_gaussian
+    def smooth(self) -> bool:
+        return not self.form.model.has_process_noise or self.form.model.is_linear_gaussian
 
     def check_overflow(self, theta: Vector) -> None:
         self.form.check_overflow(theta)
@@ -112,20 +109,4 @@ class GraphFamily(Family):
         cuts: list[Cuts] = ["all", "needed"] if form.model.states else ["needed"]
         if method.focus == "prediction" and pieces.remembers(theta):
             cuts.append("drift")
-            self._drifting = pieces
         return [Shooting(form, self.parameters, noise, pieces, cut) for cut in cuts]
-
-    def cautions(self, estimate: Asymptotic) -> list[Message]:
-        if self._drifting is None:
-            return []
-        drift, needed = (
-            self._drifting.starts(estimate.theta, cuts)[1] for cuts in ("drift", "needed")
-        )
-        message = (
-            f"The model never forgets an error, and errors pile up, so it was fitted in "
-            f"{len(drift)} pieces with a state each, to which the likelihood and the noise refer. "
-            "Give a state process noise, or use simulation focus for one unbroken run."
-        )
-        return [Message(code="errors_accumulate", message=message)] * bool(
-            drift.sum() > needed.sum()
-        )

@@ -4,16 +4,16 @@ from functools import cached_property
 
 import numpy as np
 
-from core.analysis.uncertainty import Asymptotic
 from core.arrays import Vector
-from core.families.base import Chance
+from core.families.base import RngFactory
 from core.families.equations.base import GraphFamily
 from core.forms.nonlinear.form import Nonlinear
 from core.forms.nonlinear.skeleton import by_state, carry_of, own_state, skeleton
 from core.language.model import Model
-from core.problem import Problem
-from core.spec.models.equations import MAX_SUBSTEPS, EquationsSpec
-from core.spec.results import Message
+from core.problem.problem import Problem
+from core.schema.models.equations import MAX_SUBSTEPS, EquationsSpec
+from core.schema.results import Message
+from core.uncertainty.propagation import Uncertainty
 
 _LEAST_SUBSTEPS = 4
 # Substeps are doubled until that changes a simulation by less than this share of its spread.
@@ -47,11 +47,11 @@ class Equations(GraphFamily):
                     guess[entry] = 0.1 * size**2 * self.problem.method.estimates
         return parameters.impose(guess)
 
-    def start(self, index: int, chance: Chance) -> Vector:
+    def start(self, index: int, make_rng: RngFactory) -> Vector:
         theta, parameters = self._values, self.parameters
         if index == 0:
             return theta.copy()
-        z, low, high = chance().standard_normal(len(theta)), parameters.lower, parameters.upper
+        z, low, high = make_rng().standard_normal(len(theta)), parameters.lower, parameters.upper
         span = np.where(np.isfinite(high - low), high - low, 2.0)
         moved = np.where(theta == 0, 0.1 * span * z, theta * np.exp(0.5 * z))
         inside = moved.clip(theta + 0.9 * (low - theta), theta + 0.9 * (high - theta))
@@ -79,8 +79,9 @@ class Equations(GraphFamily):
             results = skeleton(form.model).run(form.constants(theta), signals, carry)
             outputs.append(results[form.timeline.measured, : len(self.data.outputs)])
         change = np.abs(outputs[0] - outputs[1])
-        size = np.ptp(outputs[1], axis=0)
-        error = (change / np.maximum(size, self.data.output_moments[1])).max()
+        measured = np.where(np.isnan(self.data.y).all(axis=0), 0.0, self.data.output_moments[1])
+        size = np.maximum(np.ptp(outputs[1], axis=0), measured)
+        error = (change / np.where(size > 0, size, 1.0)).max()
         return float(error) if np.isfinite(error) else np.inf
 
     def _for_diffusion(self) -> int:
@@ -96,12 +97,13 @@ class Equations(GraphFamily):
         speeds = np.abs(np.log(modes[np.abs(modes) > 0.1]))
         return int(min(np.ceil(640 * speeds.max(initial=0.0)), 64))
 
-    def cautions(self, estimate: Asymptotic) -> list[Message]:
+    def checks(self, uncertainty: Uncertainty) -> list[Message]:
         substeps = self.form.model.substeps
-        if not self._spec.continuous or self._integration_error(estimate.theta, substeps) < 0.01:
-            return super().cautions(estimate)
+        integrated = self._spec.continuous and self.data.rows > 1
+        if not integrated or self._integration_error(uncertainty.theta, substeps) < 0.01:
+            return []
         message = (
-            f"At the estimate, {substeps} steps a row are too few: twice as many change the "
+            f"At these values, {substeps} steps a row are too few: twice as many change the "
             "simulation by over 1%. Raise `substeps`, or start again from this fit."
         )
-        return [*super().cautions(estimate), Message(code="coarse_integration", message=message)]
+        return [Message(code="coarse_integration", message=message)]

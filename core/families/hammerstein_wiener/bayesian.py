@@ -8,15 +8,15 @@ from math import comb
 import numpy as np
 
 from core.arrays import Matrix, Vector
-from core.estimate import Estimate
 from core.families.hammerstein_wiener.invertible import limited, made_invertible
 from core.families.hammerstein_wiener.layout import Layout
 from core.forms.bayesian import Frame, Likelihood, weak_normal, weak_variance
 from core.forms.linear_gaussian.form import LinearGaussian
 from core.forms.nonlinear.bayesian import NonlinearBayesian
 from core.forms.nonlinear.form import Nonlinear
-from core.spec.distributions import Prior
-from core.spec.methods import Method
+from core.language.distributions import Prior
+from core.schema.methods import Method
+from core.uncertainty.estimate import Estimate
 
 
 class BlocksBayesian(NonlinearBayesian):

@@ -10,8 +10,8 @@ import numpy as np
 
 from core.arrays import Mask, Matrix, Vector
 from core.families.hammerstein_wiener.layout import Layout, Static
-from core.forms.nonlinear.scoring import Box, Quadratic, maximise
-from core.spec.models.nonlinearities import (
+from core.numerics.optimiser.scoring import Box, Quadratic, maximise
+from core.schema.models.nonlinearities import (
     Breakpoints,
     Expression,
     GaussianProcess,

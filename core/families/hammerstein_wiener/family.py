@@ -5,38 +5,39 @@ from dataclasses import replace
 
 import numpy as np
 
-from core.analysis.bounds import Bounds, each
-from core.analysis.posterior import Posterior
-from core.analysis.uncertainty import Uncertainty
 from core.arrays import Mask, Matrix, Vector
-from core.families.base import Chance
+from core.families.base import RngFactory
 from core.families.equations.base import GraphFamily
 from core.families.hammerstein_wiener.bayesian import BlocksBayesian
+from core.families.hammerstein_wiener.initialiser import Initialiser
 from core.families.hammerstein_wiener.layout import Layout, Static
 from core.families.hammerstein_wiener.noise import fading
-from core.families.hammerstein_wiener.scout import Scout
-from core.forms.dynamics import Dynamics
+from core.families.roles import Initialised, Linear, WithCurves
 from core.forms.nonlinear.dynamics import NonlinearDynamics
 from core.forms.nonlinear.form import Nonlinear
 from core.forms.nonlinear.pieces import Cuts, Pieces
 from core.forms.nonlinear.shooting import PlainNoise, Shooting
-from core.forms.plants import Plants
 from core.forms.predictor import Predictor
-from core.forms.system import LinearSystem
 from core.language.model import Model
-from core.problem import Problem
-from core.spec.methods.pe import PeSpec
-from core.spec.models.blocks import Blocks
-from core.spec.models.hammerstein_wiener import HammersteinWienerSpec
-from core.spec.models.nonlinearities import Breakpoints
-from core.spec.results import Curve, Nonlinearities
+from core.problem.problem import Problem
+from core.schema.methods.pe import PeSpec
+from core.schema.models.blocks import Blocks
+from core.schema.models.hammerstein_wiener import HammersteinWienerSpec
+from core.schema.models.nonlinearities import Breakpoints
+from core.schema.results import Curve, Nonlinearities
+from core.systems.dynamics import Dynamics
+from core.systems.linear import LinearSystem
+from core.systems.plants import Plants
+from core.uncertainty.bounds import Bounds, each
+from core.uncertainty.posterior import Posterior
+from core.uncertainty.propagation import Uncertainty
 
 # The quantiles of a few hundred draws would make a band too narrow.
 _POINTS, _DRAWS = 201, 2000
 
 
 class _Unbroken(Pieces):
-    """One simulation for each experiment: multiple shooting is for a poor start, and the scout's
+    """One simulation for each experiment: multiple shooting is for a poor start, and the initialiser's
     already simulates well."""
 
     def __init__(self, form: Nonlinear) -> None:
@@ -47,7 +48,7 @@ class _Unbroken(Pieces):
         return np.zeros((count, len(self._form.model.states))), np.zeros(count, bool)
 
 
-class HammersteinWiener(GraphFamily):
+class HammersteinWiener(GraphFamily, Linear, WithCurves, Initialised):
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
         assert isinstance(problem.model, HammersteinWienerSpec)
@@ -61,16 +62,16 @@ class HammersteinWiener(GraphFamily):
         found = fading(self.layout, self.first_guess)
         return replace(model, fading=max(found, model.fading or 0))
 
-    def scout(self) -> Scout:
-        return Scout(self.layout, self.form)
+    def initialiser(self) -> Initialiser:
+        return Initialiser(self.layout, self.form)
 
-    def start(self, index: int, chance: Chance) -> Vector:
+    def start(self, index: int, make_rng: RngFactory) -> Vector:
         layout, parameters, found = self.layout, self.parameters, self.problem.start
         theta = parameters.impose(np.zeros(parameters.size)) if found is None else found.theta
         theta = np.array(theta)
         if index == 0:
             return theta
-        rng = chance()
+        rng = make_rng()
         moved = theta * np.exp(0.2 * rng.standard_normal(len(theta)) * ~parameters.nuisance)
         moved[layout.a] = theta[layout.a] * rng.uniform(0.7, 1) ** np.arange(1, layout.n + 1)
         for curve in layout.inputs + layout.outputs:

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from core.analysis.verdict import listed
 from core.arrays import Indices, Mask, Matrix, Vector
-from core.data import Data
+from core.data.records import Data
 from core.families.hammerstein_wiener.curves import is_flexible, offset_is_free, rest_levels
 from core.families.hammerstein_wiener.layout import Layout, Static
-from core.spec.results import Message
+from core.schema.results import Message
+from core.wording import listed
 
 _EXACT = 1e-6
 

@@ -7,13 +7,13 @@ from itertools import product
 import numpy as np
 
 from core.arrays import Matrix, Vector
-from core.data import Data
+from core.data.records import Data
 from core.families.hammerstein_wiener.layout import Layout, companion, stabilised
 from core.families.state_space.subspace import Subspace
-from core.forms.linear_gaussian.smoother import inverse_root
-from core.forms.system import free_response, propagate
-from core.selection import filled
-from core.signals import autoregression, lagged_gram, solve_normal
+from core.numerics.kalman.smoother import inverse_root
+from core.numerics.signals import autoregression, lagged_gram, solve_normal
+from core.problem.selection import filled
+from core.systems.linear import free_response, propagate
 
 _LEAST_ROWS, _MOST_ROWS = 2000, 20_000
 _HINGES, _LAGS = 6, 30

@@ -11,7 +11,6 @@ from dataclasses import replace
 import numpy as np
 
 from core.arrays import Indices, Vector
-from core.compiled import kernel
 from core.families.hammerstein_wiener.layout import Layout
 from core.forms.bayesian import Likelihood
 from core.forms.density import (
@@ -25,6 +24,7 @@ from core.forms.density import (
     places,
     vector,
 )
+from core.numerics.compiled import kernel
 
 # The likelihood's handle; the entries of θ that move the zeros; and `_places`.
 _INNER, _MOVING, _FIRST, _K, _C = range(OWN, OWN + 5)

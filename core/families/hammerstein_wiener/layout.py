@@ -6,15 +6,15 @@ from functools import cached_property
 import numpy as np
 
 from core.arrays import Array, Indices, Mask, Matrix, Vector
-from core.data import Data
-from core.forms.plants import Plants
-from core.forms.system import LinearSystem, propagate
+from core.data.records import Data
 from core.language.calculus import gradient
 from core.language.evaluate import evaluate
 from core.language.graph import Node, variable
-from core.parameters import Parameters
-from core.spec.models.blocks import Blocks, Channel
-from core.spec.models.nonlinearities import Linear
+from core.schema.models.blocks import Blocks, Channel
+from core.schema.models.nonlinearities import Linear
+from core.schema.theta import Parameters
+from core.systems.linear import LinearSystem, propagate
+from core.systems.plants import Plants
 
 _X = variable("#x")
 

@@ -7,12 +7,12 @@ import numpy as np
 from core.arrays import Array, Matrix, Vector
 from core.families.hammerstein_wiener import curves
 from core.families.hammerstein_wiener.layout import Layout, companion, stabilised
-from core.forms.linear_gaussian.steady import lyapunov
 from core.forms.nonlinear.complete import complete
 from core.forms.nonlinear.form import Nonlinear
 from core.forms.nonlinear.paths import draw_paths
-from core.forms.nonlinear.scoring import Quadratic, maximise
-from core.forms.system import free_response
+from core.numerics.kalman.steady import lyapunov
+from core.numerics.optimiser.scoring import Quadratic, maximise
+from core.systems.linear import free_response
 
 _PARTICLES = 200
 _MOST_FADING = 40

@@ -5,17 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from core.analysis.verdict import row_name
 from core.arrays import Vector
-from core.data import Data
+from core.data.records import Data
 from core.errors import EstimationError, JobError
 from core.families.polynomial import density as d
 from core.families.polynomial import kernels as k
 from core.families.polynomial.structure import Record, Structure
 from core.forms.bayesian import Bayesian, Frame, Likelihood, weak_normal, weak_variance
 from core.forms.density import Density
-from core.parameters import Parameters
-from core.spec.distributions import Prior
+from core.language.distributions import Prior
+from core.schema.theta import Parameters
 
 _NOISES = {
     "gaussian": d.GAUSSIAN,
@@ -106,7 +105,7 @@ class PolynomialBayesian(Bayesian):
             "model.noise",
             "No parameter values were found that keep every error within the limit of the uniform "
             f"noise, ±{math.sqrt(3 * point[self._s.variance]):.4g}. The largest, {size[row]:.4g}, "
-            f"is in {row_name(self._data, row)}.",
+            f"is in {self._data.row_name(row)}.",
             "Mark that value as missing, raise or free noise_variance, or use student_t noise.",
         )
 

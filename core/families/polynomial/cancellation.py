@@ -5,16 +5,16 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from core.analysis.uncertainty import Asymptotic
 from core.arrays import Vector
 from core.families.polynomial.structure import Structure, monic
-from core.spec.results import Message
+from core.schema.results import Message
+from core.uncertainty.propagation import Uncertainty
 
 # A pair is suspect if it is this close, and within this many standard deviations of cancelling.
 _NEAR, _DEVIATIONS = 0.15, 3.0
 
 
-def cancellations(s: Structure, estimate: Asymptotic, inputs: Sequence[str]) -> list[Message]:
+def cancellations(s: Structure, estimate: Uncertainty, inputs: Sequence[str]) -> list[Message]:
     ratios = [
         (f, [(b, False)], f"B and F of {name!r}", "nb and nf")
         for name, b, f in zip(inputs, s.b, s.f, strict=True)
@@ -40,7 +40,7 @@ def cancellations(s: Structure, estimate: Asymptotic, inputs: Sequence[str]) -> 
 
 
 def _roots(
-    estimate: Asymptotic, part: slice, is_monic: bool
+    estimate: Uncertainty, part: slice, is_monic: bool
 ) -> tuple[NDArray[np.complex128], NDArray[np.complex128]]:
     """Return a polynomial's roots, and their derivatives with respect to θ."""
     polynomial: Vector = monic(estimate.theta[part]) if is_monic else estimate.theta[part]
@@ -53,7 +53,7 @@ def _roots(
 
 
 def _cancelled(
-    estimate: Asymptotic,
+    estimate: Uncertainty,
     poles: NDArray[np.complex128],
     pole_slopes: NDArray[np.complex128],
     zeros: NDArray[np.complex128],

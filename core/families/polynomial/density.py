@@ -10,13 +10,13 @@ import math
 import numpy as np
 
 from core.arrays import Indices, Matrix, Vector
-from core.compiled import inline, kernel
-from core.elementary import exp, log, log1p
 from core.families.polynomial import kernels as k
 from core.families.polynomial.filters import divide, multiply
 from core.families.polynomial.gaps import bridge_gaps, gap_polynomials
 from core.forms.density import GRADIENT, OWN, POINT, SLOPE, indices, mask, matrix, vector
-from core.signals import dot
+from core.numerics.compiled import inline, kernel
+from core.numerics.elementary import exp, log, log1p
+from core.numerics.signals import dot
 
 # The rows of the table; then those of each experiment in turn.
 LAYOUT, SETTINGS, SCRATCH, EXPERIMENTS = range(OWN, OWN + 4)

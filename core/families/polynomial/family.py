@@ -5,25 +5,26 @@ from functools import cached_property
 
 import numpy as np
 
-from core.analysis.uncertainty import Asymptotic
 from core.arrays import Array, Mask, Matrix, Vector
-from core.families.base import Chance, Family, OrderSet
+from core.families.base import RngFactory
 from core.families.polynomial import orders, realisation
 from core.families.polynomial.bayesian import PolynomialBayesian
 from core.families.polynomial.cancellation import cancellations
 from core.families.polynomial.guess import Guesser
 from core.families.polynomial.predictor import PolynomialPredictor
 from core.families.polynomial.structure import Record, Structure, records
-from core.forms.plants import Plants
+from core.families.roles import OrderSet, Searchable, WithPriors
 from core.forms.predictor import Predictor
-from core.forms.system import LinearSystem
-from core.problem import Problem
-from core.spec.methods.pe import PeSpec
-from core.spec.models.polynomial import PolynomialSpec
-from core.spec.results import Candidate, Message
+from core.problem.problem import Problem
+from core.schema.methods.pe import PeSpec
+from core.schema.models.polynomial import PolynomialSpec
+from core.schema.results import Candidate, Message
+from core.systems.linear import LinearSystem
+from core.systems.plants import Plants
+from core.uncertainty.propagation import Uncertainty
 
 
-class Polynomial(Family):
+class Polynomial(Searchable, WithPriors):
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
         assert isinstance(problem.model, PolynomialSpec)
@@ -64,9 +65,9 @@ class Polynomial(Family):
         noise = self.model.noise.distribution
         return PolynomialBayesian(self.structure, self.parameters, self.data, self.records, noise)
 
-    def start(self, index: int, chance: Chance) -> Vector:
+    def start(self, index: int, make_rng: RngFactory) -> Vector:
         simulation = getattr(self.problem.method, "focus", None) == "simulation"
-        return self._guesser.guess(index, chance, simulation)
+        return self._guesser.guess(index, make_rng, simulation)
 
     def second_thoughts(self, theta: Vector, tried: int, found: int, iterations: int) -> bool:
         return self._guesser.doubts(theta, tried, found, iterations, self.problem.candidate)
@@ -102,11 +103,11 @@ class Polynomial(Family):
     def known_state(self, theta: Vector, experiment: int) -> Vector | None:
         return np.zeros(len(self.system(theta).A)) if self.model.initial_state == "zero" else None
 
-    def unread(self, simulation: bool) -> Mask:
-        s, unread = self.structure, super().unread(simulation)
-        unread[s.x0] = unread[s.variance] = True
-        unread[s.c.start : s.d.stop] = simulation
-        return unread
+    def unused_by_mean(self, theta: Vector, simulation: bool) -> Mask:
+        s, unused = self.structure, super().unused_by_mean(theta, simulation)
+        unused[s.x0] = unused[s.variance] = True
+        unused[s.c.start : s.d.stop] = simulation
+        return unused
 
     def equation(self, theta: Vector) -> str:
         return realisation.equation(self.structure, theta, self.data)
@@ -115,8 +116,8 @@ class Polynomial(Family):
         n = self.structure.orders
         return max((nb + nf for nb, nf in zip(n.nb, n.nf, strict=True)), default=0) + n.na
 
-    def cautions(self, estimate: Asymptotic) -> list[Message]:
-        return cancellations(self.structure, estimate, self.data.inputs)
+    def checks(self, uncertainty: Uncertainty) -> list[Message]:
+        return cancellations(self.structure, uncertainty, self.data.inputs)
 
     def next_orders(self, tried: Sequence[Candidate]) -> OrderSet | None:
         return orders.next_orders(self.model, self.data, self.records, tried)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from core.arrays import Vector
-from core.compiled import bare, inline, kernel
+from core.numerics.compiled import bare, inline, kernel
 
 
 @inline

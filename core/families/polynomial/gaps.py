@@ -13,9 +13,9 @@ poles of C, q = T P[0], w = -1/f and s = v/f, for the innovation v of variance f
 import numpy as np
 
 from core.arrays import Array, Indices, Mask, Matrix, Vector
-from core.compiled import inline, kernel
 from core.families.polynomial import kernels as k
-from core.forms.linear_gaussian.algebra import NEGLIGIBLE
+from core.numerics.compiled import inline, kernel
+from core.numerics.kalman.algebra import NEGLIGIBLE
 
 # A trail has these for each row, and then the first row of P.
 LIVE, MEAN, FIRST = range(3)

@@ -6,13 +6,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from core.arrays import Indices, Matrix, Vector
-from core.data import Data
-from core.families.base import Chance
+from core.data.records import Data
+from core.families.base import RngFactory
 from core.families.polynomial import start
 from core.families.polynomial.filters import divide, roots_within
 from core.families.polynomial.kernels import ABSENT
 from core.families.polynomial.structure import Record, Structure, monic
-from core.parameters import Parameters
+from core.schema.theta import Parameters
 
 MOST_STARTS = 12
 _QUICK, _DIRECT = 10, 5
@@ -52,7 +52,7 @@ class Guesser:
     def _long(self) -> tuple[Vector, float]:
         return start.long_arx(self._z, self._edges, self._s.layout, self._order)
 
-    def guess(self, index: int, chance: Chance, simulation: bool) -> Vector:
+    def guess(self, index: int, make_rng: RngFactory, simulation: bool) -> Vector:
         """Return the regressions' answer for index 0, variants of it next, then random poles."""
         s, z, edges, n = self._s, self._z, self._edges, self._s.orders
         theta = np.zeros(self._parameters.size)
@@ -65,7 +65,7 @@ class Guesser:
                 edges = np.unique((edges - first).clip(0, _WINDOW))
             whiten = index % 2 == 0
             if index > 1:
-                rng = np.random.default_rng(index) if index < MOST_STARTS else chance()
+                rng = np.random.default_rng(index) if index < MOST_STARTS else make_rng()
                 for f in s.f:
                     theta[f] = (_random_stable if index % 2 else _random_slow)(
                         f.stop - f.start, rng
@@ -75,7 +75,7 @@ class Guesser:
             if whiten and n.na == 0:
                 prefilter = model[: self._order]
             elif index and n.na and n.nc:
-                prefilter = self._inverse(index, chance)
+                prefilter = self._inverse(index, make_rng)
         constant = start.fit_rest(theta, s.layout, z, edges, prefilter)
         if index > 1 and n.nc and index % 3 != 2:
             # A pole and zero that nearly cancel are found only from close by.
@@ -84,9 +84,9 @@ class Guesser:
                 theta[part] = _swap_roots(theta[part], shared)
         return self._in_units(theta, constant, simulation, keep=index < MOST_STARTS)
 
-    def _inverse(self, index: int, chance: Chance) -> Vector:
+    def _inverse(self, index: int, make_rng: RngFactory) -> Vector:
         """Return a series for 1/C, for a C drawn at random."""
-        rng = np.random.default_rng(index) if index < MOST_STARTS else chance()
+        rng = np.random.default_rng(index) if index < MOST_STARTS else make_rng()
         series: Vector = np.eye(1, self._order + 1)[0]
         divide(series, _random_stable(self._s.orders.nc, rng))
         return series[1:]

@@ -10,8 +10,8 @@ has a root near zero or near one of D. For a simulation, C is A and D is 1.
 import numpy as np
 
 from core.arrays import Indices, Mask, Matrix, Vector
-from core.compiled import inline, kernel
 from core.families.polynomial.filters import add_lagged, divide, multiply, roots_within
+from core.numerics.compiled import inline, kernel
 
 # A layout is one array of integers: these, then nb, nf and nk of each input in turn.
 NA, NC, ND, F_AT, C_AT, OFFSET_AT, STATE_AT, STATES, HEAD_STATES, INPUTS = range(10)

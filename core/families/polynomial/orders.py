@@ -9,15 +9,15 @@ from itertools import pairwise
 
 import numpy as np
 
-from core.analysis.residuals import LEVEL, f_test
-from core.data import Data
-from core.families.base import OrderSet
+from core.data.records import Data
 from core.families.polynomial import start
 from core.families.polynomial.guess import standardised
 from core.families.polynomial.structure import Record
-from core.signals import lagged_gram, semidefinite_factor
-from core.spec.models.polynomial import BY_INPUT, ORDERS, PolynomialSpec
-from core.spec.results import Candidate
+from core.families.roles import OrderSet
+from core.numerics.regression import LEVEL, f_test
+from core.numerics.signals import lagged_gram, semidefinite_factor
+from core.schema.models.polynomial import BY_INPUT, ORDERS, PolynomialSpec
+from core.schema.results import Candidate
 
 MOST_ORDER, MOST_LENGTH, MOST_DELAY = 10, 40, 100
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from core.arrays import Mask, Matrix, Vector
-from core.data import Data
+from core.data.records import Data
 from core.families.polynomial import kernels as k
 from core.families.polynomial.coordinates import (
     Choice,
@@ -17,8 +17,8 @@ from core.families.polynomial.coordinates import (
 from core.families.polynomial.gaps import FIRST, bridge_gaps, bridge_slopes, gap_polynomials
 from core.families.polynomial.structure import Record, Structure, monic
 from core.forms.predictor import Block, Chart, Predictor
-from core.parameters import Parameters
-from core.signals import solve_normal
+from core.numerics.signals import solve_normal
+from core.schema.theta import Parameters
 
 # A block of the Jacobian has about this many values, so that it stays in the cache.
 _BLOCK_VALUES = 40_000
@@ -175,7 +175,7 @@ class PolynomialPredictor(Predictor):
                 values[noisy] += weights * white[part]
                 yield own.block(values, span.start + part.start)
 
-    def walls(self, point: Vector) -> tuple[Matrix, Vector]:
+    def constraints(self, point: Vector) -> tuple[Matrix, Vector]:
         normals, slack = [np.empty((0, len(point)))], [np.empty(0)]
         for part in self._denominators:
             polynomial = monic(point[part])

@@ -3,11 +3,11 @@
 import numpy as np
 
 from core.arrays import Array, Matrix, Vector
-from core.data import Data
+from core.data.records import Data
 from core.families.polynomial.kernels import ABSENT
 from core.families.polynomial.structure import Structure, monic
-from core.forms.plants import Plants, convolve
-from core.forms.system import LinearSystem
+from core.systems.linear import LinearSystem
+from core.systems.plants import Plants, convolve
 
 
 def realise(s: Structure, theta: Vector) -> LinearSystem:

@@ -7,10 +7,10 @@ iterations on the whitened signals give each B/F, and Hannan-Rissanen regression
 import numpy as np
 
 from core.arrays import Indices, Matrix, Vector
-from core.compiled import kernel
 from core.families.polynomial import kernels as k
 from core.families.polynomial.filters import add_lagged, divide, multiply, roots_within
-from core.signals import dot, lagged_gram, solve_normal
+from core.numerics.compiled import kernel
+from core.numerics.signals import dot, lagged_gram, solve_normal
 
 # Signals are rows of one array: the output, the innovations, then the inputs. Experiments lie end
 # to end between `edges`, and no filter or regression reaches across an edge.

@@ -6,11 +6,11 @@ from functools import cached_property
 import numpy as np
 
 from core.arrays import Indices, Mask, Matrix, Vector
-from core.data import Data
+from core.data.records import Data
 from core.families.polynomial import kernels as k
-from core.parameters import Parameters
-from core.selection import filled
-from core.spec.models.polynomial import Orders
+from core.problem.selection import filled
+from core.schema.models.polynomial import Orders
+from core.schema.theta import Parameters
 
 
 @dataclass(frozen=True)

@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 
 from core.arrays import Array, Indices, Matrix, Vector
-from core.estimate import Estimate
 from core.families.state_space import density
 from core.families.state_space.likelihood import Likelihood as Form
 from core.families.state_space.start import central_noise
 from core.forms.bayesian import Bayesian, Frame, Likelihood, Regression, weak_normal, weak_variance
 from core.forms.density import Density
 from core.forms.linear_gaussian.sampling import draw_states
-from core.forms.linear_gaussian.smoother import Matrices
-from core.spec.distributions import Prior
-from core.spec.models.state_space import InitialMoments
+from core.language.distributions import Prior
+from core.numerics.kalman.smoother import Matrices
+from core.schema.models.state_space import InitialMoments
+from core.uncertainty.estimate import Estimate
 
 # A diffuse initial state has this many times the size of the states as its standard deviation.
 _DIFFUSE = 1000.0

@@ -5,12 +5,12 @@ from dataclasses import replace
 import numpy as np
 
 from core.arrays import Matrix, Vector
-from core.data import Experiment
+from core.data.records import Experiment
 from core.families.state_space.layout import Layout
-from core.forms.dynamics import Track
-from core.forms.linear_gaussian.forecast import forecast
-from core.forms.linear_gaussian.kalman import filter_means
-from core.forms.linear_gaussian.smoother import Matrices, best_mean, constant_gains
+from core.numerics.kalman.filter import filter_means
+from core.numerics.kalman.forecast import forecast
+from core.numerics.kalman.smoother import Matrices, best_mean, constant_gains
+from core.systems.dynamics import Track
 
 
 class Bilinear:

@@ -8,8 +8,8 @@ from core.arrays import Array, Mask, Matrix, Vector
 from core.families.state_space.layout import Layout
 from core.families.state_space.stability import Stability
 from core.forms.linear_gaussian.coordinates import Coordinates
-from core.forms.linear_gaussian.smoother import inverse_root
-from core.forms.linear_gaussian.steady import Steady, innovations_noise
+from core.numerics.kalman.smoother import inverse_root
+from core.numerics.kalman.steady import Steady, innovations_noise
 
 
 class Innovations(Coordinates):
@@ -28,8 +28,8 @@ class Innovations(Coordinates):
         super().__init__(layout.parameters, free, [self.R], theta)
         self._stability = Stability(layout, free)
 
-    def walls(self, point: Vector) -> tuple[Matrix, Vector]:
-        return self._stability.walls(point)
+    def constraints(self, point: Vector) -> tuple[Matrix, Vector]:
+        return self._stability.constraints(point)
 
     def repair(self, point: Vector) -> Vector:
         return self._stability.repair(point)

@@ -3,13 +3,13 @@
 import numpy as np
 
 from core.arrays import Indices, Matrix, Vector
-from core.compiled import kernel
 from core.families.state_space import mapping
 from core.forms.density import GRADIENT, OWN, POINT, SLOPE, indices, matrix, places, vector
-from core.forms.linear_gaussian.algebra import add, assign
-from core.forms.linear_gaussian.kalman import filter_gains, filter_means
-from core.forms.linear_gaussian.smoother import smoother_pass
-from core.forms.linear_gaussian.steady import Steady, steady_state
+from core.numerics.compiled import kernel
+from core.numerics.kalman.algebra import add, assign
+from core.numerics.kalman.filter import filter_gains, filter_means
+from core.numerics.kalman.smoother import smoother_pass
+from core.numerics.kalman.steady import Steady, steady_state
 
 # The rows of the table: places in θ as in `Layout`, those of the levels as one row each; what is
 # added to Π; the initial means where θ has none; the initial covariance, to which the steady one is

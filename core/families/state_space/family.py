@@ -5,10 +5,10 @@ from functools import cached_property
 
 import numpy as np
 
-from core.analysis.uncertainty import Asymptotic
 from core.arrays import Array, Mask, Matrix, Vector
 from core.errors import EstimationError
-from core.families.base import Chance, Family, OrderSet
+from core.families.base import RngFactory
+from core.families.roles import OrderSet, Searchable, WithPriors
 from core.families.state_space import orders
 from core.families.state_space.bayesian import StateSpaceBayesian
 from core.families.state_space.bilinear import Bilinear
@@ -18,17 +18,17 @@ from core.families.state_space.predictor import (
     Simulator,
     StatePredictor,
     StructuredPredictor,
-    simulation_limit,
 )
 from core.families.state_space.start import Starter
-from core.forms.dynamics import Dynamics
-from core.forms.plants import Plants
 from core.forms.predictor import Predictor
-from core.forms.system import LinearSystem
-from core.problem import Problem
-from core.spec.methods.pe import PeSpec
-from core.spec.models.state_space import InitialMoments, StateSpaceSpec
-from core.spec.results import Candidate, Message
+from core.problem.problem import Problem
+from core.schema.methods.pe import PeSpec
+from core.schema.models.state_space import InitialMoments, StateSpaceSpec
+from core.schema.results import Candidate, Message
+from core.systems.dynamics import Dynamics
+from core.systems.linear import LinearSystem
+from core.systems.plants import Plants
+from core.uncertainty.propagation import Uncertainty
 
 # With more parameters, a Jacobian costs more than the gradients that can stand in for it.
 _GAUSS_NEWTON_SIZE = 40
@@ -38,7 +38,7 @@ _RESTART_WORK, _MOST_STARTS = 3e8, 8
 _EM_STEPS, _EM_GAIN = 10, 1.0
 
 
-class StateSpace(Family):
+class StateSpace(Searchable, WithPriors):
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
         assert isinstance(problem.model, StateSpaceSpec)
@@ -60,9 +60,9 @@ class StateSpace(Family):
     def bayesian(self) -> StateSpaceBayesian:
         return StateSpaceBayesian(self._form)
 
-    def start(self, index: int, chance: Chance) -> Vector:
+    def start(self, index: int, make_rng: RngFactory) -> Vector:
         theta = self._starter.numbered(index) if index < 100 else None
-        theta = self._starter.at_random(chance()) if theta is None else theta
+        theta = self._starter.at_random(make_rng()) if theta is None else theta
         if self._starter.stated and self.layout.hides_unstable_state(theta):
             raise EstimationError(
                 "model.parameters",
@@ -136,11 +136,11 @@ class StateSpace(Family):
         stated = ~parameters.free if self.layout.estimated else ~np.isnan(parameters.given)
         return theta[places] if stated[places].all() else None
 
-    def unread(self, simulation: bool) -> Mask:
-        layout, unread = self.layout, super().unread(simulation)
-        unread[layout.x0] = self.parameters.free[layout.x0].any(axis=1, keepdims=True)
-        unread[layout.noise] = simulation
-        return unread
+    def unused_by_mean(self, theta: Vector, simulation: bool) -> Mask:
+        layout, unused = self.layout, super().unused_by_mean(theta, simulation)
+        unused[layout.x0] = self.parameters.free[layout.x0].any(axis=1, keepdims=True)
+        unused[layout.noise] = simulation
+        return unused
 
     def predictors(self, method: PeSpec) -> Sequence[Predictor]:
         """Return none where quasi-Newton steps on the exact likelihood are better."""
@@ -156,25 +156,14 @@ class StateSpace(Family):
             return (kind(form, everything),)
         rest = ~everything
         rest[layout.noise] = rest[layout.x0] = True
-        return Simulator(form, everything), kind(form, rest)
-
-    def cautions(self, estimate: Asymptotic) -> list[Message]:
-        found = orders.needless_states(self._form, estimate.theta)
-        if getattr(self.problem.method, "focus", None) != "simulation":
-            return found
-        # A simulation may settle on any stable model, but the subspace estimate is consistent.
-        none, margin = np.zeros((self.layout.n, self.layout.p)), simulation_limit(self.data) - 1
-        last, first = (
-            self.layout.radius(theta, none) - 1
-            for theta in (estimate.theta, self.start(0, np.random.default_rng))
+        return Simulator(form, everything, lambda: self.start(0, np.random.default_rng)), kind(
+            form, rest
         )
-        if last > 0.9 * margin or first > 2 * margin:
-            message = (
-                "The plant looks unstable, so it cannot be fitted by simulating it, and its poles "
-                "were kept from leaving the unit circle. Use prediction focus."
-            )
-            found.append(Message(code="unstable_plant", message=message))
-        return found
+
+    def checks(self, uncertainty: Uncertainty) -> list[Message]:
+        # What a state adds is measured on the data that the model was fitted to.
+        fitted = self.problem.method.estimates
+        return orders.needless_states(self._form, uncertainty.theta) if fitted else []
 
     def next_orders(self, tried: Sequence[Candidate]) -> OrderSet | None:
         return orders.next_order(self.data, self._first_order, tried)

@@ -9,9 +9,9 @@ from core.families.state_space.charts import Innovations, SteadyChanges, steady_
 from core.families.state_space.layout import Layout
 from core.families.state_space.tangents import Pass, Tangents, complement
 from core.forms.linear_gaussian.coordinates import Coordinates
-from core.forms.linear_gaussian.kalman import filter_means
-from core.forms.linear_gaussian.smoother import Matrices, gains_of, inverse_root
-from core.forms.linear_gaussian.steady import Steady, lyapunov
+from core.numerics.kalman.filter import filter_means
+from core.numerics.kalman.smoother import Matrices, gains_of, inverse_root
+from core.numerics.kalman.steady import Steady, lyapunov
 
 
 def filter_pass(model: Matrices, v: Matrix, y: Matrix) -> tuple[Pass, Matrix]:

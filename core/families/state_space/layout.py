@@ -5,17 +5,17 @@ from functools import cached_property
 import numpy as np
 
 from core.arrays import Array, Indices, Mask, Matrix, Vector
-from core.data import Data
+from core.data.records import Data
 from core.families.state_space import mapping
-from core.forms.linear_gaussian.steady import Steady, steady_state
-from core.parameters import Parameters
-from core.signals import semidefinite_factor
-from core.spec.models.state_space import (
+from core.numerics.kalman.steady import Steady, steady_state
+from core.numerics.signals import semidefinite_factor
+from core.schema.models.state_space import (
     StateSpaceSpec,
     has_free_basis,
     has_free_noise,
     noise_places,
 )
+from core.schema.theta import Parameters
 
 # The variance always added to an estimated output, as a share of that output's own: errors this
 # small are rounding. One that others determine exactly gets more, to keep its likelihood regular.

@@ -15,11 +15,11 @@ from core.families.state_space.tangents import Pass, normal_basis
 from core.families.state_space.volume import ObservedVolume
 from core.forms.linear_gaussian.coordinates import Coordinates
 from core.forms.linear_gaussian.form import Curvature, Evaluation, LinearGaussian
-from core.forms.linear_gaussian.kalman import RANK_FLOOR, adjoint_means, filter_means
-from core.forms.linear_gaussian.smoother import Matrices, best_mean, constant_gains
-from core.forms.linear_gaussian.steady import Steady, innovations_noise
-from core.signals import semidefinite_factor
-from core.spec.models.state_space import InitialMoments
+from core.numerics.kalman.filter import RANK_FLOOR, adjoint_means, filter_means
+from core.numerics.kalman.smoother import Matrices, best_mean, constant_gains
+from core.numerics.kalman.steady import Steady, innovations_noise
+from core.numerics.signals import semidefinite_factor
+from core.schema.models.state_space import InitialMoments
 
 _MOST_SKEW = 100.0
 

@@ -9,12 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from core.arrays import Indices, Mask, Matrix, Vector
-from core.compiled import kernel
 from core.families.state_space.layout import Layout
-from core.forms.linear_gaussian.algebra import add, cross, invert_lower, product, transpose
-from core.forms.linear_gaussian.smoother import inverse_root
-from core.parameters import is_semidefinite
-from core.signals import semidefinite_factor, solve_normal
+from core.numerics.compiled import kernel
+from core.numerics.kalman.algebra import add, cross, invert_lower, product, transpose
+from core.numerics.kalman.smoother import inverse_root
+from core.numerics.signals import semidefinite_factor, solve_normal
+from core.schema.theta import is_semidefinite
 
 
 class Statistics(NamedTuple):

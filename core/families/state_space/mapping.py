@@ -7,8 +7,8 @@ On a small model, an array operation for each of these lines would cost more tha
 import numpy as np
 
 from core.arrays import Array, Matrix, Vector
-from core.compiled import kernel
-from core.forms.linear_gaussian.algebra import (
+from core.numerics.compiled import kernel
+from core.numerics.kalman.algebra import (
     add,
     cross,
     invert_lower,
@@ -16,8 +16,8 @@ from core.forms.linear_gaussian.algebra import (
     product,
     transpose,
 )
-from core.forms.linear_gaussian.steady import lyapunov
-from core.signals import dot, semidefinite_factor
+from core.numerics.kalman.steady import lyapunov
+from core.numerics.signals import dot, semidefinite_factor
 
 
 @kernel

@@ -5,16 +5,16 @@ from collections.abc import Sequence
 import numpy as np
 
 from core.arrays import Vector
-from core.data import Data
-from core.families.base import OrderSet
+from core.data.records import Data
+from core.families.roles import OrderSet
 from core.families.state_space.likelihood import Likelihood
 from core.families.state_space.subspace import Subspace
 from core.families.state_space.tangents import Pass
-from core.forms.linear_gaussian.kalman import filter_means
-from core.forms.linear_gaussian.smoother import constant_gains, inverse_root
-from core.forms.linear_gaussian.steady import lyapunov
-from core.spec.models.state_space import MAX_ORDER
-from core.spec.results import Candidate, Message
+from core.numerics.kalman.filter import filter_means
+from core.numerics.kalman.smoother import constant_gains, inverse_root
+from core.numerics.kalman.steady import lyapunov
+from core.schema.models.state_space import MAX_ORDER
+from core.schema.results import Candidate, Message
 
 # A search goes this far to either side of its best order: a pair of poles may help only together.
 BEYOND = 2

@@ -1,21 +1,22 @@
 """Prediction errors of the innovations form x' = Γx z + K e, e = y - y₀ - Γy z."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
 from core.arrays import Mask, Matrix, Vector
-from core.data import Data
+from core.data.records import Data
 from core.families.state_space.information import Directions, tangents_of
 from core.families.state_space.likelihood import Likelihood
 from core.families.state_space.stability import Stability
 from core.families.state_space.tangents import Pass, Tangents
 from core.forms.linear_gaussian.coordinates import Coordinates
-from core.forms.linear_gaussian.kalman import filter_means
-from core.forms.linear_gaussian.smoother import constant_gains, inverse_root
-from core.forms.linear_gaussian.steady import innovations_noise
 from core.forms.predictor import Block, Chart, Predictor
-from core.spec.models.state_space import is_open
+from core.numerics.kalman.filter import filter_means
+from core.numerics.kalman.smoother import constant_gains, inverse_root
+from core.numerics.kalman.steady import innovations_noise
+from core.schema.models.state_space import is_open
+from core.schema.results import Message
 
 
 class StatePredictor(Predictor):
@@ -87,8 +88,8 @@ class StatePredictor(Predictor):
     def canonical(self, point: Vector) -> Vector:
         return self._form.levels.homed(point)
 
-    def walls(self, point: Vector) -> tuple[Matrix, Vector]:
-        return self._stability.walls(point) if self._stability else super().walls(point)
+    def constraints(self, point: Vector) -> tuple[Matrix, Vector]:
+        return self._stability.constraints(point) if self._stability else super().constraints(point)
 
     def repair(self, point: Vector) -> Vector:
         return self._stability.repair(point) if self._stability else point
@@ -105,10 +106,22 @@ class Simulator(StatePredictor):
     coloured = True
     diagonal = True
 
-    def __init__(self, form: Likelihood, moving: Mask) -> None:
+    def __init__(self, form: Likelihood, moving: Mask, first_guess: Callable[[], Vector]) -> None:
         super().__init__(form, moving)
         self._moving[self._gain], self._stability = False, None
-        self._limit = simulation_limit(form.data)
+        self._limit, self._first_guess = simulation_limit(form.data), first_guess
+
+    def warnings(self, theta: Vector) -> list[Message]:
+        # A simulation may settle on any stable model, but the subspace estimate is consistent.
+        none, margin = np.zeros(self._gain.shape), self._limit - 1
+        last, first = (self._layout.radius(at, none) - 1 for at in (theta, self._first_guess()))
+        if last <= 0.9 * margin and first <= 2 * margin:
+            return []
+        message = (
+            "The plant looks unstable, so it cannot be fitted by simulating it, and its poles "
+            "were kept from leaving the unit circle. Use prediction focus."
+        )
+        return [Message(code="unstable_plant", message=message)]
 
     def _model(self, point: Vector) -> tuple[Vector, Matrix] | None:
         K = np.zeros(self._gain.shape)
@@ -152,8 +165,8 @@ class StructuredPredictor(StatePredictor):
         blocks = directions.tangents.blocks(self._passes(point))
         return Chart(coordinates.entries, directions.basis, _combined(blocks, directions.through))
 
-    def walls(self, point: Vector) -> tuple[Matrix, Vector]:
-        return self._coordinates.walls(point)
+    def constraints(self, point: Vector) -> tuple[Matrix, Vector]:
+        return self._coordinates.constraints(point)
 
     def repair(self, point: Vector) -> Vector:
         return self._coordinates.repair(point)

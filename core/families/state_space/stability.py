@@ -31,7 +31,7 @@ class Stability:
             left = np.linalg.pinv(right)
         return poles[near].astype(complex), right[:, near], left[near]
 
-    def walls(self, point: Vector) -> tuple[Matrix, Vector]:
+    def constraints(self, point: Vector) -> tuple[Matrix, Vector]:
         """Return G and s: to first order, a move m keeps the predictor stable if G m ≤ s."""
         poles, right, left = self._modes(point)
         upper = np.flatnonzero(poles.imag >= 0)

@@ -13,11 +13,11 @@ from core.families.state_space.layout import Layout
 from core.families.state_space.likelihood import Likelihood
 from core.families.state_space.matching import matching_basis
 from core.families.state_space.subspace import Recipe, Subspace
-from core.forms.linear_gaussian.smoother import best_mean, inverse_root
-from core.forms.linear_gaussian.steady import innovations_noise, lyapunov, steady_state
-from core.forms.system import free_response
-from core.parameters import is_semidefinite
-from core.signals import semidefinite_factor, solve_normal
+from core.numerics.kalman.smoother import best_mean, inverse_root
+from core.numerics.kalman.steady import innovations_noise, lyapunov, steady_state
+from core.numerics.signals import semidefinite_factor, solve_normal
+from core.schema.theta import is_semidefinite
+from core.systems.linear import free_response
 
 _JUDGED_ROWS = 1000
 

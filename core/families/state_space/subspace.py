@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from core.arrays import Indices, Matrix, Vector
-from core.data import Data
-from core.forms.linear_gaussian.smoother import inverse_root
-from core.selection import filled
-from core.signals import lagged_gram, semidefinite_factor
+from core.data.records import Data
+from core.numerics.kalman.smoother import inverse_root
+from core.numerics.signals import lagged_gram, semidefinite_factor
+from core.problem.selection import filled
 
 # A regressor is dropped if less than this share of it is new.
 _COLLINEAR = 1e-12

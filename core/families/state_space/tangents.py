@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from core.arrays import Array, Indices, Mask, Matrix, Vector
-from core.compiled import kernel
 from core.families.state_space.layout import Layout
-from core.forms.linear_gaussian.algebra import NEGLIGIBLE, product
-from core.forms.linear_gaussian.kalman import Gains
-from core.forms.linear_gaussian.steady import lyapunov
 from core.forms.predictor import Block
+from core.numerics.compiled import kernel
+from core.numerics.kalman.algebra import NEGLIGIBLE, product
+from core.numerics.kalman.filter import Gains
+from core.numerics.kalman.steady import lyapunov
 
 # The numbers in a block of the Jacobian, which should stay in the cache.
 _BLOCK = 2**16

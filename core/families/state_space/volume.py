@@ -4,8 +4,8 @@ import numpy as np
 
 from core.arrays import Array, Matrix, Vector
 from core.families.state_space.layout import Layout
-from core.forms.system import free_response
-from core.signals import triangle
+from core.numerics.signals import triangle
+from core.systems.linear import free_response
 
 
 class ObservedVolume:

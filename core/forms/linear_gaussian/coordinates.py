@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from core.arrays import Array, Indices, Mask, Matrix, Vector
-from core.forms.linear_gaussian.algebra import invert_lower
-from core.forms.linear_gaussian.kalman import RANK_FLOOR
-from core.parameters import Parameters
-from core.signals import semidefinite_factor
+from core.numerics.kalman.algebra import invert_lower
+from core.numerics.kalman.filter import RANK_FLOOR
+from core.numerics.signals import semidefinite_factor
+from core.schema.theta import Parameters
 
 # A bounded entry this close to its bound, as a share of its scale, is a coordinate itself.
 _NEAR = 0.05
@@ -64,7 +64,7 @@ class Factored:
             j, :j
         ]
 
-    def walls(self, point: Vector) -> Iterator[tuple[Vector, float]]:
+    def constraints(self, point: Vector) -> Iterator[tuple[Vector, float]]:
         for j in self._covered:
             (gradient, left), normal = self._cover(point, j), np.zeros(len(point))
             normal[self.places] = -gradient
@@ -167,15 +167,15 @@ class Coordinates:
             possible &= found
         return theta, possible
 
-    def walls(self, point: Vector) -> tuple[Matrix, Vector]:
+    def constraints(self, point: Vector) -> tuple[Matrix, Vector]:
         """Return G and s: to first order, a move m leaves the point a model if G m ≤ s."""
         point = point[self.parameters.mirror]
-        found = [wall for factor in self.factors for wall in factor.walls(point)]
+        found = [wall for factor in self.factors for wall in factor.constraints(point)]
         normals = np.array([normal for normal, _ in found]).reshape(len(found), len(point))
         return normals, np.array([slack for _, slack in found])
 
     def repair(self, point: Vector) -> Vector:
-        """Return the point, or one near it if it has gone just past the `walls`."""
+        """Return the point, or one near it if it has gone just past the `constraints`."""
         mended = point[self.parameters.mirror]
         for factor in self.factors:
             factor.repair(mended)

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from core.arrays import Indices, Mask, Matrix, Vector
-from core.data import Data
+from core.data.records import Data
 from core.forms.linear_gaussian.coordinates import Coordinates
-from core.forms.linear_gaussian.smoother import Matrices, Smoothed, log_likelihood, smooth
-from core.parameters import Parameters, is_semidefinite
+from core.numerics.kalman.smoother import Matrices, Smoothed, log_likelihood, smooth
+from core.schema.theta import Parameters, is_semidefinite
 
 
 @dataclass(slots=True)

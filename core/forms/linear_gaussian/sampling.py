@@ -6,9 +6,9 @@ from core.arrays import Matrix, Vector
 from core.forms.bayesian import Likelihood
 from core.forms.density import PythonDensity
 from core.forms.linear_gaussian.form import LinearGaussian
-from core.forms.linear_gaussian.kalman import RANK_FLOOR, adjoint_means, filter_means
-from core.forms.linear_gaussian.smoother import Matrices, gains_of
-from core.signals import semidefinite_factor
+from core.numerics.kalman.filter import RANK_FLOOR, adjoint_means, filter_means
+from core.numerics.kalman.smoother import Matrices, gains_of
+from core.numerics.signals import semidefinite_factor
 
 
 def likelihood_of(form: LinearGaussian) -> Likelihood:

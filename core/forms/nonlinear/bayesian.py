@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from core.arrays import Indices, Matrix, Vector
-from core.codegen.native import padded
 from core.errors import JobError
 from core.forms.bayesian import Bayesian, Frame, Likelihood, Paths, weak_normal
 from core.forms.density import Density, Entry
@@ -20,14 +19,15 @@ from core.forms.nonlinear.paths import draw_paths
 from core.forms.nonlinear.proposal import proposal
 from core.forms.nonlinear.pulls import fitted_tuning, untuned
 from core.forms.nonlinear.timeline import constants
+from core.language.distributions import Prior
 from core.language.graph import Node, ordered
 from core.language.model import Model, arguments
-from core.parameters import Parameters
-from core.spec.distributions import Prior
-from core.spec.methods import Method
-from core.spec.methods.em import EmSpec
-from core.spec.methods.pe import PeSpec
-from core.spec.models.graph_checks import edge_parameters
+from core.numerics.codegen.native import padded
+from core.schema.methods import Method
+from core.schema.methods.em import EmSpec
+from core.schema.methods.pe import PeSpec
+from core.schema.models.graph_checks import edge_parameters
+from core.schema.theta import Parameters
 
 _MONOTONIC = {"+", "-", "neg", "exp", "log", "log1p", "sqrt", "tanh", "atan", "sinh", "asinh"}
 

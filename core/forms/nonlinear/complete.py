@@ -6,16 +6,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from core.arrays import Array, Indices, Matrix, Vector
-from core.codegen.loops import Slot
-from core.codegen.native import Function
 from core.forms.nonlinear.form import Nonlinear
 from core.forms.nonlinear.paths import along_path
-from core.forms.nonlinear.scoring import Quadratic
 from core.forms.nonlinear.timeline import FIRST, Symbolic, by_structure
 from core.language.calculus import gradient, jacobian
 from core.language.graph import ZERO, Node, apply, is_known, symbols, total, variable, where
 from core.language.laws import Law
 from core.language.model import Model
+from core.numerics.codegen.loops import Slot
+from core.numerics.codegen.native import Function
+from core.numerics.optimiser.scoring import Quadratic
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,6 @@ states of the old path from a parent drawn anew at each step, and its other stat
 import numpy as np
 
 from core.arrays import Array, Indices, Matrix
-from core.codegen.loops import Slot
-from core.codegen.native import Function, call
-from core.compiled import kernel
 from core.forms.density import POINT, indices, matrix, places, stack, vector
 from core.forms.nonlinear.densities import (
     CODE,
@@ -26,7 +23,10 @@ from core.forms.nonlinear.weights import alias_draws, alias_table, categorical, 
 from core.language.calculus import gradient
 from core.language.graph import ZERO, dot, symbols
 from core.language.model import Model
-from core.random import split, uniform
+from core.numerics.codegen.loops import Slot
+from core.numerics.codegen.native import Function, call
+from core.numerics.compiled import kernel
+from core.numerics.random import split, uniform
 
 # The addresses of the `helpers`, and the steps that the follower looks ahead at a time;
 # the path; for each step its cloud and each particle's parent.

@@ -7,11 +7,11 @@ and SIGNALS.
 import numpy as np
 
 from core.arrays import Matrix, Vector
-from core.codegen.native import call
-from core.compiled import inline, kernel
 from core.forms.density import GRADIENT, OWN, POINT, SLOPE, VALUE, evaluate, indices, matrix, vector
 from core.forms.nonlinear.filter import log_likelihood
-from core.signals import copy
+from core.numerics.codegen.native import call
+from core.numerics.compiled import inline, kernel
+from core.numerics.signals import copy
 
 # SIZES is the length of θ, the number of states and the number of particles.
 CODE, CONSTANTS, SIGNALS, SIZES, FIRST_OWN = range(OWN, OWN + 5)

@@ -7,8 +7,7 @@ from typing import TypeAlias
 import numpy as np
 
 from core.arrays import Array, Matrix, Vector
-from core.data import Experiment
-from core.forms.dynamics import Track
+from core.data.records import Experiment
 from core.forms.nonlinear.extended import carry_at, forecaster
 from core.forms.nonlinear.form import Nonlinear
 from core.forms.nonlinear.skeleton import (
@@ -21,7 +20,8 @@ from core.forms.nonlinear.skeleton import (
 )
 from core.language.graph import symbols
 from core.language.laws import point
-from core.spec.models.graph_checks import MAX_EXTENDED_STATES
+from core.schema.models.graph_checks import MAX_EXTENDED_STATES
+from core.systems.dynamics import Track
 
 # With process noise, only the first rows say anything of the first state by simulation alone.
 _REMEMBERED = 20

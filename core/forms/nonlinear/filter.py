@@ -10,11 +10,11 @@ import math
 import numpy as np
 
 from core.arrays import Array, Indices, Matrix, Vector
-from core.codegen.loops import WIDTH
-from core.codegen.native import call
-from core.compiled import kernel
 from core.forms.nonlinear.weights import gather, moments, normalise, rank, systematic
-from core.random import draw, fill_normal, split, uniform
+from core.numerics.codegen.loops import WIDTH
+from core.numerics.codegen.native import call
+from core.numerics.compiled import kernel
+from core.numerics.random import draw, fill_normal, split, uniform
 
 # The columns of a trace: log p(y | earlier y), the effective sample size, and the number of
 # particles that were lost to an overflow or to an argument out of range.

@@ -8,20 +8,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from core.arrays import Array, Indices, Matrix, Vector
-from core.codegen.native import padded
-from core.data import Data, Experiment
+from core.data.records import Data, Experiment
 from core.errors import EstimationError
 from core.forms.nonlinear.filter import BROKEN, GAIN, SIZE, sweep
 from core.forms.nonlinear.proposal import proposal
-from core.forms.nonlinear.scoring import Box
 from core.forms.nonlinear.timeline import Symbolic, Timeline, constants, timeline
 from core.language.evaluate import evaluate
 from core.language.graph import Node, depends
 from core.language.laws import CODES
 from core.language.model import ROW, SAMPLE_TIME, STEP_TIME, TIME, Model
-from core.parameters import Parameters
-from core.random import draw, split
-from core.spec.results import Message
+from core.numerics.codegen.native import padded
+from core.numerics.optimiser.scoring import Box
+from core.numerics.random import draw, split
+from core.schema.results import Message
+from core.schema.theta import Parameters
 
 # With fewer effective particles than this, a row's likelihood rests on one of them.
 _COLLAPSED = 1.5

@@ -16,11 +16,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from core.arrays import Indices
-from core.codegen.loops import Slot
-from core.codegen.native import Function
 from core.forms.nonlinear.pulls import Pulls, pulls_of
 from core.forms.nonlinear.timeline import Symbolic, by_structure
 from core.language.calculus import gradient, jacobian
+from core.language.distributions import DISTRIBUTIONS
 from core.language.graph import (
     ONE,
     ZERO,
@@ -38,7 +37,8 @@ from core.language.graph import (
 )
 from core.language.laws import Law
 from core.language.model import Model
-from core.spec.distributions import DISTRIBUTIONS
+from core.numerics.codegen.loops import Slot
+from core.numerics.codegen.native import Function
 
 _STANDARD = Law("normal", (ZERO, ONE))
 

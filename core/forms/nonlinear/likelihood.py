@@ -7,11 +7,9 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from core.arrays import Indices, Matrix, Vector
-from core.codegen.native import padded
 from core.forms.nonlinear.extended import extended
 from core.forms.nonlinear.form import Nonlinear
 from core.forms.nonlinear.recursion import Recursion
-from core.forms.nonlinear.scoring import Quadratic
 from core.forms.nonlinear.skeleton import HOLD, noiseless
 from core.forms.nonlinear.timeline import Symbolic, by_structure
 from core.language.graph import (
@@ -28,7 +26,9 @@ from core.language.graph import (
 )
 from core.language.laws import Law, Terms
 from core.language.model import Model
-from core.spec.models.graph_checks import MAX_EXTENDED_STATES
+from core.numerics.codegen.native import padded
+from core.numerics.optimiser.scoring import Quadratic
+from core.schema.models.graph_checks import MAX_EXTENDED_STATES
 
 # Exact for deterministic states; the extended Kalman filter; and that filter about a given path.
 Kind: TypeAlias = Literal["deterministic", "extended", "anchored"]

@@ -6,17 +6,17 @@ from dataclasses import replace
 import numpy as np
 
 from core.arrays import Array, Matrix, Vector
-from core.codegen.loops import Slot
-from core.codegen.native import Function
-from core.data import Experiment
+from core.data.records import Experiment
 from core.forms.linear_gaussian.form import Evaluation, LinearGaussian
-from core.forms.linear_gaussian.smoother import Matrices
 from core.forms.nonlinear.form import Nonlinear
 from core.forms.nonlinear.timeline import Symbolic, by_structure
 from core.language.calculus import gradient, jacobian
 from core.language.graph import Node, depends, dot, symbols
 from core.language.model import Model
-from core.parameters import Parameters
+from core.numerics.codegen.loops import Slot
+from core.numerics.codegen.native import Function
+from core.numerics.kalman.smoother import Matrices
+from core.schema.theta import Parameters
 
 
 class _Entries:

@@ -11,9 +11,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from core.arrays import Array, Indices, Matrix, Vector
-from core.codegen.loops import Slot
-from core.codegen.native import Function, call, padded
-from core.compiled import kernel
 from core.forms.nonlinear.form import Filtered, Nonlinear
 from core.forms.nonlinear.timeline import FIRST, Symbolic, by_structure
 from core.forms.nonlinear.weights import categorical, moments, normalise
@@ -31,7 +28,10 @@ from core.language.graph import (
 )
 from core.language.laws import Law
 from core.language.model import Model, arguments
-from core.random import uniform
+from core.numerics.codegen.loops import Slot
+from core.numerics.codegen.native import Function, call, padded
+from core.numerics.compiled import kernel
+from core.numerics.random import uniform
 
 # A particle of less weight than this changes no sum by as much as rounding does.
 _NOTHING = 1e-22

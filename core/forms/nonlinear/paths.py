@@ -8,16 +8,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from core.arrays import Array, Indices, Matrix, Vector
-from core.codegen.loops import Slot
-from core.codegen.native import Function, call, padded
-from core.compiled import kernel
-from core.elementary import log_of_normal
 from core.forms.nonlinear.form import Filtered, Nonlinear
 from core.forms.nonlinear.timeline import FIRST, Symbolic, by_structure
 from core.forms.nonlinear.weights import alias_draws, alias_table, gather, normalise
 from core.language.graph import ZERO, Node, depends, symbols, total, variable, where
 from core.language.model import Model
-from core.random import split, uniform
+from core.numerics.codegen.loops import Slot
+from core.numerics.codegen.native import Function, call, padded
+from core.numerics.compiled import kernel
+from core.numerics.elementary import log_of_normal
+from core.numerics.random import split, uniform
 
 
 def along_path(step: Symbolic) -> tuple[list[Node], list[Node], Node]:

@@ -6,8 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from core.arrays import Indices
-from core.codegen.loops import Slot
-from core.codegen.native import Function
 from core.forms.nonlinear.timeline import Symbolic, by_structure
 from core.language.calculus import gradient
 from core.language.graph import (
@@ -28,6 +26,8 @@ from core.language.graph import (
 )
 from core.language.laws import CODES, Law
 from core.language.model import Model
+from core.numerics.codegen.loops import Slot
+from core.numerics.codegen.native import Function
 
 # Above this many, conditioning the noises on an output costs more than it gains.
 _MOST_GUIDED_STATES = 12

@@ -19,14 +19,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from core.arrays import Indices, Matrix, Vector
-from core.codegen.loops import Slot
-from core.codegen.native import Function
 from core.forms.nonlinear.form import Nonlinear
 from core.forms.nonlinear.paths import draw_paths
 from core.forms.nonlinear.timeline import FIRST, Symbolic
 from core.language.calculus import gradient, jacobian
 from core.language.evaluate import evaluate
 from core.language.graph import ZERO, Node, depends, sqrt, symbols, where
+from core.numerics.codegen.loops import Slot
+from core.numerics.codegen.native import Function
 
 
 @dataclass(frozen=True)

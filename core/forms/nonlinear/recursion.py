@@ -6,11 +6,11 @@ from functools import cached_property
 import numpy as np
 
 from core.arrays import Array, Matrix, Vector
-from core.codegen.loops import Slot
-from core.codegen.native import Function
 from core.forms.nonlinear.timeline import Symbolic
 from core.language.calculus import tangents
 from core.language.graph import Node, symbols
+from core.numerics.codegen.loops import Slot
+from core.numerics.codegen.native import Function
 
 
 class Recursion:

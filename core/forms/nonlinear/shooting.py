@@ -7,14 +7,15 @@ from typing import Self
 import numpy as np
 
 from core.arrays import Indices, Mask, Matrix, Vector
-from core.codegen.native import padded
 from core.forms.nonlinear.form import Nonlinear
 from core.forms.nonlinear.pieces import Cuts, Pieces
 from core.forms.nonlinear.skeleton import carry_of, skeleton
 from core.forms.predictor import Block, Chart, Predictor
 from core.language.evaluate import evaluate
 from core.language.graph import depends
-from core.parameters import Parameters
+from core.numerics.codegen.native import padded
+from core.schema.results import Message
+from core.schema.theta import Parameters
 
 _CHUNK = 4096
 
@@ -124,3 +125,16 @@ class Shooting(Predictor):
             own = plain.entries >= 0
             theta[plain.entries[own]] = noise.diagonal()[own] ** (1 / plain.powers[own])
         return theta.clip(self.lower[: self._size], self.upper[: self._size])
+
+    def warnings(self, theta: Vector) -> list[Message]:
+        if self._cuts != "drift":
+            return []
+        drift, needed = (self._pieces.starts(theta, cuts)[1] for cuts in ("drift", "needed"))
+        if drift.sum() <= needed.sum():
+            return []
+        message = (
+            f"The model never forgets an error, and errors pile up, so it was fitted in "
+            f"{len(drift)} pieces with a state each, to which the likelihood and the noise refer. "
+            "Give a state process noise, or use simulation focus for one unbroken run."
+        )
+        return [Message(code="errors_accumulate", message=message)]

@@ -3,13 +3,13 @@
 import numpy as np
 
 from core.arrays import Matrix, Vector
-from core.codegen.native import padded
 from core.forms.nonlinear.recursion import Recursion
-from core.forms.nonlinear.scoring import Box, Quadratic, maximise
 from core.forms.nonlinear.timeline import Symbolic, by_structure
 from core.language.graph import ZERO, Node, variable, where
 from core.language.laws import Law
 from core.language.model import Model
+from core.numerics.codegen.native import padded
+from core.numerics.optimiser.scoring import Box, Quadratic, maximise
 
 # The last entry of a carry: 1 if the rest is the state at the first step, and not the one before.
 HOLD = variable("#hold")

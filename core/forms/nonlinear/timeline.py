@@ -8,13 +8,13 @@ from typing import TypeVar, cast
 import numpy as np
 
 from core.arrays import Indices, Matrix, Vector
-from core.codegen.loops import Loops, Slot
-from core.codegen.native import Function, compile_loops
-from core.data import Experiment
+from core.data.records import Experiment
 from core.forms.nonlinear.intersample import refined
 from core.language.graph import Node, is_known, substitute, symbols, total, variable, where
 from core.language.laws import Law, substituted
 from core.language.model import EXPERIMENT, PHASE, ROW, SAMPLE_TIME, STEP_TIME, TIME, Model
+from core.numerics.codegen.loops import Loops, Slot
+from core.numerics.codegen.native import Function, compile_loops
 
 F = TypeVar("F", bound=Callable[..., object])
 

@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from core.arrays import Indices, Matrix, Vector
-from core.compiled import kernel
-from core.elementary import exp
-from core.random import uniform
+from core.numerics.compiled import kernel
+from core.numerics.elementary import exp
+from core.numerics.random import uniform
 
 _MAGNITUDE = 2**63 - 1
 # The binary places of a number of offspring, which leave room for 2²⁴ particles.

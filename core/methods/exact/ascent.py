@@ -23,9 +23,9 @@ _STALE, _NEAR = 0.01, 10.0
 
 
 class Plan(NamedTuple):
-    """A move, the gain that the gradient alone foretells, and the walls that it leans on.
+    """A move, the gain that the gradient alone foretells, and the constraints that it leans on.
 
-    `pressure` holds their multipliers in the order of the walls, and is zero for the others.
+    `pressure` holds their multipliers in the order of the constraints, and is zero for the others.
     """
 
     move: Vector
@@ -33,9 +33,11 @@ class Plan(NamedTuple):
     pressure: Vector
 
 
-def _plan(spot: Spot, walls: tuple[Matrix, Vector], inverse: Callable[[Matrix], Matrix]) -> Plan:
-    """Return the best move of a quadratic model, of that inverse curvature, within the walls."""
-    (normals, slack), move = walls, inverse(spot.gradient[None])[0]
+def _plan(
+    spot: Spot, constraints: tuple[Matrix, Vector], inverse: Callable[[Matrix], Matrix]
+) -> Plan:
+    """Return the best move of a quadratic model, of that inverse curvature, within the constraints."""
+    (normals, slack), move = constraints, inverse(spot.gradient[None])[0]
     pressure = np.zeros(len(slack))
     if (normals @ move > slack).any():
         from scipy.optimize import nnls
@@ -58,7 +60,7 @@ class Round:
         first = self.surface.spot(self.surface.origin)
         if first is None:
             raise FloatingPointError("the likelihood or its gradient is not finite there")
-        self.first, self.last, self._walls = first, first, self.surface.walls(first)
+        self.first, self.last, self._walls = first, first, self.surface.constraints(first)
         self._last_walls = first, self._walls
         curvature = self.surface.curvature(first)
         self.metric, self.exact = Metric(curvature, self.surface.pinned(first)), curvature.exact
@@ -70,9 +72,9 @@ class Round:
             self.last = found
         return self.last
 
-    def walls(self, spot: Spot) -> tuple[Matrix, Vector]:
+    def constraints(self, spot: Spot) -> tuple[Matrix, Vector]:
         if self._last_walls[0] is not spot:
-            self._last_walls = spot, self.surface.walls(spot)
+            self._last_walls = spot, self.surface.constraints(spot)
         return self._last_walls[1]
 
     def newton(self, damping: float) -> Plan:
@@ -119,7 +121,7 @@ class Ascent:
             state = state | {"damping": damping, "moves": nothing, "changes": nothing}
         else:
             here = this.spot(state["x"])
-            plan = _plan(here, this.walls(here), lambda rows: _two_loops(this, state, rows))
+            plan = _plan(here, this.constraints(here), lambda rows: _two_loops(this, state, rows))
             there = self._line_search(this, here, plan)
         if there is None:
             return self._end_round(state), "climbing"
@@ -153,8 +155,8 @@ class Ascent:
         move, change = there.x - here.x, here.gradient - there.gradient
         if plan.pressure.any():
             # A wall's own bend counts too. Each is followed to the one that faces most like it.
-            before = this.walls(here)[0][plan.pressure > 0]
-            if len(after := this.walls(there)[0]):
+            before = this.constraints(here)[0][plan.pressure > 0]
+            if len(after := this.constraints(there)[0]):
                 facing = this.metric(after, 1.0)
                 likeness = before @ facing.T / np.sqrt(np.einsum("ij,ij->i", after, facing))
                 change -= plan.pressure[plan.pressure > 0] @ (before - after[likeness.argmax(1)])

@@ -3,12 +3,12 @@
 import numpy as np
 
 from core.arrays import Matrix, Vector, row_norms
-from core.estimate import Estimate
 from core.forms.linear_gaussian.coordinates import Coordinates
 from core.forms.linear_gaussian.form import LinearGaussian
-from core.information import invert_information
 from core.methods.exact.surface import Spot, Surface
-from core.spec.results import Message
+from core.numerics.information import invert_information
+from core.schema.results import Message
+from core.uncertainty.estimate import Estimate
 
 # The nanoseconds that may be spent on a Hessian by differences where there is an approximation.
 _BUDGET = 4e9

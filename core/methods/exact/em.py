@@ -7,8 +7,8 @@ from core.families.base import Family
 from core.forms.linear_gaussian.form import Evaluation
 from core.methods.base import State
 from core.methods.exact.quasi_newton import QuasiNewton
-from core.problem import Problem
-from core.spec.methods.em import EmSpec
+from core.problem.problem import Problem
+from core.schema.methods.em import EmSpec
 
 # Gradient steps take over after this many extrapolations, or when one gains less than this in all
 # or for each measured value.

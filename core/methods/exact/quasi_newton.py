@@ -6,15 +6,15 @@ import numpy as np
 
 from core.arrays import Vector
 from core.errors import EstimationError
-from core.estimate import Estimate
 from core.families.base import Family
-from core.methods.base import State, Step, Tick
+from core.methods.base import Context, State, Step
 from core.methods.exact.ascent import Ascent
 from core.methods.exact.covariance import estimate_at
 from core.methods.optimiser import Optimiser
-from core.problem import Problem
-from core.spec.methods.base import OptimiserSpec
-from core.spec.progress import Progress
+from core.problem.problem import Problem
+from core.schema.methods.base import OptimiserSpec
+from core.schema.progress import Progress
+from core.uncertainty.estimate import Estimate
 
 TOLERANCE = 1e-5
 # The nanoseconds of work in one step, which is never less than one iteration.
@@ -48,16 +48,16 @@ class QuasiNewton(Optimiser):
         particles = getattr(problem.method, "particles", None)
         return plain and particles is None and family.linear_gaussian() is not None
 
-    def init(self, tick: Tick) -> State:
+    def init(self, context: Context) -> State:
         # Numbers below 100 are kept for the first branch's own second thoughts.
         state = {"tried": 0, "found": 0, "best_value": -np.inf}
-        state = self._start(state, 100 * (tick.branch or 0), tick)
+        state = self._start(state, 100 * (context.branch or 0), context)
         if state["value"] == -np.inf:
             raise _astray("the likelihood is not finite there")
         return state
 
-    def _start(self, state: State, index: int, tick: Tick) -> State:
-        theta = self.family.start(index, tick.rng)
+    def _start(self, state: State, index: int, context: Context) -> State:
+        theta = self.family.start(index, context.rng)
         fresh = {"theta": theta, "value": self.value_at(theta), "trace": np.empty(0)}
         return self.begin(state | fresh)
 
@@ -72,8 +72,8 @@ class QuasiNewton(Optimiser):
         state, status = self.ascent.iterate(state)
         return state | {"phase": status}
 
-    def step(self, state: State, tick: Tick) -> Step:
-        late, trace = tick.seconds >= self._max_seconds, list[float]()
+    def step(self, state: State, context: Context) -> Step:
+        late, trace = context.seconds >= self._max_seconds, list[float]()
         left = self.limit - len(state["trace"])
         for _ in range(1 if late else self._per_step):
             before = state["value"]
@@ -99,9 +99,9 @@ class QuasiNewton(Optimiser):
             return Step(state, progress)
         state = self._keep_best(state)
         record = state["best_theta"], state["tried"], state["found"], len(state["best_trace"])
-        may_restart = self.may_restart and not (late or tick.branch)
+        may_restart = self.may_restart and not (late or context.branch)
         if may_restart and self.family.second_thoughts(*record):
-            again = self._start(state, state["tried"], tick)
+            again = self._start(state, state["tried"], context)
             if again["value"] > -np.inf:
                 return Step(again, progress)
         return Step(state, progress, done=True)

@@ -50,15 +50,15 @@ class Surface:
         return Spot(x, theta, value, gradient) if finite else None
 
     def spot_near(self, x: Vector) -> Spot | None:
-        """Return the spot at x, or on the bounds and walls that x lies beyond."""
+        """Return the spot at x, or on the bounds and constraints that x lies beyond."""
         x = x.clip(self.lower, self.upper)
         if (found := self.spot(x)) is not None:
             return found
         mended = self.coordinates.repair(self.point(x))[self.coordinates.entries]
         return None if np.array_equal(mended, x) else self.spot(mended)
 
-    def walls(self, spot: Spot) -> tuple[Matrix, Vector]:
-        normals, slack = self.coordinates.walls(self.point(spot.x))
+    def constraints(self, spot: Spot) -> tuple[Matrix, Vector]:
+        normals, slack = self.coordinates.constraints(self.point(spot.x))
         return normals[:, self.coordinates.entries], slack
 
     def _score(self, spot: Spot) -> Vector:

@@ -8,13 +8,13 @@ from functools import partial
 import numpy as np
 
 from core.arrays import Indices, Matrix, Vector
-from core.compiled import kernel
-from core.densities import encode, log_prior
 from core.errors import SpecError
 from core.forms.bayesian import Regression
-from core.forms.linear_gaussian.algebra import invert_lower, outer_sum, product, transpose
 from core.methods.mcmc.space import Space, independent_blocks
-from core.signals import dot, semidefinite_factor
+from core.numerics.compiled import kernel
+from core.numerics.densities import encode, log_prior
+from core.numerics.kalman.algebra import invert_lower, outer_sum, product, transpose
+from core.numerics.signals import dot, semidefinite_factor
 
 # The most coefficients that are drawn in one piece.
 _GROUP = 300

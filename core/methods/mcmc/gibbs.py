@@ -9,17 +9,17 @@ of the other samplers.
 import numpy as np
 
 from core.arrays import Array, Matrix, Vector
-from core.compiled import kernel
 from core.errors import SpecError
 from core.forms.bayesian import Regression
-from core.forms.linear_gaussian.algebra import assign, invert_lower
-from core.forms.linear_gaussian.kalman import RANK_FLOOR
 from core.methods.base import State
 from core.methods.mcmc import sampler as s
 from core.methods.mcmc.conditionals import Conditionals, normal_prior
 from core.methods.mcmc.posterior import Posterior, Shape
 from core.methods.mcmc.sampler import Sampler, Stretch
-from core.signals import dot, semidefinite_factor, solve_normal
+from core.numerics.compiled import kernel
+from core.numerics.kalman.algebra import assign, invert_lower
+from core.numerics.kalman.filter import RANK_FLOOR
+from core.numerics.signals import dot, semidefinite_factor, solve_normal
 
 
 class Gibbs(Sampler):

@@ -5,16 +5,16 @@ from functools import cached_property
 
 import numpy as np
 
-from core.analysis.derived import invariants
-from core.analysis.posterior import Posterior
-from core.analysis.summaries import Diagnostics, diagnose
 from core.arrays import Array, Mask, Matrix, Vector
 from core.errors import EstimationError
 from core.families.base import Family
 from core.methods.mcmc.sampler import MOVES
 from core.methods.mcmc.space import Space
-from core.source import Draws
-from core.spec.methods.mcmc import DEFAULT_ESS, McmcSpec
+from core.problem.source import Draws
+from core.reports.derived import invariants
+from core.schema.methods.mcmc import DEFAULT_ESS, McmcSpec
+from core.uncertainty.posterior import Posterior
+from core.uncertainty.summaries import Diagnostics, diagnose
 
 R_HAT = 1.01
 # In fewer iterations than this, a sound chain may happen not to move.

@@ -9,9 +9,9 @@ import math
 import numpy as np
 
 from core.arrays import Matrix, Vector
-from core.compiled import kernel
-from core.elementary import exp, log_of_normal
-from core.random import fill_uniform
+from core.numerics.compiled import kernel
+from core.numerics.elementary import exp, log_of_normal
+from core.numerics.random import fill_uniform
 
 # A row of `blobs` has these, and then the centre. Row 0 is the t, whose LEVEL is its log density
 # apart from the factor that depends on the point.

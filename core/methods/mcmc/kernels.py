@@ -9,11 +9,11 @@ import math
 import numpy as np
 
 from core.arrays import Indices, Matrix, Vector
-from core.compiled import inline, kernel
-from core.densities import log_density
 from core.forms.density import GRADIENT, OWN, POINT, SLOPE, evaluate, indices, matrix, vector
 from core.language.laws import CODES
-from core.signals import copy
+from core.numerics.compiled import inline, kernel
+from core.numerics.densities import log_density
+from core.numerics.signals import copy
 
 # A mode that only puts θ in the likelihood's point.
 PLACE = 2

@@ -6,16 +6,17 @@ from collections.abc import Sequence
 import numpy as np
 
 from core.families.base import Family
-from core.methods.base import Method, Outcome, State, Step, Tick
+from core.families.roles import WithPriors
+from core.methods.base import Context, Method, Outcome, State, Step
 from core.methods.mcmc import chain
 from core.methods.mcmc.judgement import Judge, require_movement
 from core.methods.mcmc.posterior import Shape
 from core.methods.mcmc.preparation import Preparation
 from core.methods.mcmc.report import report
-from core.problem import Problem
-from core.source import Draws
-from core.spec.methods.mcmc import DEFAULT_ESS, McmcSpec
-from core.spec.progress import Progress
+from core.problem.problem import Problem
+from core.problem.source import Draws
+from core.schema.methods.mcmc import DEFAULT_ESS, McmcSpec
+from core.schema.progress import Progress
 
 # The stopping rule is first tested at this many draws in each chain, and then at multiples of it.
 _CHECK = 250
@@ -29,30 +30,30 @@ class Mcmc(Method):
 
     def __init__(self, problem: Problem, family: Family) -> None:
         super().__init__(problem, family)
+        assert isinstance(problem.method, McmcSpec) and isinstance(family, WithPriors)
         model = family.bayesian()
-        assert isinstance(problem.method, McmcSpec) and model is not None
         self._spec = problem.method
         self._preparation = Preparation(problem, family, model, problem.method)
         self._names: Sequence[str] = ()
 
     @classmethod
     def suits(cls, problem: Problem, family: Family) -> bool:
-        return family.bayesian() is not None
+        return isinstance(family, WithPriors)
 
     @property
     def draw_names(self) -> Sequence[str]:
         return self._names
 
-    def init(self, tick: Tick) -> State:
+    def init(self, context: Context) -> State:
         return {"phase": "start"}
 
-    def step(self, state: State, tick: Tick) -> Step:
-        if tick.branch is not None:
-            return self._step_chain(chain.copied(state), tick)
-        state = self._preparation.advance(state, tick)
+    def step(self, state: State, context: Context) -> Step:
+        if context.branch is not None:
+            return self._step_chain(chain.copied(state), context)
+        state = self._preparation.advance(state, context)
         if state["phase"] != "ready":
             return Step(state, Progress(phase="start"))
-        state |= {"until": _CHECK, "setup": tick.seconds}
+        state |= {"until": _CHECK, "setup": context.seconds}
         return self._send(state, [state] * self._spec.chains, Progress(phase="warm-up", draws=0))
 
     def _send(self, state: State, chains: list[State], progress: Progress) -> Step:
@@ -66,11 +67,11 @@ class Mcmc(Method):
         left = max(self._spec.seconds - state["setup"], 0.1 * self._spec.seconds)
         return float(state["seconds"] * self._spec.chains / left)
 
-    def _step_chain(self, state: State, tick: Tick) -> Step:
+    def _step_chain(self, state: State, context: Context) -> Step:
         spec, sampler, draws = self._spec, self._preparation.sampler(state), None
         if "iteration" not in state:
-            state |= chain.begin(sampler, Shape.of(state), state["warmup"], tick.rng())
-        state["seconds"], until = tick.seconds, spec.draws or state["until"]
+            state |= chain.begin(sampler, Shape.of(state), state["warmup"], context.rng())
+        state["seconds"], until = context.seconds, spec.draws or state["until"]
         used = self._time_used(state)
         if state["iteration"] < state["warmup"] and used > 0.6:
             state["warmup"] = state["iteration"]
@@ -101,10 +102,12 @@ class Mcmc(Method):
             progress.acceptance = chain.acceptance(state["last_window"])
         return progress
 
-    def join(self, state: State, branches: list[State], draws: Draws | None, tick: Tick) -> Step:
+    def join(
+        self, state: State, branches: list[State], draws: Draws | None, context: Context
+    ) -> Step:
         assert draws is not None
         spec, kept = self._spec, draws.shape[1]
-        setup = {"setup": tick.seconds - sum(branch["seconds"] for branch in branches)}
+        setup = {"setup": context.seconds - sum(branch["seconds"] for branch in branches)}
         late = any(self._time_used(branch | setup) >= 1 for branch in branches)
         state = state | {
             **setup,
@@ -144,4 +147,4 @@ class Mcmc(Method):
     def result(self, state: State, draws: Draws | None) -> Outcome:
         assert draws is not None
         plan, sampler = self._preparation.plan(state), self._preparation.sampler(state)
-        return Outcome(report(self.problem, plan, sampler, self._judge(state, draws), state))
+        return report(self.problem, plan, sampler, self._judge(state, draws), state)

@@ -9,16 +9,16 @@ import math
 import numpy as np
 
 from core.arrays import Matrix, Vector
-from core.compiled import kernel
-from core.elementary import log_of_normal
 from core.forms.density import POINT, VALUE, evaluate, vector
 from core.methods.base import State
 from core.methods.mcmc import sampler as s
 from core.methods.mcmc.jumps import MOST_DIMENSIONS, fitted, lone_t, propose, weigh
 from core.methods.mcmc.posterior import Posterior, Shape
 from core.methods.mcmc.sampler import Sampler, Stretch, accumulate, tune
-from core.random import fill_normal, fill_uniform, split
-from core.signals import triangle
+from core.numerics.compiled import kernel
+from core.numerics.elementary import log_of_normal
+from core.numerics.random import fill_normal, fill_uniform, split
+from core.numerics.signals import triangle
 
 # Random numbers are made for this many iterations at a time, on a grid that never shifts.
 _BATCH = 128

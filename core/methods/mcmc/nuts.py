@@ -9,15 +9,15 @@ import math
 import numpy as np
 
 from core.arrays import Matrix, Vector
-from core.compiled import inline, kernel
 from core.forms.density import GRADIENT, POINT, SLOPE, VALUE, evaluate, indices, vector
-from core.forms.linear_gaussian.algebra import assign
 from core.methods.base import State
 from core.methods.mcmc import sampler as s
 from core.methods.mcmc.kernels import LIKELIHOOD, LOWER, PLACE
 from core.methods.mcmc.posterior import Posterior, Shape
 from core.methods.mcmc.sampler import STEP_NANOSECONDS, Sampler, Stretch, accumulate, tune
-from core.random import fill_normal, split, uniform
+from core.numerics.compiled import inline, kernel
+from core.numerics.kalman.algebra import assign
+from core.numerics.random import fill_normal, split, uniform
 
 MAX_DEPTH = 10
 # An error in the energy above this is a divergence.

@@ -6,11 +6,11 @@ That is about the best trade of cost against mixing (Pitt, Silva, Giordani and K
 import numpy as np
 
 from core.arrays import Vector
-from core.codegen.native import padded
 from core.methods.base import State
 from core.methods.mcmc.posterior import Posterior
 from core.methods.mcmc.sampler import STEP_NANOSECONDS
-from core.random import key_from
+from core.numerics.codegen.native import padded
+from core.numerics.random import key_from
 
 # With more, particle Gibbs is the better sampler.
 AFFORDABLE = 2000

@@ -16,7 +16,7 @@ from core.language.laws import Law
 from core.methods.base import State
 from core.methods.mcmc.posterior import Posterior, Shape
 from core.methods.mcmc.sampler import STEP_NANOSECONDS
-from core.signals import triangle
+from core.numerics.signals import triangle
 
 _ROUNDS = 25
 # The step of a difference, in standard deviations.

@@ -9,7 +9,7 @@ from core.methods.mcmc import peak
 from core.methods.mcmc.nuts import Nuts, matrix_power
 from core.methods.mcmc.posterior import Posterior, Shape
 from core.methods.mcmc.sampler import Stretch
-from core.random import key_from
+from core.numerics.random import key_from
 
 
 class ParticleGibbs(Nuts):

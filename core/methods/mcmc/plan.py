@@ -11,7 +11,7 @@ from core.methods.mcmc.pgas import HeldParticleGibbs, ParticleGibbs
 from core.methods.mcmc.posterior import Posterior
 from core.methods.mcmc.sampler import Sampler
 from core.methods.mcmc.space import Space
-from core.spec.methods.mcmc import McmcSpec
+from core.schema.methods.mcmc import McmcSpec
 
 # The particles that each begins with. To the user, both kinds of particle Gibbs are `pgas`.
 PARTICLE_SAMPLERS = {"pmmh": 128, "pgas": 32, "pgas/joint": 32}

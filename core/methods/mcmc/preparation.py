@@ -5,23 +5,23 @@ from functools import cached_property
 
 import numpy as np
 
-from core.analysis.derived import invariants
-from core.analysis.uncertainty import Asymptotic
 from core.errors import EstimationError
-from core.estimate import Estimate
 from core.families import family_for
 from core.families.base import Family
 from core.forms.bayesian import Bayesian, Frame
 from core.methods import method_for
-from core.methods.base import State, Tick
+from core.methods.base import Context, State
 from core.methods.mcmc import chain, particles, peak
 from core.methods.mcmc.plan import PARTICLE_SAMPLERS, Plan
 from core.methods.mcmc.posterior import Posterior, Shape
 from core.methods.mcmc.sampler import Sampler
 from core.methods.optimiser import Optimiser
-from core.problem import Problem
-from core.random import key_from
-from core.spec.methods.mcmc import McmcSpec
+from core.numerics.random import key_from
+from core.problem.problem import Problem
+from core.reports.derived import invariants
+from core.schema.methods.mcmc import McmcSpec
+from core.uncertainty.estimate import Estimate
+from core.uncertainty.propagation import Asymptotic
 
 # The keys of the phase under way.
 _INNER = "inner_"
@@ -63,12 +63,12 @@ class Preparation:
             tuning[: len(state["tuning"])] = state["tuning"]
         return sampler
 
-    def advance(self, state: State, tick: Tick) -> State:
+    def advance(self, state: State, context: Context) -> State:
         phases = {"start": self._start, "peak": self._peak, "particles": self._particles}
-        return phases.get(state["phase"], self._trial)(state, tick)
+        return phases.get(state["phase"], self._trial)(state, context)
 
-    def _late(self, tick: Tick) -> bool:
-        return tick.seconds > 0.4 * self._spec.seconds
+    def _late(self, context: Context) -> bool:
+        return context.seconds > 0.4 * self._spec.seconds
 
     @cached_property
     def _optimiser(self) -> Optimiser | None:
@@ -80,11 +80,11 @@ class Preparation:
         assert isinstance(optimiser, Optimiser)
         return optimiser
 
-    def _start(self, state: State, tick: Tick) -> State:
+    def _start(self, state: State, context: Context) -> State:
         estimate, optimiser = None, self._optimiser
         try:
             if optimiser is not None:
-                step = optimiser.step(_inner(state) or optimiser.init(tick), tick)
+                step = optimiser.step(_inner(state) or optimiser.init(context), context)
                 if not step.done:
                     return _enter("start", state, step.state)
                 estimate = optimiser.estimate(step.state)
@@ -92,12 +92,12 @@ class Preparation:
             # Priors can make a posterior sound where the likelihood has no maximum to climb to.
             if not self._family.parameters.priors:
                 raise
-        theta = estimate.theta if estimate else self._family.start(0, tick.rng)
+        theta = estimate.theta if estimate else self._family.start(0, context.rng)
         state = state | vars(self._model.frame(theta, estimate, self._spec.sampler))
         state["unsure"] = self._unsure(estimate)
         small = estimate is not None and estimate.factor.size <= _FACTOR_VALUES
         state["factor"] = estimate.factor if estimate and small else np.empty((len(theta), 0))
-        return self._next(state | {"left": " ".join(self.plan(state).candidates())}, tick)
+        return self._next(state | {"left": " ".join(self.plan(state).candidates())}, context)
 
     def _unsure(self, estimate: Estimate | None) -> str:
         """Return the names of the poles and gains that the data do not determine, one a line."""
@@ -109,13 +109,13 @@ class Preparation:
         std = asymptotic.without(self._family.parameters.nuisance).bounds(found[1]).std
         return "\n".join(name for name, value in zip(found[0], std, strict=True) if np.isnan(value))
 
-    def _next(self, state: State, tick: Tick) -> State:
+    def _next(self, state: State, context: Context) -> State:
         """Turn to the next candidate, from the shape so far if it has the same coordinates."""
         name, _, left = state["left"].partition(" ")
         count = self._spec.particles or PARTICLE_SAMPLERS[name] if name in PARTICLE_SAMPLERS else 0
         state = state | {"sampler": name, "left": left, "particles": count, "warmup": 0}
         if left and not self.plan(state).offered(name, count):
-            return self._next(state, tick)
+            return self._next(state, context)
         guide, frame = self.sampler(state).guide, self.plan(state).frame
         if len(state.get("centre", ())) == guide.size and name != "pmmh":
             return _enter("trial", state, {})
@@ -123,18 +123,18 @@ class Preparation:
         if name == "pmmh":
             return _enter("particles", state | vars(shape), {})
         if not guide.likelihood.peaked:
-            return self._probe(self._tuned(state | vars(shape), tick))
+            return self._probe(self._tuned(state | vars(shape), context))
         wanders = name == "gibbs" and (frame.basis | frame.blind).any()
         return _enter("peak", state | {"stand_in": 0}, peak.begin(shape, newton=not wanders))
 
-    def _tuned(self, state: State, tick: Tick) -> State:
+    def _tuned(self, state: State, context: Context) -> State:
         """Fit the meaning of the hidden values to the centre, which begins their shape anew."""
         posterior = self.sampler(state).posterior
         if not len(posterior.likelihood.tuning):
             return state
         theta, size = posterior.theta(state["centre"]), posterior.space.size
         return state | {
-            "tuning": self._model.tuned(theta, key_from(tick.rng()) // 2),
+            "tuning": self._model.tuned(theta, key_from(context.rng()) // 2),
             "centre": np.concatenate([state["centre"][:size], posterior.likelihood.hidden]),
             "scales": posterior.likelihood.spread,
         }
@@ -152,13 +152,13 @@ class Preparation:
             self._stand_ins = {index: self.plan(state).posterior(found)}
         return self._stand_ins[index]
 
-    def _peak(self, state: State, tick: Tick) -> State:
+    def _peak(self, state: State, context: Context) -> State:
         real = self.sampler(state).guide
         climb, ended = peak.advance(self._stand_in(state) or real, _inner(state))
         shape = Shape.of(climb)
         if state["stand_in"] == 0:
             state = state | {"root": shape.root}
-        if (ended or self._late(tick)) and real.admits(shape.centre):
+        if (ended or self._late(context)) and real.admits(shape.centre):
             # A sharp stand-in is flat right up to a cliff, which the first one feels from afar.
             shape = peak.narrowed(shape, state["root"]) if state["stand_in"] else shape
             return _enter("trial", state | vars(shape), {})
@@ -169,36 +169,40 @@ class Preparation:
             raise self._model.impossible(real.point(shape.centre))
         return _enter("peak", state, peak.begin(shape))
 
-    def _particles(self, state: State, tick: Tick) -> State:
+    def _particles(self, state: State, context: Context) -> State:
         """Tune the number of particles at the centre: before the trial, and again after it."""
-        if self._spec.particles is None and not self._late(tick):
+        if self._spec.particles is None and not self._late(context):
             guide = self.sampler(state).guide
-            tuning, count, ended = particles.tune(guide, state["centre"], _inner(state), tick.rng())
+            tuning, count, ended = particles.tune(
+                guide, state["centre"], _inner(state), context.rng()
+            )
             state = state | {"particles": count}
             if state["left"] and ended and count > particles.AFFORDABLE:
-                return self._next({k: v for k, v in state.items() if k != "centre"}, tick)
+                return self._next({k: v for k, v in state.items() if k != "centre"}, context)
             if not ended:
                 return _enter("particles", state, tuning)
         return self._ready(state, state["warmup"]) if state["warmup"] else self._probe(state)
 
-    def _trial(self, state: State, tick: Tick) -> State:
+    def _trial(self, state: State, context: Context) -> State:
         """Warm up one chain, to see whether a sampler suits or to improve a rough shape for all."""
         sampler, noisy = self.sampler(state), state["sampler"] == "pmmh"
         if not (state["left"] or noisy or len(sampler.posterior.likelihood.tuning)) or self._late(
-            tick
+            context
         ):
             return self._ready(state, sampler.default_warmup())
         trial = chain.copied(_inner(state))
-        trial = trial or chain.begin(sampler, Shape.of(state), sampler.trial_length(), tick.rng())
+        trial = trial or chain.begin(
+            sampler, Shape.of(state), sampler.trial_length(), context.rng()
+        )
         chain.warm(sampler, trial)
         if trial["iteration"] < trial["warmup"]:
             return _enter("trial", state, trial)
         if state["left"] and not sampler.suits(trial["last_window"]):
-            return self._next(state, tick)
+            return self._next(state, context)
         state = state | vars(Shape.of(trial)) | {"warmup": sampler.warmup_after_trial()}
         if noisy:
             return _enter("particles", state, {})
-        return self._ready(self._tuned(state, tick), state["warmup"])
+        return self._ready(self._tuned(state, context), state["warmup"])
 
     def _ready(self, state: State, warmup: int) -> State:
         warmup = warmup if self._spec.warmup is None else self._spec.warmup

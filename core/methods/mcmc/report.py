@@ -4,30 +4,31 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from core.analysis import plots
-from core.analysis.report import describe, held_notes
-from core.analysis.summaries import Diagnostics, summarise
-from core.analysis.verdict import listed
 from core.arrays import Vector
-from core.methods.base import State
+from core.methods.base import Outcome, State
 from core.methods.mcmc import sampler as s
 from core.methods.mcmc.chain import acceptance
 from core.methods.mcmc.judgement import LEAST_ITERATIONS, R_HAT, Judge, stuck, varies
 from core.methods.mcmc.plan import Plan
 from core.methods.mcmc.sampler import Sampler
-from core.problem import Problem
-from core.spec.results import Covariance, Message, Result, Sampling, Summary
+from core.problem.problem import Problem
+from core.reports import plots
+from core.reports.report import describe, held_notes
+from core.schema.results import Covariance, Message, Sampling, Summary
+from core.uncertainty.summaries import Diagnostics, summarise
+from core.wording import listed
 
 _CURVES = 200
 # More divergences than this share of the iterations mean that part of the posterior is missed.
 _DIVERGENT = 0.01
 
 
-def report(problem: Problem, plan: Plan, sampler: Sampler, judge: Judge, state: State) -> Result:
+def report(problem: Problem, plan: Plan, sampler: Sampler, judge: Judge, state: State) -> Outcome:
     spec, frame, parameters = plan.spec, plan.frame, problem.parameters
     theta, log_likelihood = _representative(plan, judge)
     result = describe(problem, judge.family, theta)
-    plots.add_responses(result, judge.family, judge.posterior(theta, _CURVES))
+    posterior = judge.posterior(theta, _CURVES)
+    plots.add_responses(result, judge.family, posterior)
     result.uncertainty, result.algorithm = "draws", sampler.description
     result.log_likelihood, result.priors = log_likelihood, plan.space.statements()
     watched = _drawn_summaries(judge)
@@ -67,7 +68,7 @@ def report(problem: Problem, plan: Plan, sampler: Sampler, judge: Judge, state: 
     result.notes = held_notes(parameters, held, frame.moving & ~parameters.free)
     assumptions = plan.model.assumptions(frame)
     result.notes += [Message(code="prior", message=text) for text in assumptions]
-    return result
+    return Outcome(result, posterior)
 
 
 def _representative(plan: Plan, judge: Judge) -> tuple[Vector, float | None]:

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from core.arrays import Matrix, Vector
-from core.compiled import inline
 from core.methods.base import State
 from core.methods.mcmc.posterior import Posterior, Shape
-from core.random import key_from
+from core.numerics.compiled import inline
+from core.numerics.random import key_from
 
 # The work in one step of a run, by the likelihood's own rough account of its cost.
 STEP_NANOSECONDS = 2e7

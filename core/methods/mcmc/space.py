@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from core.arrays import Indices, Mask, Vector
-from core.densities import encode
 from core.forms.bayesian import Bayesian, Frame
+from core.language.distributions import Prior
 from core.methods.mcmc import kernels as k
-from core.spec.distributions import Prior
+from core.numerics.densities import encode
 
 
 class Space:

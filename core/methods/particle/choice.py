@@ -4,19 +4,19 @@ from dataclasses import replace
 from functools import cached_property
 
 from core.arrays import Vector
-from core.estimate import Estimate
 from core.families.base import Family
 from core.forms.nonlinear.likelihood import linearises_well
-from core.methods.base import Outcome, State, Step, Tick
+from core.methods.base import Context, Outcome, State, Step
 from core.methods.optimiser import Optimiser
 from core.methods.particle.em import ParticleEm
 from core.methods.particle.predictor import ParticlePrediction
-from core.problem import Problem
-from core.source import Draws
-from core.spec.methods.base import OptimiserSpec
-from core.spec.methods.em import EmSpec
-from core.spec.methods.pe import PeSpec
-from core.spec.models.graph_checks import edge_parameters
+from core.problem.problem import Problem
+from core.problem.source import Draws
+from core.schema.methods.base import OptimiserSpec
+from core.schema.methods.em import EmSpec
+from core.schema.methods.pe import PeSpec
+from core.schema.models.graph_checks import edge_parameters
+from core.uncertainty.estimate import Estimate
 
 
 class WithParticles(Optimiser):
@@ -32,7 +32,7 @@ class WithParticles(Optimiser):
         if spec.particles or spec.predictor != "auto":
             random = form.model.has_process_noise or form.model.has_random_start
             return random and (bool(spec.particles) or spec.predictor == "particle")
-        theta = family.start(0, Tick(0).rng)
+        theta = family.start(0, Context(0).rng)
         return form.model.has_process_noise and not linearises_well(form, theta)
 
     @cached_property
@@ -47,16 +47,16 @@ class WithParticles(Optimiser):
     def _owner(self, state: State) -> Optimiser:
         return self._densities if "phase" in state else self._means
 
-    def init(self, tick: Tick) -> State:
+    def init(self, context: Context) -> State:
         form, spec = self.family.nonlinear(), self.problem.method
         assert form is not None and isinstance(spec, PeSpec)
         plain = spec.predictor == "auto" and spec.loss == "quadratic" and not spec.particles
         edges = self.family.parameters.free[edge_parameters(form.model)].any()
         by_density = plain and not form.model.mild and not edges
-        return (self._densities if by_density else self._means).init(tick)
+        return (self._densities if by_density else self._means).init(context)
 
-    def step(self, state: State, tick: Tick) -> Step:
-        return self._owner(state).step(state, tick)
+    def step(self, state: State, context: Context) -> Step:
+        return self._owner(state).step(state, context)
 
     def cost(self, state: State) -> float:
         return self._owner(state).cost(state)

@@ -14,10 +14,8 @@ import numpy as np
 
 from core.arrays import Array, Vector
 from core.errors import EstimationError
-from core.estimate import Estimate
 from core.families.base import Family
-from core.information import invert_information
-from core.methods.base import Outcome, State, Step, Tick
+from core.methods.base import Context, Outcome, State, Step
 from core.methods.optimiser import Optimiser
 from core.methods.particle.estep import Steps
 from core.methods.particle.information import Information, covariance
@@ -25,13 +23,15 @@ from core.methods.particle.newton import Newton
 from core.methods.particle.small_noise import SmallNoise
 from core.methods.particle.start import wide_starts
 from core.methods.particle.states import STEP_PARTICLES
-from core.problem import Problem
-from core.random import key_from, split
-from core.source import Draws
-from core.spec.methods.em import EmSpec
-from core.spec.models.graph_checks import MAX_EXTENDED_STATES
-from core.spec.progress import Progress
-from core.spec.results import Message
+from core.numerics.information import invert_information
+from core.numerics.random import key_from, split
+from core.problem.problem import Problem
+from core.problem.source import Draws
+from core.schema.methods.em import EmSpec
+from core.schema.models.graph_checks import MAX_EXTENDED_STATES
+from core.schema.progress import Progress
+from core.schema.results import Message
+from core.uncertainty.estimate import Estimate
 
 TOLERANCE, MAX_ITERATIONS = 0.05, 1000
 _FIRST_PARTICLES, _PATHS = 200, 32
@@ -83,9 +83,9 @@ class ParticleEm(Optimiser):
     def suits(cls, problem: Problem, family: Family) -> bool:
         return family.nonlinear() is not None
 
-    def init(self, tick: Tick) -> State:
-        form, theta = self._form, self.family.start(100 * (tick.branch or 0), tick.rng)
-        count, key = self._spec.particles or _FIRST_PARTICLES, key_from(tick.rng())
+    def init(self, context: Context) -> State:
+        form, theta = self._form, self.family.start(100 * (context.branch or 0), context.rng)
+        count, key = self._spec.particles or _FIRST_PARTICLES, key_from(context.rng())
         starts = theta[None]
         if self._spec.accelerate:
             starts = wide_starts(form, self.family.parameters, theta, key, count)
@@ -97,9 +97,9 @@ class ParticleEm(Optimiser):
         places = {"theta": theta, "before": theta, "rivals": starts[1:]}
         return {"phase": "em", "trace": np.empty(0)} | places | counts | flags
 
-    def step(self, state: State, tick: Tick) -> Step:
-        key, work, unit = key_from(tick.rng()), 0, 0
-        limit = 1 if tick.seconds >= self._spec.max_seconds else self._limit
+    def step(self, state: State, context: Context) -> Step:
+        key, work, unit = key_from(context.rng()), 0, 0
+        limit = 1 if context.seconds >= self._spec.max_seconds else self._limit
         while state["phase"] != "done" and work < STEP_PARTICLES // 8:
             if state["phase"] not in _ENDING and len(state["trace"]) >= limit:
                 if "best_value" in state and state["phase"] in ("em", "rival"):

@@ -10,9 +10,9 @@ from core.forms.nonlinear.complete import complete
 from core.forms.nonlinear.form import Nonlinear
 from core.forms.nonlinear.marginal import draw_exact_paths
 from core.forms.nonlinear.paths import draw_paths
-from core.forms.nonlinear.scoring import Box, Quadratic, maximise
 from core.language.graph import ZERO
-from core.random import split
+from core.numerics.optimiser.scoring import Box, Quadratic, maximise
+from core.numerics.random import split
 
 _MOVES = 3
 

@@ -8,9 +8,9 @@ from dataclasses import replace
 import numpy as np
 
 from core.arrays import Matrix, Vector
-from core.forms.nonlinear.scoring import Quadratic
 from core.methods.base import State
 from core.methods.particle.estep import Steps
+from core.numerics.optimiser.scoring import Quadratic
 
 _PATHS, _LEAST_FILTERS, _MOST_FILTERS = 64, 6, 2000
 # The share of the complete information that is added to the observed: at 1 a step is about EM's.

@@ -8,22 +8,22 @@ of which predictions tell only the ratios, also match the errors' size to the pr
 import numpy as np
 
 from core.arrays import Array, Matrix, Vector
-from core.estimate import Estimate
 from core.families.base import Family
 from core.forms.nonlinear.likelihood import scored
-from core.forms.nonlinear.scoring import Quadratic
 from core.language.calculus import gradient
 from core.language.evaluate import evaluate
 from core.language.graph import variable
 from core.language.laws import Law
-from core.methods.base import State, Step, Tick
+from core.methods.base import Context, State, Step
 from core.methods.optimiser import Optimiser
 from core.methods.particle.start import wide_starts
 from core.methods.scoring import estimate_from
-from core.problem import Problem
-from core.random import key_from
-from core.spec.methods.pe import PeSpec
-from core.spec.progress import Progress
+from core.numerics.optimiser.scoring import Quadratic
+from core.numerics.random import key_from
+from core.problem.problem import Problem
+from core.schema.methods.pe import PeSpec
+from core.schema.progress import Progress
+from core.uncertainty.estimate import Estimate
 
 MAX_ITERATIONS = 100
 # A difference should move predictions by this share of their errors: well above the roughness that
@@ -47,8 +47,11 @@ class ParticlePrediction(Optimiser):
         (value, *_), weights = scored([_Y], [Law("normal", (_MEAN, _SD))], spec.loss)
         self._terms = [value, *gradient(value, [_MEAN, _SD]), *weights]
 
-    def init(self, tick: Tick) -> State:
-        theta, key = self.family.start(100 * (tick.branch or 0), tick.rng), key_from(tick.rng())
+    def init(self, context: Context) -> State:
+        theta, key = (
+            self.family.start(100 * (context.branch or 0), context.rng),
+            key_from(context.rng()),
+        )
         theta = wide_starts(self._form, self.family.parameters, theta, key, self._count)[-1]
         if (run := self._form.filter(theta, key, self._count)).failed is not None:
             raise self._form.failure(run, theta)
@@ -84,7 +87,7 @@ class ParticlePrediction(Optimiser):
         losses[2::2] = self._losses(mean, sd)[2::2] * (sd / scale) ** 4
         return scale, losses
 
-    def step(self, state: State, tick: Tick) -> Step:
+    def step(self, state: State, context: Context) -> Step:
         theta, done = state["theta"], False
         if (j := len(state["slopes"])) < len(self._free):
             low, high = self._box.room(theta[self._free])
@@ -93,8 +96,8 @@ class ParticlePrediction(Optimiser):
             slope = np.nan_to_num((ahead - behind) / (ends[0, j] - ends[1, j]), posinf=0, neginf=0)
             state = state | {"slopes": np.concatenate([state["slopes"], slope[None]])}
         else:
-            state = self._next(self._iterate(state), key_from(tick.rng()))
-            late = tick.seconds >= self._spec.max_seconds
+            state = self._next(self._iterate(state), key_from(context.rng()))
+            late = context.seconds >= self._spec.max_seconds
             limit = self._spec.max_iterations or MAX_ITERATIONS
             done = late or state["averaged"] == _AVERAGED or len(state["trace"]) >= limit
         count = len(state["trace"])

@@ -11,12 +11,12 @@ from core.arrays import Matrix, Vector
 from core.forms.nonlinear.complete import log_densities
 from core.forms.nonlinear.likelihood import Likelihood
 from core.forms.nonlinear.linearised import Linearised
-from core.forms.nonlinear.scoring import LEAST_DAMPING, Climb, Quadratic, ascend
-from core.information import invert_information
 from core.language.graph import variables
 from core.methods.base import State
 from core.methods.particle.estep import Steps
-from core.parameters import Parameters
+from core.numerics.information import invert_information
+from core.numerics.optimiser.scoring import LEAST_DAMPING, Climb, Quadratic, ascend
+from core.schema.theta import Parameters
 
 _MOST_ITERATIONS, _WINDOW, _DRIFT = 80, 10, 0.02
 _SHARES = np.array([1.0, 0.7, 0.45, 0.25, 0.12, 0.05, 0.015, 0.003])

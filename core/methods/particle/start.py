@@ -6,7 +6,7 @@ from core.arrays import Matrix, Vector
 from core.forms.nonlinear.form import Nonlinear
 from core.language.evaluate import evaluate
 from core.language.graph import total, variables
-from core.parameters import Parameters
+from core.schema.theta import Parameters
 
 _FACTOR, _MOST_LEVELS, _BACK = 4.0, 40, (1, 3)
 _PROBE_STEPS = 1000

@@ -4,23 +4,23 @@ from functools import cached_property
 
 import numpy as np
 
-from core.analysis.states import named_score, states_result
-from core.analysis.uncertainty import uncertainty_of
 from core.arrays import Array, Matrix
-from core.codegen.native import padded
 from core.families.base import Family
 from core.forms.nonlinear import marginal
 from core.forms.nonlinear.complete import complete
 from core.forms.nonlinear.filter import GAIN
 from core.forms.nonlinear.form import Filtered
 from core.forms.nonlinear.paths import draw_paths
-from core.methods.base import Method, Outcome, State, Step, Tick
-from core.problem import Problem
-from core.random import key_from, split
-from core.source import Draws
-from core.spec.models.graph_checks import edge_parameters
-from core.spec.progress import Progress
-from core.spec.results import Message, Result
+from core.methods.base import Context, Method, Outcome, State, Step
+from core.numerics.codegen.native import padded
+from core.numerics.random import key_from, split
+from core.problem.problem import Problem
+from core.problem.source import Draws
+from core.reports.states import named_score, states_result
+from core.schema.models.graph_checks import edge_parameters
+from core.schema.progress import Progress
+from core.schema.results import Message, Result
+from core.uncertainty.propagation import uncertainty_of
 
 # The particles times steps, and the pairs of particles, that one step of a method takes on.
 STEP_PARTICLES, _STEP_PAIRS = 10_000_000, 60_000_000
@@ -64,16 +64,16 @@ class _Particles(Method):
 
 
 class ParticleFilter(_Particles):
-    def init(self, tick: Tick) -> State:
+    def init(self, context: Context) -> State:
         n = len(self.form.model.states)
         return {
-            "key": key_from(tick.rng()),
+            "key": key_from(context.rng()),
             "cloud": np.zeros((n + 1, padded(self.count))),
             "trace": np.empty((0, 3)),
             "moments": np.empty((0, 2, n)),
         }
 
-    def step(self, state: State, tick: Tick) -> Step:
+    def step(self, state: State, context: Context) -> Step:
         first, cloud = len(state["trace"]), state["cloud"]
         steps = slice(
             first, first + max(STEP_PARTICLES * self.steps // (self.form.work * self.count), 1)
@@ -120,15 +120,15 @@ class ExactSmoother(_Smoother):
 
     _history: Filtered | None = None
 
-    def init(self, tick: Tick) -> State:
+    def init(self, context: Context) -> State:
         return {
-            "key": key_from(tick.rng()),
+            "key": key_from(context.rng()),
             "weights": np.zeros(padded(self.count)),
             "moments": np.empty((0, 2, len(self.form.model.states))),
             "score": np.zeros(len(self.theta)),
         }
 
-    def step(self, state: State, tick: Tick) -> Step:
+    def step(self, state: State, context: Context) -> Step:
         if self._history is None:
             run = self.form.filter(self.theta, state["key"], self.count, history=True)
             self._history = self.checked(run)
@@ -162,11 +162,16 @@ class PathSmoother(_Smoother):
     def _filters(self) -> int:
         return _FILTERS if self.form.model.memory is None and self.random else 1
 
-    def init(self, tick: Tick) -> State:
+    def init(self, context: Context) -> State:
         moments = np.zeros((self.steps, 2, len(self.form.model.states)))
-        return {"key": key_from(tick.rng()), "done": 0, "moments": moments, "score": 0 * self.theta}
+        return {
+            "key": key_from(context.rng()),
+            "done": 0,
+            "moments": moments,
+            "score": 0 * self.theta,
+        }
 
-    def step(self, state: State, tick: Tick) -> Step:
+    def step(self, state: State, context: Context) -> Step:
         form, theta, done = self.form, self.theta, state["done"]
         key = split(~state["key"], done) if done else state["key"]
         run = self.checked(form.filter(theta, key, self.count, history=True))

@@ -5,16 +5,16 @@ from typing import NamedTuple
 import numpy as np
 
 from core.arrays import Array, Mask, Matrix, Vector
-from core.compiled import kernel
+from core.forms.losses import Loss
 from core.forms.predictor import Predictor
-from core.information import invert_information
 from core.methods.pe.descent import scatter, whitened
-from core.methods.pe.losses import Loss
-from core.signals import autoregression
+from core.numerics.compiled import kernel
+from core.numerics.information import invert_information
+from core.numerics.signals import autoregression
 
 
 class Spread(NamedTuple):
-    """`core.information.Inverse` for θ, and the number of identifiable coordinates."""
+    """`core.numerics.information.Inverse` for θ, and the number of identifiable coordinates."""
 
     factor: Matrix
     blind: Matrix

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from core.arrays import Indices, Matrix, Vector
-from core.compiled import kernel
+from core.forms.losses import Loss
 from core.forms.predictor import Block, Chart, Predictor
-from core.methods.pe.losses import Loss
-from core.signals import dot, solve_normal
+from core.numerics.compiled import kernel
+from core.numerics.signals import dot, solve_normal
 
 # Below this, damping only keeps a singular problem solvable.
 LEAST_DAMPING, MOST_DAMPING = 1e-13, 1e10
@@ -115,15 +115,15 @@ class Descent:
         gram, gradient = normal_equations(chart, self.loss)
         if not math.isfinite(gram.trace()):
             raise FloatingPointError("the Jacobian overflowed")
-        walls = self._walls(chart) if self.walled else None
+        constraints = self._walls(chart) if self.walled else None
         self.walled, growth = False, 4.0
         while self.damping < MOST_DAMPING:
             step = damped_step(gram, gradient, self.damping)
-            if walls is not None and (walls[0] @ step > walls[1]).any():
-                step, self.walled = walled_step(gram, gradient, self.damping, *walls), True
-            trial, errors = self._try(chart, step, walls is not None)
-            if errors is None and walls is None:
-                walls = self._walls(chart)
+            if constraints is not None and (constraints[0] @ step > constraints[1]).any():
+                step, self.walled = walled_step(gram, gradient, self.damping, *constraints), True
+            trial, errors = self._try(chart, step, constraints is not None)
+            if errors is None and constraints is None:
+                constraints = self._walls(chart)
                 continue
             hoped = promise(gram, gradient, step)
             gain = -math.inf if errors is None else self.loss.cost - self.loss.of(errors)
@@ -193,7 +193,7 @@ class Descent:
     def _walls(self, chart: Chart) -> tuple[Matrix, Vector]:
         """Return the bounds and the edge of stability as G δ ≤ slack."""
         predictor, point, entries = self.predictor, self.point, chart.entries
-        normals, slack = predictor.walls(point)
+        normals, slack = predictor.constraints(point)
         rows, slacks = [normals[:, entries]], [slack]
         for sign, room in ((1, predictor.upper - point), (-1, point - predictor.lower)):
             bounded = np.flatnonzero(np.isfinite(room[entries]))

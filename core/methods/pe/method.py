@@ -4,17 +4,17 @@ import numpy as np
 
 from core.arrays import Matrix, Vector
 from core.errors import EstimationError
-from core.estimate import Estimate
 from core.families.base import Family
+from core.forms.losses import Loss
 from core.forms.predictor import Predictor
-from core.methods.base import State, Step, Tick
+from core.methods.base import Context, State, Step
 from core.methods.optimiser import Optimiser
 from core.methods.pe.covariance import spread
 from core.methods.pe.descent import LEAST_DAMPING, Descent
-from core.methods.pe.losses import Loss
-from core.problem import Problem
-from core.spec.methods.pe import PeSpec
-from core.spec.progress import Progress
+from core.problem.problem import Problem
+from core.schema.methods.pe import PeSpec
+from core.schema.progress import Progress
+from core.uncertainty.estimate import Estimate
 
 MAX_ITERATIONS = 500
 TOLERANCE = 1e-4
@@ -53,9 +53,9 @@ class PredictionError(Optimiser):
     def suits(cls, problem: Problem, family: Family) -> bool:
         return isinstance(problem.method, PeSpec) and bool(family.predictors(problem.method))
 
-    def init(self, tick: Tick) -> State:
+    def init(self, context: Context) -> State:
         # Numbers below 100 are kept for the first branch's own second thoughts.
-        theta = self.family.start(100 * (tick.branch or 0), tick.rng)
+        theta = self.family.start(100 * (context.branch or 0), context.rng)
         return self._begin({"tried": 0, "found": 0, "spent": 0, "best_cost": np.inf}, theta)
 
     def _begin(self, state: State, theta: Vector) -> State:
@@ -67,9 +67,9 @@ class PredictionError(Optimiser):
         descent = {"damping": LEAST_DAMPING, "slow": 0, "walled": False, "iteration": 0}
         return state | descent | {"point": point, "marks": np.array([point, point])}
 
-    def step(self, state: State, tick: Tick) -> Step:
+    def step(self, state: State, context: Context) -> Step:
         try:
-            state, ended = self._descend(state, tick.seconds >= self._spec.max_seconds)
+            state, ended = self._descend(state, context.seconds >= self._spec.max_seconds)
         except FloatingPointError as error:
             if np.isinf(state["best_cost"]):
                 raise EstimationError(
@@ -88,11 +88,11 @@ class PredictionError(Optimiser):
         if not ended:
             return Step(state, progress)
         state = self._keep_best(state)
-        in_time = tick.seconds < self._spec.max_seconds and state["spent"] < self._limit
+        in_time = context.seconds < self._spec.max_seconds and state["spent"] < self._limit
         theta, tried, found = state["best_thetas"][-1], state["tried"], state["found"]
-        doubted = in_time and not tick.branch
+        doubted = in_time and not context.branch
         if doubted and self.family.second_thoughts(theta, tried, found, len(state["best_trace"])):
-            return Step(self._begin(state, self.family.start(tried, tick.rng)), progress)
+            return Step(self._begin(state, self.family.start(tried, context.rng)), progress)
         return Step(state, progress, done=True)
 
     def _descent(self, predictor: Predictor, state: State) -> Descent:
@@ -202,4 +202,5 @@ class PredictionError(Optimiser):
             trace={"log_likelihood": trace},
             free_basis=free_basis is not None,
             blind=blind,
+            warnings=[w for stage in self._stages for w in stage.warnings(thetas[-1])],
         )

@@ -1,1 +1,0 @@
-"""What is said about a model once its values are known."""

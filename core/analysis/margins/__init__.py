@@ -1,1 +1,0 @@
-"""Stability margins of a feedback loop, with their uncertainty."""

@@ -1,0 +1,99 @@
+"""Measured records, as the numerics see them: time is the first axis, NaN a missing output."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from core.arrays import Matrix, Vector
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """Inputs `u` (rows, nu) and outputs `y` (rows, ny), both C-ordered and writable.
+
+    `first_row` is the dataset's number for row 0, for messages. With `settle`, only that many rows
+    may be used to estimate the initial state, and they are left out of scores.
+    """
+
+    u: Matrix
+    y: Matrix
+    first_row: int = 0
+    settle: int | None = None
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+
+@dataclass(frozen=True)
+class Data:
+    """One or more experiments on one plant. `inputs` and `outputs` are the model's names."""
+
+    experiments: tuple[Experiment, ...]
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    sample_time: float = 1.0
+
+    @cached_property
+    def rows(self) -> int:
+        return sum(map(len, self.experiments))
+
+    @cached_property
+    def u(self) -> Matrix:
+        """The inputs of all experiments, end to end."""
+        return _join([experiment.u for experiment in self.experiments])
+
+    @cached_property
+    def y(self) -> Matrix:
+        """The outputs of all experiments, end to end."""
+        return _join([experiment.y for experiment in self.experiments])
+
+    @cached_property
+    def spans(self) -> tuple[slice, ...]:
+        """The rows of `u` and `y` that belong to each experiment."""
+        spans, start = [], 0
+        for experiment in self.experiments:
+            spans.append(slice(start, start + len(experiment)))
+            start += len(experiment)
+        return tuple(spans)
+
+    @cached_property
+    def observations(self) -> int:
+        """The number of output values that are not missing."""
+        return self.y.size - int(np.count_nonzero(np.isnan(self.y)))
+
+    @cached_property
+    def input_moments(self) -> tuple[Vector, Vector]:
+        """The mean and scale of each input."""
+        return _moments(self.u)
+
+    @cached_property
+    def output_moments(self) -> tuple[Vector, Vector]:
+        """The mean and scale of each output."""
+        return _moments(self.y)
+
+    def row_name(self, row: int) -> str:
+        """Return how a message names a row of `u` and `y`."""
+        i = next(i for i, span in enumerate(self.spans) if row < span.stop)
+        name = f"row {self.experiments[i].first_row + row - self.spans[i].start}"
+        return name if len(self.experiments) == 1 else f"{name} of experiment {i}"
+
+
+def _join(parts: list[Matrix]) -> Matrix:
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+
+def _moments(signals: Matrix) -> tuple[Vector, Vector]:
+    """Return means and standard deviations; a constant signal's scale is its size, or else 1."""
+    means, scales = np.zeros((2, signals.shape[1]))
+    for i, signal in enumerate(signals.T):
+        known = signal[~np.isnan(signal)]
+        if len(known):
+            # Measuring from the first value keeps the mean of a constant exact.
+            deviation = known - known[0]
+            shift = deviation.sum() / len(known)
+            deviation -= shift
+            means[i] = known[0] + shift
+            scales[i] = np.sqrt(deviation @ deviation / len(known))
+        scales[i] = scales[i] or abs(means[i]) or 1.0
+    return means, scales

@@ -1,0 +1,118 @@
+"""What only some families offer. Each role has one kind of caller, which asks by `isinstance`."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Any, Protocol, TypeAlias, TypeVar
+
+import numpy as np
+
+from core.arrays import Array, Matrix, Vector
+from core.errors import SpecError
+from core.families.base import Family, RngFactory
+from core.forms.bayesian import Bayesian
+from core.problem.problem import Start
+from core.schema.models import Structure
+from core.schema.results import Candidate, Nonlinearities
+from core.systems.linear import LinearSystem
+from core.systems.plants import Plants
+from core.uncertainty.propagation import Uncertainty
+
+OrderSet: TypeAlias = dict[str, int | list[int]]
+S = TypeVar("S")
+
+
+class Linear(Family):
+    """For poles, responses and margins: the model is a linear system, or has one as a block."""
+
+    @abstractmethod
+    def system(self, theta: Vector) -> LinearSystem:
+        """Return the linear model, or the linear block, at θ."""
+
+    @property
+    def sources(self) -> tuple[str, ...]:
+        """The names of the inputs of `plant`."""
+        return self.data.inputs
+
+    def plant(self, theta: Vector) -> LinearSystem:
+        """Return the linear path from inputs to outputs; raise SpecError if there is none."""
+        if not self.sources:
+            raise SpecError(
+                "method.type",
+                "The model has no linear path from an input to an output.",
+                "Use `simulate` or `predict`.",
+            )
+        return self.system(theta).plant
+
+    def plants(self, thetas: Matrix) -> Plants:
+        """Return the linear path of `system` for each row of `thetas`."""
+        return Plants.of([self.system(theta).plant for theta in thetas])
+
+    def innovation_covariances(self, thetas: Matrix) -> Array:
+        """Return the `noise` of `system` for each row of `thetas`."""
+        return np.full((len(thetas), len(self.data.outputs), len(self.data.outputs)), np.nan)
+
+    def transfer(self, thetas: Matrix, output: int, input: int) -> tuple[Matrix, Matrix]:
+        """Return a channel's numerator and monic denominator for each row of `thetas`, in falling
+        powers of z and of one length."""
+        return self.plants(thetas).transfer(output, input)
+
+    def excitation_needed(self, theta: Vector) -> int:
+        system = self.system(theta)
+        return 2 * -(-len(system.plant.A) // len(system.C))
+
+
+class WithCurves(Family):
+    """For reports: the model has static nonlinearities."""
+
+    @abstractmethod
+    def nonlinearities(self, uncertainty: Uncertainty) -> Nonlinearities:
+        """Return the curves before and after the linear block, with their bands."""
+
+
+class WithPriors(Family):
+    """For MCMC."""
+
+    @abstractmethod
+    def bayesian(self) -> Bayesian:
+        """Return the default priors, and the likelihoods that the samplers need."""
+
+
+class Searchable(Linear):
+    """For the order search."""
+
+    @abstractmethod
+    def next_orders(self, tried: Sequence[Candidate]) -> OrderSet | None:
+        """Return the orders that a search should try next, or None to end it."""
+
+    def with_orders(self, orders: OrderSet) -> Structure:
+        return self.problem.model.model_copy(update=orders)
+
+    @property
+    def models_noise(self) -> bool:
+        """Whether the candidates of a search can describe coloured noise."""
+        return True
+
+    @abstractmethod
+    def search_skips(self) -> int:
+        """Return the number of first rows that some candidate's initial state could fit exactly."""
+
+    def search_size(self) -> int:
+        """Return the number of parameters that a search charges this candidate for."""
+        nuisance = int((self.parameters.independent & self.parameters.nuisance).sum())
+        return self.problem.model.unknowns(self.data, self.parameters) - nuisance
+
+
+class Initialiser(Protocol[S]):
+    """A search for starting values, in short steps over a `core.state.State`."""
+
+    def step(self, state: S | None, make_rng: RngFactory, late: bool) -> tuple[S, bool]:
+        """Return the next state, the first being None, and whether the search has ended."""
+
+    def choice(self, state: S) -> Start: ...
+
+
+class Initialised(Family):
+    """For a run: finding a start takes many steps, and gives `problem.start`."""
+
+    @abstractmethod
+    def initialiser(self) -> Initialiser[Any]: ...

@@ -1,0 +1,1 @@
+"""A job as runs that advance in slices and resume from checkpoints."""

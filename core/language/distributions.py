@@ -1,0 +1,80 @@
+"""The distributions that priors and equations may name, and the text of a prior."""
+
+import math
+import re
+from dataclasses import dataclass
+
+from core.wording import suggest
+
+
+@dataclass(frozen=True)
+class Signature:
+    """A distribution's arguments, those of them that must be positive, and its support."""
+
+    arguments: tuple[str, ...]
+    positive: tuple[str, ...]
+    support: tuple[float, float] = (-math.inf, math.inf)
+    discrete: bool = False
+
+
+_POSITIVE = (0.0, math.inf)
+DISTRIBUTIONS = {
+    "normal": Signature(("mean", "sd"), ("sd",)),
+    "student_t": Signature(("df", "loc", "scale"), ("df", "scale")),
+    "laplace": Signature(("loc", "scale"), ("scale",)),
+    "uniform": Signature(("low", "high"), ()),
+    "lognormal": Signature(("mu", "sd"), ("sd",), _POSITIVE),
+    "half_normal": Signature(("sd",), ("sd",), _POSITIVE),
+    "exponential": Signature(("rate",), ("rate",), _POSITIVE),
+    "gamma": Signature(("shape", "rate"), ("shape", "rate"), _POSITIVE),
+    "inv_gamma": Signature(("shape", "scale"), ("shape", "scale"), _POSITIVE),
+    "beta": Signature(("a", "b"), ("a", "b"), (0.0, 1.0)),
+    "poisson": Signature(("rate",), ("rate",), _POSITIVE, discrete=True),
+    "binomial": Signature(("n", "p"), ("n",), _POSITIVE, discrete=True),
+    "neg_binomial": Signature(
+        ("mean", "dispersion"), ("mean", "dispersion"), _POSITIVE, discrete=True
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Prior:
+    """A continuous distribution with numbers for its arguments."""
+
+    name: str
+    arguments: tuple[float, ...]
+
+    @property
+    def support(self) -> tuple[float, float]:
+        if self.name == "uniform":
+            return self.arguments[0], self.arguments[1]
+        return DISTRIBUTIONS[self.name].support
+
+    def __str__(self) -> str:
+        return f"{self.name}({', '.join(f'{value:.12g}' for value in self.arguments)})"
+
+
+def parse_prior(text: str) -> Prior:
+    """Read text such as `inv_gamma(2.5, 0.025)`; raise ValueError with the cause and remedy."""
+    call = re.fullmatch(r"\s*([A-Za-z_]+)\s*\((.*)\)\s*", text)
+    if not call:
+        raise ValueError("a prior is a distribution with its arguments, such as 'normal(0, 1)'")
+    name = call[1]
+    if name not in DISTRIBUTIONS:
+        raise ValueError(f"{name!r} is not a distribution. {suggest(name, DISTRIBUTIONS)}")
+    signature = DISTRIBUTIONS[name]
+    if signature.discrete:
+        raise ValueError(f"{name} is discrete and parameters are not; use a continuous prior")
+    usage = f"write {name}({', '.join(signature.arguments)}) with a finite number for each"
+    try:
+        values = dict(zip(signature.arguments, map(float, call[2].split(",")), strict=True))
+    except ValueError:
+        raise ValueError(usage) from None
+    if not all(map(math.isfinite, values.values())):
+        raise ValueError(usage)
+    for argument in signature.positive:
+        if values[argument] <= 0:
+            raise ValueError(f"the {argument} of {name} must be positive")
+    if name == "uniform" and values["low"] >= values["high"]:
+        raise ValueError("the low end of uniform must be below its high end")
+    return Prior(name, tuple(values.values()))

@@ -1,0 +1,1 @@
+"""Methods that estimate nothing: they use a model whose values are given."""

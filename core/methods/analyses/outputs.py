@@ -1,0 +1,121 @@
+"""The `simulate` and `predict` jobs."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from core.arrays import Matrix, Vector
+from core.errors import EstimationError, SpecError
+from core.families.base import Family
+from core.families.roles import Linear
+from core.methods.base import Analysis, Context, Outcome, Seed
+from core.problem.problem import Problem
+from core.problem.source import Draws
+from core.reports.derived import exported
+from core.reports.scores import scores, tracks
+from core.schema.methods.responses import PredictSpec, SimulateSpec
+from core.schema.results import Fits, Output, Result
+from core.systems.dynamics import Track
+from core.uncertainty.bounds import Bounds, each
+from core.uncertainty.posterior import Posterior, Tally
+from core.uncertainty.propagation import Asymptotic, uncertainty_of
+
+
+class Outputs(Analysis):
+    """The bands join the uncertainty of θ and the noise: as variances, or draw by draw."""
+
+    def __init__(self, problem: Problem, family: Family) -> None:
+        super().__init__(problem, family)
+        method = problem.method
+        self._horizon = method.horizon if isinstance(method, PredictSpec) else None
+        self._stated = method.initial_state if isinstance(method, SimulateSpec) else None
+
+    def result(self, state: Seed, draws: Draws | None) -> Outcome:
+        family, data, uncertainty = self.family, self.problem.data, uncertainty_of(self.problem)
+        if not family.smooth and isinstance(uncertainty, Asymptotic):
+            # A short difference would measure only the particles' noise.
+            uncertainty = replace(uncertainty, step=1.0)
+        theta = uncertainty.theta
+        self._check_stated(theta)
+        centre = self._tracks(theta, bands=True)
+        for row in np.flatnonzero(~np.isfinite(_means(centre)).all(axis=1))[:1]:
+            family.check_overflow(theta)
+            raise EstimationError(
+                "model",
+                f"The model's output is not finite at row {row}; it may be unstable.",
+                "Use fewer rows, or predict over a shorter horizon.",
+            )
+        result = Result(uncertainty=uncertainty.kind)
+        if isinstance(family, Linear):
+            system = family.system(theta)
+            result.system = exported(system, centre[0].initial_state, data.sample_time)
+        if isinstance(uncertainty, Posterior):
+            model, total = self._by_draws(uncertainty, _means(centre), Context(state.seed))
+        else:
+            read = uncertainty.without(family.unused_by_mean(theta, simulation=not self._horizon))
+            model = read.bounds(each(lambda theta: _means(self._tracks(theta))))
+            known = 0.0 if uncertainty.kind == "none" else np.square(model.std)
+            total = Bounds.normal(model.value, np.sqrt(known + _variances(centre)))
+        result.outputs = {
+            name: Output(**dict(total[:, i].band()), model_std=model[:, i].band().std)
+            for i, name in enumerate(data.outputs)
+        }
+        if data.observations:
+            both = tracks(family, theta, data, own=True)
+            both = (
+                both._replace(predicted=centre)
+                if self._horizon
+                else both._replace(simulated=centre)
+            )
+            result.fit = Fits(estimation=scores(data, both, self._horizon or 1))
+        return Outcome(result)
+
+    def _tracks(self, theta: Vector, bands: bool = False) -> list[Track]:
+        dynamics, found = self.family.dynamics(theta), []
+        for i, experiment in enumerate(self.problem.data.experiments):
+            state = None if experiment.settle else self.family.known_state(theta, i)
+            if self._horizon:
+                found.append(dynamics.predict(experiment, self._horizon, state))
+            else:
+                state = state if self._stated is None else np.array(self._stated)
+                found.append(dynamics.simulate(experiment, state, bands))
+        return found
+
+    def _by_draws(
+        self, posterior: Posterior, centre: Matrix, context: Context
+    ) -> tuple[Bounds, Bounds]:
+        """Return the bounds of the model's output, and those of a measurement."""
+        rng, model, total = context.rng(), Tally(centre, quantiles=False), Tally(centre)
+        for thetas in posterior.for_curves(centre.size):
+            means, measured = np.empty((2, len(thetas), *centre.shape))
+            for i, theta in enumerate(thetas):
+                run = self._tracks(theta, bands=True)
+                noise = self.family.noise_draws(theta, rng, centre.size, self._horizon == 1)
+                means[i] = _means(run)
+                measured[i] = means[i] + np.sqrt(_variances(run)) * noise.reshape(centre.shape)
+            model.add(means)
+            total.add(measured)
+        return (found := model.bounds()), replace(total.bounds(), value=found.value)
+
+    def _check_stated(self, theta: Vector) -> None:
+        if self._stated is None:
+            return
+        first = self.problem.data.experiments[0]
+        brief = replace(first, u=first.u[:1], y=first.y[:1], settle=None)
+        order = len(self.family.dynamics(theta).simulate(brief).initial_state)
+        if len(self._stated) != order:
+            raise SpecError(
+                "method.initial_state",
+                f"It has {len(self._stated)} values, and the model {order} states.",
+                "Give one value for each state.",
+            )
+
+
+def _means(run: list[Track]) -> Matrix:
+    return np.concatenate([track.mean for track in run])
+
+
+def _variances(run: list[Track]) -> Matrix:
+    return np.concatenate(
+        [np.broadcast_to(0.0 if t.variance is None else t.variance, t.mean.shape) for t in run]
+    )

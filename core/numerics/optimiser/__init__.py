@@ -1,0 +1,1 @@
+"""The one optimiser: damped Newton steps within constraints, for any `Objective`."""

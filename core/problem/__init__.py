@@ -1,0 +1,1 @@
+"""A job with its data loaded and checked. The API builds one to vet a job, a worker to run it."""

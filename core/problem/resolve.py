@@ -1,0 +1,113 @@
+"""From a job to its problem, or to the reason why it cannot run."""
+
+import numpy as np
+
+from core.data.records import Data, Experiment
+from core.errors import SpecError
+from core.problem.problem import Problem, channels_of, require_rows
+from core.problem.selection import select
+from core.problem.source import Fit, Source
+from core.schema.job import JobSpec
+from core.schema.models import Structure
+from core.schema.models.fitted import FittedSpec
+from core.schema.results import Channels
+from core.schema.theta import Parameters
+
+
+def resolve(spec: JobSpec, source: Source) -> Problem:
+    """Load what the job refers to; raise SpecError if it cannot run."""
+    fit = _fit(spec.model, source) if isinstance(spec.model, FittedSpec) else None
+    model = fit.result.model if fit else spec.model
+    assert model is not None and not isinstance(model, FittedSpec)
+    model.family.check(spec.method.type, getattr(spec.method, "sampler", "auto"))
+    data = _data(spec, source, model, fit.result.channels if fit else None)
+    validation = None
+    if spec.validation is not None:
+        if not spec.method.estimates:
+            raise SpecError("validation", "Only an estimation is validated.", "Leave it out.")
+        validation = select(spec.validation, source, "validation", channels_of(data))
+        _require_outputs(validation, "validation")
+    if fit:
+        values = _inheritance(spec, fit, data)
+        layout = Parameters(model.declare(data), model.parameters, values, spec.model.parameters)
+        model = _amended(model, spec.model)
+    else:
+        layout = Parameters(model.declare(data), model.parameters)
+    if not spec.method.estimates and model.searches(data):
+        raise SpecError(
+            "model", "An order is left to a search, but only an estimation searches.",
+            "Give every order, or use a `fitted` model.",
+        )  # fmt: skip
+    model.check(data, layout, spec.method)
+    spec.method.check(data, layout)
+    if spec.method.estimates:
+        require_rows(data, model.unknowns(data, layout))
+    else:
+        layout.require_values(f"{spec.method.type!r} estimates nothing")
+    problem = Problem(model, spec.method, data, layout, validation, fit)
+    return problem.from_first_output() if spec.method.type in ("pe", "em") else problem
+
+
+def _fit(model: FittedSpec, source: Source) -> Fit:
+    fit = source.fit(model.job)
+    if fit is None or fit.result.parameters is None:
+        raise SpecError(
+            "model.job",
+            f"No estimation with the ID {model.job!r} has succeeded.",
+            "Name a pe, em or mcmc job, and wait for it to succeed first.",
+        )
+    return fit
+
+
+def _inheritance(spec: JobSpec, fit: Fit, data: Data) -> dict[str, float]:
+    """Return a fit's values. A new estimation about another mean input finds its own levels."""
+    summaries = fit.result.parameters or {}
+    values = {name: s.value for name, s in summaries.items() if s.value is not None}
+    inputs = [s for name, s in summaries.items() if name.partition("[")[0] == "input_offset"]
+    means = [summary.value for summary in inputs if summary.fixed]
+    if spec.method.estimates and 0 < len(means) == len(inputs):
+        named = {name.partition("[")[0] for name in spec.model.parameters}
+        levels = {"input_offset", "offset", "x0"}
+        if means != data.input_moments[0].tolist() and not named & levels:
+            return {name: v for name, v in values.items() if name.partition("[")[0] not in levels}
+    return values
+
+
+def _amended(model: Structure, changes: Structure | FittedSpec) -> Structure:
+    block = dict(model.parameters)
+    for name, change in changes.parameters.items():
+        update = change.model_dump(exclude_none=True)
+        block[name] = block[name].model_copy(update=update) if name in block else change
+    return model.model_copy(update={"parameters": block})
+
+
+def _data(spec: JobSpec, source: Source, model: Structure, like: Channels | None) -> Data:
+    inputs, outputs = model.own_channels()
+    if spec.data is None:
+        if spec.method.needs != "nothing":
+            raise SpecError("data", f"{spec.method.type!r} needs data.", "Name a dataset.")
+        like = like or Channels(inputs=inputs, outputs=outputs, sample_time=1.0)
+        empty = Experiment(np.empty((0, len(like.inputs))), np.empty((0, len(like.outputs))))
+        return Data((empty,), tuple(like.inputs), tuple(like.outputs), like.sample_time)
+    data = select(spec.data, source, "data", like, outputs)
+    if spec.method.needs == "outputs":
+        _require_outputs(data, "data")
+    if spec.method.estimates and data.rows > 1:
+        highest = np.nanmax(data.y, axis=0)
+        if (np.nanmin(data.y, axis=0) == highest).all():
+            raise SpecError(
+                "data.outputs",
+                f"{', '.join(map(repr, data.outputs))} is constant, so there is nothing to model.",
+                "Check the sensor, or choose another column or other rows.",
+            )
+    return data
+
+
+def _require_outputs(data: Data, field: str) -> None:
+    for name, signal in zip(data.outputs, data.y.T, strict=True):
+        if np.isnan(signal).all():
+            raise SpecError(
+                f"{field}.outputs",
+                f"No values are given for the output {name!r}.",
+                "Name its column in `outputs`, and choose rows in which it was measured.",
+            )

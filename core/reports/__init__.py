@@ -1,0 +1,1 @@
+"""What is said of a model with values: scores, residual tests, plots and warnings."""

@@ -1,0 +1,153 @@
+"""The result of an estimation."""
+
+import numpy as np
+
+from core.arrays import Mask, Matrix, Vector, row_norms
+from core.errors import EstimationError
+from core.families.base import Family
+from core.families.roles import Linear
+from core.problem.problem import Problem
+from core.reports import warnings
+from core.reports.derived import exported, invariants
+from core.reports.plots import add_responses, comparisons
+from core.reports.residuals import Residuals, standardised_errors
+from core.reports.scores import each_scores, scores, tracks
+from core.schema.results import Covariance, Criteria, Fits, Message, Plots, Result, Summary
+from core.schema.theta import Parameters
+from core.uncertainty.bounds import Bounds
+from core.uncertainty.estimate import Estimate
+from core.wording import listed
+
+
+def describe(problem: Problem, family: Family, theta: Vector) -> Result:
+    """Return what a value of θ alone gives: system, fits, residual tests and their warnings."""
+    data = problem.data
+    run = tracks(family, theta, data, own=True)
+    fits = Fits(estimation=(estimation := scores(data, run)))
+    plots = Plots(estimation=comparisons(data, run))
+    if problem.validation is not None:
+        held_out = tracks(family, theta, problem.validation, own=False)
+        fits.validation = scores(problem.validation, held_out)
+        plots.validation = comparisons(problem.validation, held_out)
+    errors = standardised_errors(data, run.predicted)
+    products = {name: Residuals(data, errors, i) for i, name in enumerate(data.outputs)}
+    tests = {name: product.tests() for name, product in products.items()}
+    result = Result(fit=fits, residuals=tests, plots=plots)
+    if problem.validation is not None and len(problem.validation.experiments) > 1:
+        result.validations = each_scores(problem.validation, held_out)
+    # What is left of noise-free data is rounding, and its pattern means nothing.
+    noisy = [name for name, fit in estimation.items() if (fit.prediction or 0) < 100 - 1e-5]
+    products, tests = {n: products[n] for n in noisy}, {n: tests[n] for n in noisy}
+    result.warnings = [
+        *warnings.about_channels(data),
+        *warnings.about_excitation(data, family.excitation_needed(theta)),
+        *warnings.about_residuals(data, errors, products, tests),
+        *warnings.about_fit(data, estimation),
+    ]
+    if problem.validation is not None and fits.validation is not None:
+        result.warnings += warnings.about_validation(
+            estimation, fits.validation, problem.validation.rows
+        )
+    if getattr(problem.method, "focus", None) != "simulation":
+        result.warnings += warnings.about_whiteness(tests)
+    if (text := family.equation(theta)) is not None:
+        result.equation = text
+    if isinstance(family, Linear):
+        system = family.system(theta)
+        result.system = exported(system, run.simulated[0].initial_state, data.sample_time)
+        result.poles = [(pole.real, pole.imag) for pole in system.poles.tolist()]
+    return result
+
+
+def report(problem: Problem, family: Family, estimate: Estimate) -> Result:
+    """Return the result of a point estimate; raise EstimationError if it is not finite."""
+    parameters, theta = family.parameters, estimate.theta
+    if not np.isfinite(theta).all() or not np.isfinite(estimate.log_likelihood):
+        bad = [parameters.names[i] for i in np.flatnonzero(~np.isfinite(theta))]
+        raise EstimationError(
+            "model",
+            f"The estimate of {listed(bad or ['log_likelihood'])} is not finite.",
+            "Give starting values or bounds, or use a lower order.",
+        )
+    result = describe(problem, family, theta)
+    std = np.where(estimate.undetermined, np.nan, row_norms(estimate.factor))
+    held = parameters.free & (std == 0)
+    result.uncertainty, result.algorithm = "asymptotic", estimate.algorithm
+    result.parameters = _summaries(parameters, theta, std)
+    result.covariance = _covariance(parameters, estimate.factor, std)
+    result.log_likelihood = estimate.log_likelihood
+    result.criteria = _criteria(problem, estimate, result)
+    result.converged, result.iterations = estimate.converged, estimate.iterations
+    result.trace = {name: values.tolist() for name, values in estimate.trace.items()}
+    asymptotic = estimate.asymptotic
+    add_responses(result, family, asymptotic)
+    if (found := invariants(family, theta)) is not None:
+        names, function = found
+        result.derived = asymptotic.without(parameters.nuisance).bounds(function).summaries(names)
+    undetermined = estimate.undetermined & (not estimate.free_basis)
+    result.warnings += warnings.about_parameters(parameters, theta, std, undetermined)
+    result.warnings += estimate.warnings
+    if not estimate.converged:
+        result.warnings.append(
+            Message(
+                code="not_converged",
+                message=f"The search stopped after {estimate.iterations} iterations, short of an "
+                "optimum. Raise max_iterations or max_seconds, or lower the order.",
+            )
+        )
+    result.notes = estimate.notes + held_notes(parameters, held, ~parameters.free & (std != 0))
+    return result
+
+
+def _summaries(parameters: Parameters, theta: Vector, std: Vector) -> dict[str, Summary]:
+    normal = Bounds.normal(theta, std)
+    lower, upper = (
+        np.maximum(normal.lower, parameters.lower),
+        np.minimum(normal.upper, parameters.upper),
+    )
+    summaries = Bounds(theta, std, lower, upper).summaries(parameters.names)
+    for i in np.flatnonzero(std == 0):
+        summaries[parameters.names[i]].fixed = True
+    return summaries
+
+
+def _covariance(parameters: Parameters, factor: Matrix, std: Vector) -> Covariance:
+    entries = np.flatnonzero((std > 0) & (parameters.mirror == np.arange(len(std))))
+    if len(entries) > 500:
+        entries = entries[~parameters.nuisance[entries]]
+    if len(entries) > 1000:
+        # The noise of many outputs has thousands of entries; its variances stay.
+        paired = np.bincount(parameters.mirror, minlength=len(std)) > 1
+        entries = entries[~paired[entries]]
+    matrix = factor[entries] @ factor[entries].T
+    return Covariance(names=[parameters.names[i] for i in entries], matrix=matrix.tolist())
+
+
+def _criteria(problem: Problem, estimate: Estimate, result: Result) -> Criteria:
+    """FPE is the product of the outputs' mean squared one-step errors, times (N + k)/(N - k)."""
+    k, n, deviance = estimate.dof, problem.data.observations, -2 * estimate.log_likelihood
+    assert result.fit is not None and result.fit.estimation is not None
+    squares = np.square(
+        np.array([s.prediction_rmse for s in result.fit.estimation.values()], float)
+    )
+    return Criteria(
+        aic=deviance + 2 * k,
+        aicc=deviance + 2 * k * n / (n - k - 1) if n > k + 1 else None,
+        bic=deviance + k * np.log(n),
+        fpe=np.prod(squares * (n + k) / (n - k)) if n > k else None,
+        parameters=k,
+        observations=n,
+    )
+
+
+def held_notes(parameters: Parameters, held: Mask, freed: Mask) -> list[Message]:
+    if not (names := [parameters.names[i] for i in np.flatnonzero(held)]):
+        return []
+    message = f"{listed(names)} could not be separated from the rest, and so is fixed."
+    levels = parameters.slices.get("input_offset", slice(0))
+    if instead := [parameters.names[levels.start + i] for i in np.flatnonzero(freed[levels])]:
+        message += (
+            f" The plant integrates, or nearly: {listed(instead)}, the input that holds it "
+            "steady, is estimated in place of the level."
+        )
+    return [Message(code="parameter_fixed", message=message)]

@@ -1,0 +1,35 @@
+"""The methods that a job may name."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from core.schema.methods.base import MethodSpec
+from core.schema.methods.decisions import FunctionalSpec, MarginsSpec
+from core.schema.methods.em import EmSpec
+from core.schema.methods.mcmc import McmcSpec
+from core.schema.methods.pe import PeSpec
+from core.schema.methods.responses import (
+    FrequencyResponseSpec,
+    PredictSpec,
+    SimulateSpec,
+    StepResponseSpec,
+)
+from core.schema.methods.states import FilterSpec, SmoothSpec
+
+__all__ = ["AnyMethod", "MethodSpec"]
+
+Method = (
+    PeSpec
+    | McmcSpec
+    | EmSpec
+    | FilterSpec
+    | SmoothSpec
+    | SimulateSpec
+    | PredictSpec
+    | FrequencyResponseSpec
+    | StepResponseSpec
+    | MarginsSpec
+    | FunctionalSpec
+)  # fmt: skip
+AnyMethod = Annotated[Method, Field(discriminator="type")]

@@ -1,0 +1,43 @@
+"""What every method tells the rest of the program before anything is computed."""
+
+from typing import Annotated, ClassVar, Literal
+
+from pydantic import Field
+
+from core.data.records import Data
+from core.schema.base import NOT_BOOLEAN, Spec
+from core.schema.theta import Parameters
+
+Needs = Literal["nothing", "inputs", "outputs"]
+Positive = Annotated[float, Field(gt=0), NOT_BOOLEAN]
+Natural = Annotated[int, Field(ge=1, le=10**15), NOT_BOOLEAN]
+
+
+class MethodSpec(Spec):
+    """A way to estimate a model, or to analyse one whose values are given."""
+
+    estimates: ClassVar[bool] = False
+    needs: ClassVar[Needs] = "outputs"
+    """The least that `data` must hold: `outputs` means inputs and outputs."""
+
+    def check(self, data: Data, parameters: Parameters) -> None:
+        """Raise SpecError if an option does not suit the model's channels or parameters."""
+
+    def stored_draws(self, parameters: int = 1) -> int:
+        """Return the most draws of so many parameters that the job can store, over all chains."""
+        return 0
+
+
+class OptimiserSpec(MethodSpec):
+    """A method that climbs to a point estimate."""
+
+    estimates: ClassVar[bool] = True
+
+    starts: Annotated[int, Field(ge=1, le=256), NOT_BOOLEAN] = 1
+    """Runs from different starting values; the best is kept. The first is the model's own."""
+    max_iterations: Natural | None = None
+    """For each start. The default depends on the model."""
+    tolerance: Positive | None = None
+    """Stop when no more than this is left to gain in log-likelihood."""
+    max_seconds: Positive = 3600.0
+    """The computing time after which the best estimate so far is returned."""

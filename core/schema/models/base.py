@@ -1,0 +1,73 @@
+"""What every model tells the rest of the program before anything is computed."""
+
+from abc import abstractmethod
+from typing import ClassVar
+
+from pydantic import Field
+
+from core.data.records import Data
+from core.schema.base import Spec
+from core.schema.methods import MethodSpec
+from core.schema.models.registration import Registration
+from core.schema.parameters import Declared, ParameterBlock
+from core.schema.theta import Parameters
+
+
+class ModelSpec(Spec):
+    """A model structure. Its methods use no compiled code, so the API can call them."""
+
+    parameters: ParameterBlock = Field(default={}, max_length=100_000)
+    """Starting values, fixed entries, bounds and priors, by name."""
+
+    registrations: ClassVar[tuple[Registration, ...]]
+
+    @property
+    def family(self) -> Registration:
+        return self.registrations[0]
+
+    @property
+    def has_free_linear_start(self) -> bool:
+        """Whether a free initial state can undo all that the model does before its first output."""
+        return False
+
+    def searches(self, data: Data) -> bool:
+        """Whether an order or a delay is left to a search."""
+        return False
+
+    def own_channels(self) -> tuple[list[str], list[str]]:
+        """Return the names of the inputs and outputs where no data name them."""
+        return ["u"], ["y"]
+
+    @abstractmethod
+    def declare(self, data: Data) -> list[Declared]:
+        """Return the parameter arrays; raise SpecError if the model does not suit the channels.
+
+        An order that is left to a search counts as the smallest that the search tries.
+        """
+
+    def check(self, data: Data, parameters: Parameters, method: MethodSpec) -> None:
+        """Raise SpecError if the method, with its options, cannot run on this model and data."""
+
+    def unknowns(self, data: Data, parameters: Parameters) -> int:
+        """Return the number of quantities that the data must determine."""
+        return int(parameters.independent.sum())
+
+    def memory(self, data: Data, parameters: Parameters, method: MethodSpec) -> int:
+        """Return a generous estimate of the bytes that one run needs."""
+        signals = 12 * (data.u.shape[1] + data.y.shape[1]) * data.rows
+        return 8 * int(signals + 8 * self.unknowns(data, parameters) ** 2)
+
+
+def operating_point(data: Data) -> list[Declared]:
+    """Return y₀ and u₀ of y - y₀ = G(u - u₀) + noise, with u₀ held at the mean input."""
+
+    def level(name: str, channels: tuple[str, ...], held: bool) -> Declared:
+        shape = () if len(channels) == 1 else (len(channels),)
+        return Declared(name, shape, channels if shape else (), held=held, nuisance=True)
+
+    return [level("offset", data.outputs, False), level("input_offset", data.inputs, True)]
+
+
+def state_shape(data: Data, order: int) -> tuple[int, ...]:
+    """Return the shape of `x0`, which has a row for each of several experiments."""
+    return (order,) if len(data.experiments) == 1 else (len(data.experiments), order)

@@ -1,0 +1,315 @@
+"""A user's own state-space model, written as equations."""
+
+import re
+from dataclasses import replace
+from graphlib import CycleError, TopologicalSorter
+from itertools import pairwise
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+import numpy as np
+from pydantic import BeforeValidator, Field, model_validator
+
+from core.data.records import Data
+from core.errors import SpecError
+from core.language.continuous import integrate, once_a_row
+from core.language.graph import ZERO, Node, variable
+from core.language.laws import Law, gaussian, point
+from core.language.model import ROW, SAMPLE_TIME, TIME, Intersample, Model
+from core.language.operations import Table
+from core.language.parser import IDENTIFIER, MAX_LENGTH, mentioned, parse, parse_law
+from core.schema.base import NOT_BOOLEAN, Name, Spec
+from core.schema.methods import MethodSpec
+from core.schema.models import graph_checks
+from core.schema.models.base import ModelSpec
+from core.schema.models.registration import (
+    ANALYSES,
+    PARTICLE_MCMC,
+    RESPONSES,
+    WITH_STATES,
+    Registration,
+)
+from core.schema.parameters import Declared, Number, ParameterBlock
+from core.schema.theta import Parameters
+from core.wording import suggest
+
+MAX_STATES, MAX_PARAMETERS, MAX_TEXT, MAX_SUBSTEPS = 50, 200, 50_000, 1000
+
+_CLOCK = {"k": ROW, "t": TIME, "dt": SAMPLE_TIME}
+_RESERVED = {"k": "the row number", "t": "the time", "dt": "the sample time", "pi": "π"}
+
+
+def _as_text(value: Any) -> Any:
+    return repr(value) if isinstance(value, int | float) and not isinstance(value, bool) else value
+
+
+Equation = Annotated[
+    str, Field(max_length=MAX_LENGTH), BeforeValidator(_as_text, json_schema_input_type=str | float)
+]
+Points = Annotated[list[Number], Field(min_length=2, max_length=100_000)]
+
+
+class StateSpec(Spec):
+    """A state with `next` moves from row to row, and one with `rate` in continuous time."""
+
+    initial: Equation
+    """The state at the first row: a distribution or an expression."""
+    next: Equation | None = None
+    """The state at row k + 1, from the states and inputs of row k."""
+    rate: Equation | None = None
+    """dx/dt, with the inputs held between rows unless `intersample` says otherwise."""
+    diffusion: Equation | None = None
+    """The factor of dW in dx = rate dt + diffusion dW."""
+
+    @model_validator(mode="after")
+    def _one_way(self) -> Self:
+        if (self.next is None) == (self.rate is None):
+            raise ValueError("a state needs `next` or `rate`; give exactly one of them")
+        if self.diffusion is not None and self.rate is None:
+            raise ValueError("`diffusion` goes with `rate`; make `next` a distribution instead")
+        return self
+
+
+class TableSpec(Spec):
+    """A linear interpolation, level beyond both ends."""
+
+    x: Points
+    y: Points
+
+    @model_validator(mode="after")
+    def _rising(self) -> Self:
+        if len(self.x) != len(self.y):
+            raise ValueError(
+                f"x has {len(self.x)} values and y {len(self.y)}; give as many of each"
+            )
+        for i, (a, b) in enumerate(pairwise(self.x), 1):
+            if not a < b:
+                raise ValueError(f"x[{i}] is not above x[{i - 1}]; sort x and remove repeats")
+        return self
+
+
+class EquationsSpec(ModelSpec):
+    """States and outputs as expressions or distributions, in discrete or continuous time."""
+
+    type: Literal["equations"]
+    parameters: ParameterBlock = Field(default={}, max_length=MAX_PARAMETERS)
+    """Every parameter, with its starting value. A list makes a vector, read as `w[0]`."""
+    states: dict[Name, StateSpec] = Field(default={}, max_length=MAX_STATES)
+    outputs: dict[Name, Equation] = Field(min_length=1, max_length=MAX_STATES)
+    """A plain expression gets Gaussian noise, whose variance is the parameter `noise_variance`."""
+    define: dict[Name, Equation] = Field(default={}, max_length=500)
+    """Names for subexpressions, in any order."""
+    tables: dict[Name, TableSpec] = Field(default={}, max_length=20)
+    substeps: Annotated[int, Field(ge=1, le=MAX_SUBSTEPS), NOT_BOOLEAN] | None = None
+    """Integration steps per row. By default at least 4, and more if the starting model is fast."""
+    intersample: Intersample | dict[Name, Intersample] = "hold"
+    """How a `rate` sees the inputs between rows: for all of them, or by name."""
+
+    registrations: ClassVar[tuple[Registration, ...]] = (
+        Registration(
+            "equations",
+            "core.families.equations.family:Equations",
+            methods=(*WITH_STATES, *ANALYSES),
+            samplers=("metropolis", "nuts", *PARTICLE_MCMC),
+            examples=tuple(
+                {
+                    "type": "equations",
+                    "parameters": {"a": 0.5, "r": {"value": 0.1, "min": 0}},
+                    "states": {"x": {"initial": "0", "next": law}},
+                    "outputs": {"y": "normal(x + 0.01*x^2, r)"},
+                }
+                for law in ("a*x + u", "normal(a*x + u, 0.1)")
+            ),
+            reasons=dict.fromkeys(RESPONSES, "They need not be linear."),
+        ),
+    )
+
+    def own_channels(self) -> tuple[list[str], list[str]]:
+        return [], list(self.outputs)
+
+    def declare(self, data: Data) -> list[Declared]:
+        declared = self._arrays(data)
+        model = self._graph(data, Parameters(declared, {}).names, 1)
+        positive = graph_checks.never_negative(model)
+        return [replace(a, lower=0.0) if a.name in positive else a for a in declared]
+
+    def _arrays(self, data: Data) -> list[Declared]:
+        noises = self._plain_outputs(data).values()
+        return self._written() + [Declared(name, optional=True) for name in noises]
+
+    def _written(self) -> list[Declared]:
+        """Return the user's arrays, less the settings of single entries and of implicit noise."""
+        declared = []
+        for name, spec in self.parameters.items():
+            implicit = name.partition("[")[0] == "noise_variance" and not self._mentions(name)
+            if "[" not in name and not implicit:
+                declared.append(Declared(name, _shape(spec.value)))
+        if (size := sum(int(np.prod(array.shape)) for array in declared)) > MAX_PARAMETERS:
+            cause = f"There are {size} parameters, and the limit is {MAX_PARAMETERS}."
+            raise SpecError("model.parameters", cause, "Write constants as numbers or tables.")
+        return declared
+
+    @property
+    def _texts(self) -> list[str]:
+        states = [text for s in self.states.values() for text in s.model_dump().values() if text]
+        return [*states, *self.outputs.values(), *self.define.values()]
+
+    def _mentions(self, name: str) -> bool:
+        return any(name in text and name in mentioned(text) for text in self._texts)
+
+    def _measured(self, data: Data) -> list[str]:
+        """Return the output equation for each of the data's outputs."""
+        if len(data.outputs) == len(self.outputs) == 1:
+            return list(self.outputs)
+        for name in data.outputs:
+            if name not in self.outputs:
+                raise SpecError(
+                    "data.outputs",
+                    f"The model has no equation for the output {name!r}.",
+                    f"{suggest(name, self.outputs)} A map from names to columns may be given.",
+                )
+        return list(data.outputs)
+
+    def _plain_outputs(self, data: Data) -> dict[str, str]:
+        """Return the name of the noise variance of each output that has no distribution."""
+        return {
+            name: "noise_variance" + (f"[{name}]" if len(self.outputs) > 1 else "")
+            for name in self._measured(data)
+            if not graph_checks.names_distribution(self.outputs[name], self.tables)
+        }
+
+    def graph(self, data: Data, parameters: Parameters, substeps: int = 1) -> Model:
+        """Return the model with that many steps in a row if any state has a `rate`."""
+        return self._graph(data, parameters.names, substeps)
+
+    def _graph(self, data: Data, parameters: list[str], substeps: int) -> Model:
+        tables = {name: Table(tuple(t.x), tuple(t.y)) for name, t in self.tables.items()}
+        names = self._names(data, parameters, tables)
+        rates, diffusions = self._rates(names, tables)
+        moving = self._moving(data)
+        moves, substeps = integrate(rates, diffusions, moving), substeps if rates else 1
+        initial: dict[Node, Law] = {}
+        places: dict[Node, tuple[str, str]] = {}
+        for name, state in self.states.items():
+            x, field = names[name], f"model.states.{name}"
+            initial[x] = parse_law(state.initial, names, f"{field}.initial", tables)
+            added = {x: moves[x]} if state.next is None else {}
+            if state.next is not None:
+                following = parse_law(state.next, names, f"{field}.next", tables)
+                added = once_a_row(x, following, substeps) if substeps > 1 else {x: following}
+            moves |= added
+            places |= dict.fromkeys(added, (field, "rate" if state.next is None else "next"))
+        states = (*initial, *(x for x in moves if x not in initial))
+        outputs = self._output_laws(data, names, tables)
+        return Model(
+            parameters=tuple(map(variable, parameters)),
+            inputs=tuple(map(variable, data.inputs)),
+            states=states,
+            initial=tuple(initial.get(x, point(ZERO)) for x in states),
+            transition=tuple(moves[x] for x in states),
+            outputs=tuple(outputs.values()),
+            substeps=substeps,
+            fields=(
+                *(f"{places[x][0]}.initial" for x in states),
+                *(".".join(places[x]) for x in states),
+                *outputs,
+            ),
+            moving=tuple(moving.items()),
+        )
+
+    @property
+    def continuous(self) -> bool:
+        return any(state.rate is not None for state in self.states.values())
+
+    def _moving(self, data: Data) -> dict[Node, Intersample]:
+        """Return the inputs that are not held between rows."""
+        asked = self.intersample
+        kinds = asked if isinstance(asked, dict) else dict.fromkeys(data.inputs, asked)
+        for name in kinds:
+            if name not in data.inputs:
+                cause = f"There is no input {name!r}."
+                raise SpecError(f"model.intersample.{name}", cause, suggest(name, data.inputs))
+        moving = {variable(name): kind for name, kind in kinds.items() if kind != "hold"}
+        if moving and not self.continuous:
+            cause = "No state has a `rate`, so nothing reads an input between rows."
+            raise SpecError("model.intersample", cause, "Leave it out, or give a state a `rate`.")
+        return dict(moving)
+
+    def _output_laws(
+        self, data: Data, names: dict[str, Node], tables: dict[str, Table]
+    ) -> dict[str, Law]:
+        laws = {
+            name: parse_law(text, names, f"model.outputs.{name}", tables)
+            for name, text in self.outputs.items()
+        }
+        for name, variance in self._plain_outputs(data).items():
+            laws[name] = gaussian(laws[name].mean, variable(variance))
+        return {f"model.outputs.{name}": laws[name] for name in self._measured(data)}
+
+    def _rates(
+        self, names: dict[str, Node], tables: dict[str, Table]
+    ) -> tuple[dict[Node, Node], dict[Node, Node]]:
+        found: tuple[dict[Node, Node], dict[Node, Node]] = {}, {}
+        for name, state in self.states.items():
+            for part, key in zip(found, ("rate", "diffusion"), strict=True):
+                if (text := getattr(state, key)) is not None:
+                    part[names[name]] = parse(text, names, f"model.states.{name}.{key}", tables)
+        return found
+
+    def _names(
+        self, data: Data, parameters: list[str], tables: dict[str, Table]
+    ) -> dict[str, Node]:
+        """Return what each name stands for, with the definitions expanded."""
+        if (length := sum(map(len, self._texts))) > MAX_TEXT:
+            cause = f"The equations have {length} characters in all, and the limit is {MAX_TEXT}."
+            raise SpecError("model", cause, "Name repeated parts in `define`.")
+        self._check_names(data)
+        names = {n: variable(n) for n in (*parameters, *self.states, *data.inputs)} | _CLOCK
+        needs = {n: [m for m in mentioned(t) if m in self.define] for n, t in self.define.items()}
+        try:
+            order = list(TopologicalSorter(needs).static_order())
+        except CycleError as error:
+            circle = error.args[1][::-1]
+            cause = f"The definition goes in a circle: {' needs '.join(circle)}."
+            remedy = "Write one of them without the others."
+            raise SpecError(f"model.define.{circle[0]}", cause, remedy) from None
+        # Definitions that come later are never read, but are offered for a misspelt name.
+        names |= dict.fromkeys(order, ZERO)
+        for name in order:
+            names[name] = parse(self.define[name], names, f"model.define.{name}", tables)
+        return names
+
+    def _check_names(self, data: Data) -> None:
+        meanings = dict(_RESERVED)
+        for field, kind, group in (
+            ("model.parameters", "a parameter", [array.name for array in self._arrays(data)]),
+            ("model.states", "a state", self.states),
+            ("model.define", "a definition", self.define),
+            ("model.tables", "a table", self.tables),
+            ("data.inputs", "an input", data.inputs),
+        ):
+            for name in group:
+                own = field != "data.inputs"
+                place = f"{field}.{name}" if own else field
+                remedy = "Rename it." if own else 'Give it another name with a map: {"u": column}.'
+                if name in meanings:
+                    cause = f"{name!r} cannot be {kind}: it is already {meanings[name]}."
+                    raise SpecError(place, cause, remedy)
+                free_form = not own or name.startswith("noise_variance[")
+                if name.startswith("#") or not (free_form or re.fullmatch(IDENTIFIER, name)):
+                    cause = f"{name!r} is not a name: a letter, then letters, digits or _."
+                    raise SpecError(place, cause, remedy)
+                meanings[name] = kind
+
+    def check(self, data: Data, parameters: Parameters, method: MethodSpec) -> None:
+        graph_checks.check(self.graph(data, parameters), data, parameters, method)
+
+    def memory(self, data: Data, parameters: Parameters, method: MethodSpec) -> int:
+        steps = data.rows * ((self.substeps or 4) if self.continuous else 1)
+        own = graph_checks.memory(steps, len(self.states), data, parameters, method)
+        return super().memory(data, parameters, method) + own + 48 * steps * len(self._moving(data))
+
+
+def _shape(value: object) -> tuple[int, ...]:
+    if not isinstance(value, list):
+        return ()
+    return (len(value), *_shape(value[0] if value else None))

@@ -1,0 +1,234 @@
+"""A y = Σ (B/F) u(t - nk) + (C/D) e."""
+
+from dataclasses import dataclass
+from typing import Annotated, ClassVar, Literal, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from core.data.records import Data
+from core.errors import SpecError
+from core.schema.base import NOT_BOOLEAN, Spec
+from core.schema.methods import MethodSpec
+from core.schema.methods.mcmc import McmcSpec
+from core.schema.models.base import ModelSpec, operating_point, state_shape
+from core.schema.models.registration import (
+    ANALYSES,
+    RESPONSES,
+    Registration,
+)
+from core.schema.parameters import Declared
+from core.schema.theta import Parameters
+
+MAX_ORDER = 500
+# Under uniform noise a random walk must draw each missing output that reaches later errors.
+MAX_BOUNDED_GAPS = 50
+
+Count = Annotated[int, Field(ge=0, le=MAX_ORDER), NOT_BOOLEAN]
+Order = Count | Literal["auto"]
+OrderByInput = Order | list[Order]
+
+ORDERS = {
+    "arx": ("na", "nb"),
+    "armax": ("na", "nb", "nc"),
+    "oe": ("nb", "nf"),
+    "bj": ("nb", "nc", "nd", "nf"),
+    "polynomial": ("na", "nb", "nc", "nd", "nf"),
+}
+BY_INPUT = ("nb", "nf", "nk")
+
+
+class NoiseSpec(Spec):
+    """The distribution of e, whose variance is `noise_variance` in every case."""
+
+    distribution: Literal["gaussian", "student_t", "laplace", "uniform"] = "gaussian"
+
+
+@dataclass(frozen=True)
+class Orders:
+    """Degrees of A, C and D; for each input the length of B, the degree of F and the delay."""
+
+    na: int
+    nc: int
+    nd: int
+    nb: tuple[int, ...]
+    nf: tuple[int, ...]
+    nk: tuple[int, ...]
+
+    @property
+    def reach(self) -> int:
+        """The number of first rows that depend on earlier signals other than through an F."""
+        lags = zip(self.nb, self.nf, self.nk, strict=True)
+        return max([self.na, *(nb + nk - 1 - nf for nb, nf, nk in lags if nb)])
+
+    @property
+    def states(self) -> int:
+        """The order of the predictor."""
+        return sum(self.nf) + max(self.nc, self.nd + self.reach)
+
+
+class PolynomialSpec(ModelSpec):
+    """A transfer-function model of one output. An order that is left out is searched for, unless
+    the type is `polynomial` and another order is given: then it is 0."""
+
+    type: Literal["polynomial", "arx", "armax", "oe", "bj"]
+    na: Order | None = None
+    """The degree of A."""
+    nb: OrderByInput | None = None
+    """The number of coefficients of B."""
+    nc: Order | None = None
+    """The degree of C."""
+    nd: Order | None = None
+    """The degree of D."""
+    nf: OrderByInput | None = None
+    """The degree of F."""
+    nk: OrderByInput = 1
+    """The delay in rows; 0 is feedthrough."""
+    noise: NoiseSpec = NoiseSpec()
+    offset: bool = True
+    """Model deviations from the mean input and from an estimated output level."""
+    initial_state: Literal["estimate", "zero"] = "estimate"
+
+    @model_validator(mode="after")
+    def _only_its_orders(self) -> Self:
+        for name in ORDERS["polynomial"]:
+            value = getattr(self, name)
+            if name not in ORDERS[self.type] and value not in (None, 0):
+                raise ValueError(
+                    f"a model of type {self.type!r} has no order {name}; "
+                    "leave it out, or use the type 'polynomial'"
+                )
+        return self
+
+    registrations: ClassVar[tuple[Registration, ...]] = (
+        Registration(
+            "polynomial",
+            "core.families.polynomial.family:Polynomial",
+            methods=("pe", "mcmc", *ANALYSES, *RESPONSES),
+            samplers=("metropolis", "nuts"),
+            examples=({"type": "bj", "nb": 1, "nc": 1, "nd": 1, "nf": 1},),
+            reasons=dict.fromkeys(
+                ("em", "filter", "smooth"), "A polynomial model has no hidden state."
+            ),
+        ),
+    )
+
+    @property
+    def has_free_linear_start(self) -> bool:
+        stated = any(name.startswith("x0") for name in self.parameters)
+        return self.initial_state == "estimate" and not stated
+
+    def asked(self, name: str, inputs: int) -> list[int | None]:
+        """Return an order for each input, or a list of one; None where it is searched for."""
+        value = getattr(self, name)
+        if value is None:
+            stated = any(getattr(self, other) is not None for other in ORDERS["polynomial"])
+            unused = name not in ORDERS[self.type] or (self.type == "polynomial" and stated)
+            value = 0 if unused else "auto"
+        count = inputs if name in BY_INPUT else 1
+        values = value if isinstance(value, list) else [value] * count
+        if len(values) != count:
+            raise SpecError(
+                f"model.{name}",
+                f"It lists {len(values)} orders for {inputs} inputs.",
+                "Give one order for each input, or one number for all.",
+            )
+        return [None if order == "auto" else order for order in values]
+
+    def searches(self, data: Data) -> bool:
+        names = (*ORDERS[self.type], "nk")
+        return any(None in self.asked(name, len(data.inputs)) for name in names)
+
+    def orders(self, inputs: int) -> Orders:
+        def least(name: str, smallest: int = 0) -> tuple[int, ...]:
+            return tuple(smallest if n is None else n for n in self.asked(name, inputs))
+
+        return Orders(
+            least("na")[0], least("nc")[0], least("nd")[0], least("nb", 1), least("nf"), least("nk")
+        )
+
+    def declare(self, data: Data) -> list[Declared]:
+        n = self.orders(len(data.inputs))
+        self._check_channels(data, n)
+        tags = [f"[{name}]" for name in data.inputs] if len(data.inputs) > 1 else [""]
+        names = [f"a{lag + 1}" for lag in range(n.na)]
+        for tag, nb, nk in zip(tags, n.nb, n.nk, strict=False):
+            names += [f"b{lag}{tag}" for lag in range(nk, nk + nb)]
+        for tag, nf in zip(tags, n.nf, strict=False):
+            names += [f"f{lag + 1}{tag}" for lag in range(nf)]
+        names += [f"c{lag + 1}" for lag in range(n.nc)] + [f"d{lag + 1}" for lag in range(n.nd)]
+        declared = [Declared(name) for name in names]
+        declared.append(Declared("noise_variance", lower=0.0, optional=True))
+        if self.noise.distribution == "student_t":
+            declared.append(Declared("noise_df", lower=2.0, optional=True))
+        if self.offset:
+            declared += operating_point(data)
+        if self.initial_state == "estimate":
+            declared.append(Declared("x0", state_shape(data, n.states), nuisance=True))
+        return declared
+
+    def _check_channels(self, data: Data, n: Orders) -> None:
+        if len(data.outputs) > 1:
+            raise SpecError(
+                "data.outputs",
+                f"A polynomial model has one output, and {len(data.outputs)} are given.",
+                "Use a state_space model, or submit a job for each output.",
+            )
+        if not data.inputs and (self.type == "oe" or self.nb not in (None, 0, "auto", [])):
+            raise SpecError(
+                "data.inputs",
+                "The model has a B polynomial, but the data name no input.",
+                "Name the input columns, or use 'arx' or 'armax' with no nb for a time series.",
+            )
+        for name, nb, nf in zip(data.inputs, n.nb, n.nf, strict=True):
+            if nb == 0 and (nf or not any(n.nb)):
+                raise SpecError(
+                    "model.nb",
+                    f"nb is 0, so the input {name!r} has no way into the model.",
+                    "Give nb of at least 1, or leave that input out.",
+                )
+
+    def check(self, data: Data, parameters: Parameters, method: MethodSpec) -> None:
+        n = self.orders(len(data.inputs))
+        longest = max(map(len, data.experiments))
+        for nb, nk in zip(n.nb, n.nk, strict=True):
+            if method.estimates and nb and nk + nb > longest:
+                raise SpecError(
+                    "model.nk",
+                    f"B reaches {nk + nb - 1} rows back, and the record has only {longest}.",
+                    "Lower nk or nb, or use more rows.",
+                )
+        if getattr(method, "focus", None) == "simulation" and not data.inputs:
+            raise SpecError(
+                "method.focus", "There is no input to simulate from.", "Use 'prediction'."
+            )
+        if isinstance(method, McmcSpec) and method.particles:
+            cause = "Particles follow process noise, and a polynomial model has no hidden state."
+            raise SpecError("method.particles", cause, "Leave them out.")
+        if isinstance(method, McmcSpec) and self.noise.distribution == "uniform":
+            _check_bounded_noise(data, n, method.sampler)
+        variance = parameters.slices["noise_variance"].start
+        if method.estimates and parameters.given[variance] == 0:
+            raise parameters.error(variance, "is zero.", "Give a positive value.")
+
+    def memory(self, data: Data, parameters: Parameters, method: MethodSpec) -> int:
+        # With missing outputs the Jacobian is held whole.
+        whole = data.rows * parameters.size if np.isnan(data.y).any() else 0
+        return super().memory(data, parameters, method) + 16 * whole
+
+
+def _check_bounded_noise(data: Data, n: Orders, sampler: str) -> None:
+    if sampler == "nuts":
+        raise SpecError(
+            "method.sampler",
+            "Under uniform noise the likelihood has no gradient for 'nuts' to follow.",
+            "Use 'auto' or 'metropolis'.",
+        )
+    if n.na + n.nc + n.nd and (gaps := data.rows - data.observations) > MAX_BOUNDED_GAPS:
+        raise SpecError(
+            "data.outputs",
+            f"{gaps} outputs are missing. Under uniform noise, a model with an A, C or D must draw "
+            f"each of them, and the limit is {MAX_BOUNDED_GAPS}.",
+            "Give the complete stretches as separate experiments, or use an 'oe' model or another "
+            "noise distribution.",
+        )

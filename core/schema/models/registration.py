@@ -1,0 +1,44 @@
+"""All that the rest of the program knows of a family before it loads the family's code."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from core.errors import SpecError
+
+ANALYSES = ("simulate", "predict", "functional")
+RESPONSES = ("frequency_response", "step_response", "margins")
+WITH_STATES = ("pe", "em", "mcmc", "filter", "smooth")
+PARTICLE_MCMC = ("pmmh", "pgas")
+
+
+@dataclass(frozen=True)
+class Registration:
+    """`implementation` names the family's class, so that a job imports only its own.
+
+    `reasons` say why some methods are not among `methods`. `examples` are small models of an input
+    `u` and an output `y`, which between them call every kernel; they are run to compile ahead.
+    """
+
+    name: str
+    implementation: str
+    methods: tuple[str, ...]
+    samplers: tuple[str, ...]
+    examples: tuple[dict[str, Any], ...]
+    reasons: Mapping[str, str] = field(default_factory=dict)
+
+    def check(self, method: str, sampler: str) -> None:
+        """Raise SpecError if the method or the sampler makes no sense for the family."""
+        if method not in self.methods:
+            reason = self.reasons.get(method, "")
+            raise SpecError(
+                "method.type",
+                f"{method!r} does not apply to {self.name} models. {reason}".rstrip(),
+                f"Use one of {', '.join(self.methods)}.",
+            )
+        if sampler != "auto" and sampler not in self.samplers:
+            raise SpecError(
+                "method.sampler",
+                f"{sampler!r} does not apply to {self.name} models.",
+                f"Use one of auto, {', '.join(self.samplers)}.",
+            )

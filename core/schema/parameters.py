@@ -1,0 +1,69 @@
+"""What a user says about a parameter, and what a model declares."""
+
+import math
+from dataclasses import dataclass
+from typing import Annotated, Any, TypeVar
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from core.language.distributions import parse_prior
+from core.schema.base import NOT_BOOLEAN, Name, Spec
+
+Number = Annotated[float, NOT_BOOLEAN]
+T = TypeVar("T")
+# An error for each entry of a large matrix would take more memory than the matrix.
+Row = Annotated[list[T], Field(fail_fast=True)]
+Numbers = Number | Row[Number] | Row[Row[Number]]
+Bounds = Number | Row[Number | None] | Row[Row[Number | None]]
+
+
+def _valid_prior(text: str) -> str:
+    parse_prior(text)
+    return text
+
+
+class ParameterSpec(Spec):
+    """Settings of a parameter, or of one entry such as `A[0,1]`. One number serves all entries."""
+
+    value: Numbers | None = None
+    """The starting value, or the value if it is fixed."""
+    fixed: bool | Row[bool] | Row[Row[bool]] | None = None
+    """True, or a mask of the entries that keep their value."""
+    min: Bounds | None = None
+    max: Bounds | None = None
+    prior: Annotated[str, Field(max_length=200), AfterValidator(_valid_prior)] | None = None
+    """A distribution such as `normal(0, 1)`. Methods other than MCMC use only its support."""
+
+
+def _expand(value: Any) -> Any:
+    return value if isinstance(value, dict | ParameterSpec) else {"value": value}
+
+
+ParameterBlock = dict[
+    Name,
+    Annotated[
+        ParameterSpec, BeforeValidator(_expand, json_schema_input_type=ParameterSpec | Numbers)
+    ],
+]
+
+
+@dataclass(frozen=True)
+class Declared:
+    """A named array of parameters, with the limits that the model itself puts on it.
+
+    `labels` name the entries of a vector in place of their numbers. A `covariance` is symmetric
+    and positive semidefinite. A `held` array is fixed at the family's own value unless the user
+    frees it. `nuisance` marks levels and initial states: they are not counted in a search, and one
+    that the data cannot separate is fixed. An analysis needs a value for every array that is none
+    of `held`, `nuisance` and `optional`, and takes zero for the others.
+    """
+
+    name: str
+    shape: tuple[int, ...] = ()
+    labels: tuple[str, ...] = ()
+    lower: float = -math.inf
+    upper: float = math.inf
+    covariance: bool = False
+    held: bool = False
+    nuisance: bool = False
+    optional: bool = False

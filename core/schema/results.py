@@ -1,0 +1,290 @@
+"""What a job returns. Fields that do not apply are left out; NaN is written as null."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from core.schema.models import AnyStructure
+
+Value = float | None
+Values = list[Value]
+
+
+class Part(BaseModel):
+    model_config = ConfigDict(use_attribute_docstrings=True, ser_json_inf_nan="null")
+
+
+class Density(Part):
+    x: Values
+    y: Values
+
+
+class Summary(Part):
+    """An estimate with its 95% interval. Over draws, `value` is the mean."""
+
+    value: Value
+    std: Value
+    """Null where the data do not determine the quantity."""
+    interval: tuple[Value, Value] | None
+    fixed: bool = False
+    median: Value = None
+    density: Density | None = None
+    mcse: Value = None
+    ess_bulk: Value = None
+    ess_tail: Value = None
+    r_hat: Value = None
+
+
+class Band(Part):
+    """A curve with its pointwise standard deviation and 95% band."""
+
+    value: Values
+    std: Values | None = None
+    lower: Values | None = None
+    upper: Values | None = None
+
+
+class Curve(Band):
+    """A static nonlinearity at the points `x`, which span what the data visit."""
+
+    type: str
+    x: Values
+
+
+class Nonlinearities(Part):
+    """By channel: from an input to the linear block, and from the linear block to an output."""
+
+    inputs: dict[str, Curve]
+    outputs: dict[str, Curve]
+
+
+class Covariance(Part):
+    names: list[str]
+    matrix: list[Values]
+
+
+class Criteria(Part):
+    aic: Value
+    aicc: Value
+    bic: Value
+    fpe: Value
+    parameters: int
+    """The number of identifiable parameters that the criteria charge for."""
+    observations: int
+
+
+class Score(Part):
+    """Fits are 100(1 - ‖y - ŷ‖/‖y - ȳ‖)."""
+
+    simulation: Value
+    prediction: Value
+    """One step ahead, or `horizon` steps in a `predict` job."""
+    naive: Value
+    """Of repeating the last sample."""
+    simulation_rmse: Value
+    prediction_rmse: Value
+
+
+class Fits(Part):
+    estimation: dict[str, Score] | None = None
+    validation: dict[str, Score] | None = None
+
+
+class CorrelationTest(Part):
+    lags: list[int]
+    correlation: Values
+    band: Value
+    """Each correlation lies within ± this with probability 0.99 if the model is right."""
+    p_value: Value
+    passed: bool
+
+
+class ResidualTests(Part):
+    whiteness: CorrelationTest
+    independence: dict[str, CorrelationTest]
+    """By input. A positive lag pairs a residual with an earlier input."""
+    passed: bool
+
+
+class System(Part):
+    """x' = A x + B (u - input_offset), y = C x + D (u - input_offset) + output_offset."""
+
+    A: list[Values]
+    B: list[Values]
+    C: list[Values]
+    D: list[Values]
+    sample_time: float
+    input_offset: Values
+    output_offset: Values
+    initial_state: Values
+    """That of the simulation of the first experiment."""
+
+
+class Message(Part):
+    code: str
+    message: str
+
+
+class Timing(Part):
+    compile_seconds: float
+    compute_seconds: float
+    """The estimator: its start, warm-up and iterations, summed over chains."""
+    summary_seconds: float
+
+
+class Sampling(Part):
+    """What an MCMC job ran. Counts of iterations and draws are for each chain."""
+
+    sampler: Literal["metropolis", "gibbs", "nuts", "pmmh", "pgas"]
+    chains: int
+    warmup: int
+    draws: int
+    thin: int
+    particles: int | None
+    acceptance: Value
+    """Of the random walk or of the NUTS trajectories, after warm-up."""
+    independent_acceptance: Value
+    divergences: int
+    evaluations: int
+    """Of the likelihood or its gradient, by all chains after warm-up."""
+    ess: Value
+    """The least bulk effective sample size of any identifiable quantity."""
+    r_hat: Value
+    """The largest."""
+
+
+class Candidate(Part):
+    """A row of the table of an order search."""
+
+    orders: dict[str, int | list[int]]
+    parameters: int
+    loss: Value
+    """The determinant of the prediction errors' covariance, on rows that all candidates share."""
+    aic: Value
+    bic: Value
+
+
+class Output(Band):
+    """A simulated or predicted output. The band is that of a measurement: model error and noise."""
+
+    model_std: Values | None = None
+    """The part of `std` that comes from the parameters alone."""
+
+
+class FrequencyChannel(Part):
+    magnitude: Band
+    phase: Band
+    """In degrees, unwrapped."""
+
+
+class FrequencyResponse(Part):
+    frequencies: Values
+    """In radians per unit of time."""
+    channels: dict[str, dict[str, FrequencyChannel]]
+    """By output, then by input."""
+
+
+class StepResponse(Part):
+    time: Values
+    channels: dict[str, dict[str, Band]]
+    """By output, then by input."""
+
+
+class Comparison(Part):
+    """One output, thinned to a few thousand rows among which are its peaks."""
+
+    rows: list[int]
+    """Counted from 0 over all experiments, end to end."""
+    measured: Values
+    simulated: Values
+    predicted: Values
+
+
+class Plots(Part):
+    """What the report of an estimation draws, to about six digits."""
+
+    estimation: dict[str, Comparison]
+    validation: dict[str, Comparison] | None = None
+    frequency_response: FrequencyResponse | None = None
+    step_response: StepResponse | None = None
+    zeros: list[tuple[Value, Value]] | None = None
+    """The finite transmission zeros of a plant with as many inputs as outputs."""
+
+
+class StateTrack(Part):
+    """A state in each row, with the rows of all experiments end to end; null while unknown."""
+
+    mean: Values
+    std: Values
+
+
+class Channels(Part):
+    inputs: list[str]
+    outputs: list[str]
+    sample_time: float
+
+
+class Result(Part):
+    model: AnyStructure | None = None
+    """The structure that was used, with any search resolved."""
+    channels: Channels | None = None
+    equation: str | None = None
+    algorithm: str | None = None
+    """What the method chose to run."""
+    uncertainty: Literal["asymptotic", "draws", "none"] | None = None
+
+    parameters: dict[str, Summary] | None = None
+    covariance: Covariance | None = None
+    derived: dict[str, Summary] | None = None
+    """Quantities that do not depend on a state basis: gains, poles, the innovation covariance."""
+    log_likelihood: Value = None
+    log_likelihood_mcse: Value = None
+    """The Monte Carlo standard error of a log-likelihood that particle EM reports."""
+    criteria: Criteria | None = None
+    fit: Fits | None = None
+    validations: list[dict[str, Score]] | None = None
+    """The fit of each validation experiment, if there are several. `fit` pools them."""
+    residuals: dict[str, ResidualTests] | None = None
+    """By output, on the estimation data."""
+    system: System | None = None
+    poles: list[tuple[Value, Value]] | None = None
+    nonlinearities: Nonlinearities | None = None
+    search: list[Candidate] | None = None
+    """The orders tried, best first."""
+    converged: bool | None = None
+    iterations: int | None = None
+    trace: dict[str, Values] | None = None
+    sampling: Sampling | None = None
+    priors: dict[str, str] | None = None
+    """The prior of each parameter that was drawn, whether given or default."""
+
+    outputs: dict[str, Output] | None = None
+    """By name, with the rows of all experiments end to end."""
+    states: dict[str, StateTrack] | None = None
+    score: dict[str, Value] | None = None
+    """The gradient of the log-likelihood, by parameter."""
+    frequency_response: FrequencyResponse | None = None
+    step_response: StepResponse | None = None
+    gain_margin: Summary | None = None
+    """A ratio. The value of a margin that does not exist is null."""
+    lower_gain_margin: Summary | None = None
+    phase_margin: Summary | None = None
+    """In degrees; negative for an unstable loop."""
+    delay_margin: Summary | None = None
+    """In the unit of the sample time."""
+    peak_sensitivity: Summary | None = None
+    probability_stable: Value = None
+    probability_met: Value = None
+    values: dict[str, Summary] | None = None
+    """Of a `functional` job, by name."""
+    plots: Plots | None = None
+
+    warnings: list[Message] = []
+    notes: list[Message] = []
+    """Choices made for the user that are no cause for concern."""
+    timing: Timing | None = None
+    seed: int | None = None
+    versions: dict[str, str] | None = None
+
+    def to_json(self) -> str:
+        return self.model_dump_json(exclude_unset=True)

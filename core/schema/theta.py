@@ -1,0 +1,224 @@
+"""Named arrays as one flat vector θ, with its fixed entries, bounds and priors."""
+
+import math
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any, SupportsIndex
+
+import numpy as np
+
+from core.arrays import Array, Indices, Mask, Matrix, Vector
+from core.errors import SpecError
+from core.language.distributions import Prior, parse_prior
+from core.schema.parameters import Declared, ParameterSpec
+from core.wording import suggest
+
+# Far more than any method could estimate, and few enough to lay out before a job is refused.
+MAX_ENTRIES = 1_000_000
+
+
+class Parameters:
+    """The layout of θ, which holds every entry of every array, fixed or not, in C order.
+
+    `given` is the user's value or NaN. `lower` and `upper` join the model's limits, the user's
+    bounds and the support of the prior. `free` marks what is estimated; of a covariance it marks
+    both triangles, and `mirror` maps each entry to its twin in the upper one.
+    """
+
+    def __init__(
+        self,
+        declared: Sequence[Declared],
+        block: Mapping[str, ParameterSpec],
+        inherited: Mapping[str, float] | None = None,
+        override: Mapping[str, ParameterSpec] | None = None,
+    ) -> None:
+        """Apply `block`, then the values `inherited` from a fit, then `override`."""
+        self.declared = {array.name: array for array in declared}
+        self.slices: dict[str, slice] = {}
+        sizes, self.size = [math.prod(array.shape) for array in declared], 0
+        for array, size in zip(declared, sizes, strict=True):
+            self.slices[array.name] = slice(self.size, self.size + size)
+            self.size += size
+        if self.size > MAX_ENTRIES:
+            raise SpecError(
+                "model",
+                f"With its initial states it has {self.size:,} parameters, over {MAX_ENTRIES:,}.",
+                "Use a lower order, or fewer channels or experiments.",
+            )
+        self.given: Vector = np.full(self.size, np.nan)
+        self.lower: Vector = np.array([a.lower for a in declared], float).repeat(sizes)
+        self.upper: Vector = np.array([a.upper for a in declared], float).repeat(sizes)
+        self.free: Mask = np.array([not a.held for a in declared], bool).repeat(sizes)
+        self.nuisance: Mask = np.array([a.nuisance for a in declared], bool).repeat(sizes)
+        self.mirror: Indices = np.arange(self.size)
+        self.priors: dict[int, Prior] = {}
+        self._apply_all(block)
+        self.inherited: Mask = np.zeros(self.size, bool)
+        if inherited:
+            values = np.array([inherited.get(name, np.nan) for name in self.names])
+            self.given = np.where(np.isnan(values), self.given, values)
+            self._apply_all(override or {})
+            self.inherited = self.given == values
+        for array in declared:
+            if array.covariance:
+                self._symmetrise(array.name)
+        if block or override:
+            self._check()
+
+    @cached_property
+    def names(self) -> list[str]:
+        """The name of each entry of θ."""
+        return [name for array in self.declared.values() for name in _entry_names(array)]
+
+    @cached_property
+    def index(self) -> dict[str, int]:
+        return {name: i for i, name in enumerate(self.names)}
+
+    @property
+    def independent(self) -> Mask:
+        """The free entries, with each pair in a covariance counted once."""
+        mask: Mask = self.free & (self.mirror == np.arange(self.size))
+        return mask
+
+    def unconstrained(self, name: str) -> bool:
+        """Whether every entry of an array is free, with no bound and no prior."""
+        place = self.slices[name]
+        limited = np.isfinite(self.lower[place]) | np.isfinite(self.upper[place])
+        informed = any(place.start <= entry < place.stop for entry in self.priors)
+        return bool(self.free[place].all() and not limited.any() and not informed)
+
+    def view(self, flat: "np.ndarray[Any, Any]", name: str) -> Array:
+        """Return the array `name` of θ, or of any vector laid out like θ, as a view."""
+        return flat[self.slices[name]].reshape(self.declared[name].shape)
+
+    def indices(self, name: str) -> Indices:
+        """Return the places in θ of the array `name`, in its shape."""
+        place = self.slices[name]
+        return np.arange(place.start, place.stop).reshape(self.declared[name].shape)
+
+    def impose(self, guess: Vector) -> Vector:
+        """Return a family's guess with the user's values put in, and the rest within bounds."""
+        inside = np.minimum(np.maximum(guess, self.lower), self.upper)
+        return np.where(np.isnan(self.given), inside, self.given)
+
+    def require_values(self, why: str) -> None:
+        """Raise SpecError unless every entry has a value, or one that the model can supply."""
+        for entry in np.flatnonzero(np.isnan(self.given) & ~self.optional):
+            raise self.error(entry, f"has no value, and {why}.", "Give it a value.")
+
+    @property
+    def optional(self) -> Mask:
+        """The entries that an analysis takes as zero if they have no value."""
+        mask = self.nuisance.copy()
+        for name, array in self.declared.items():
+            mask[self.slices[name]] |= array.held or array.optional
+        return mask
+
+    def error(self, entry: SupportsIndex, cause: str, remedy: str) -> SpecError:
+        name = self.names[entry]
+        return SpecError(f"model.parameters.{name}", f"{name} {cause}", remedy)
+
+    def _apply_all(self, block: Mapping[str, ParameterSpec]) -> None:
+        # Whole arrays come first, so that a single entry can override its array.
+        for name in sorted(block, key=lambda name: name not in self.declared):
+            self._apply(name, block[name])
+
+    def _apply(self, name: str, spec: ParameterSpec) -> None:
+        field = f"model.parameters.{name}"
+        if name in self.declared:
+            places = self.indices(name)
+        elif (entry := self.index.get(name, self.index.get(name.replace(", ", ",")))) is not None:
+            places = np.array(entry)
+        else:
+            known = dict.fromkeys([*self.declared, *self.names[:200]])
+            raise SpecError(field, f"The model has no parameter {name!r}.", suggest(name, known))
+        if spec.fixed is not None:
+            self.free[places] = _shaped(spec.fixed, places.shape, f"{field}.fixed") == 0
+        if spec.value is not None:
+            self.given[places] = _shaped(spec.value, places.shape, f"{field}.value")
+        if spec.min is not None:
+            bound = _shaped(spec.min, places.shape, f"{field}.min")
+            self.lower[places] = np.fmax(self.lower[places], bound)
+        if spec.max is not None:
+            bound = _shaped(spec.max, places.shape, f"{field}.max")
+            self.upper[places] = np.fmin(self.upper[places], bound)
+        if spec.prior is not None:
+            prior = parse_prior(spec.prior)
+            self.priors |= dict.fromkeys(places.ravel().tolist(), prior)
+            self.lower[places] = np.maximum(self.lower[places], prior.support[0])
+            self.upper[places] = np.minimum(self.upper[places], prior.support[1])
+        if spec.fixed:
+            for entry in places[~self.free[places] & np.isnan(self.given[places])]:
+                raise self.error(entry, "is fixed but has no value.", "Give it a value.")
+
+    def _symmetrise(self, name: str) -> None:
+        places = self.indices(name)
+        self.mirror[places] = np.minimum(places, places.T)
+        given = self.given[places]
+        size = np.sqrt(np.abs(np.outer(given.diagonal(), given.diagonal())))
+        for entry in places[np.abs(given - given.T) > 1e-9 * np.nan_to_num(size)]:
+            raise self.error(entry, "differs from its mirror entry.", f"Make {name} symmetric.")
+        self.given[places] = given = np.fmax(given, given.T)
+        self.free[places] &= self.free[places.T]
+        self.lower[places] = np.maximum(self.lower[places], self.lower[places.T])
+        self.upper[places] = np.minimum(self.upper[places], self.upper[places.T])
+        self.lower[places.diagonal()] = np.maximum(self.lower[places.diagonal()], 0.0)
+        if given.size and not np.isnan(given).any():
+            correlation = given / np.where(size > 0, size, 1.0)
+            if np.linalg.eigvalsh(correlation)[0] < -1e-9:
+                raise SpecError(
+                    f"model.parameters.{name}",
+                    f"{name} is a covariance, but its value has a negative eigenvalue.",
+                    "Give a positive semidefinite matrix.",
+                )
+
+    def _check(self) -> None:
+        for entry in np.flatnonzero(self.free & (self.lower >= self.upper)):
+            raise self.error(
+                entry,
+                f"has no room between its limits {self.lower[entry]:g} and {self.upper[entry]:g}.",
+                "Widen its bounds or its prior, or fix it.",
+            )
+        for entry in np.flatnonzero((self.given < self.lower) | (self.given > self.upper)):
+            raise self.error(
+                entry,
+                f"is {self.given[entry]:g}, outside the range [{self.lower[entry]:g}, "
+                f"{self.upper[entry]:g}] that the model, its bounds and its prior allow.",
+                "Change the value or widen the range.",
+            )
+
+
+def is_semidefinite(matrix: Matrix) -> bool:
+    """Whether a symmetric matrix is a covariance, to rounding and whatever its units."""
+    scale = np.sqrt(np.abs(matrix.diagonal()))
+    scale[scale == 0] = 1e-150
+    scaled = matrix / scale / scale[:, None]
+    return bool(np.isfinite(scaled).all() and np.linalg.eigvalsh(scaled)[0] > -1e-12)
+
+
+def _entry_names(array: Declared) -> list[str]:
+    if not array.shape:
+        return [array.name]
+    labels = array.labels or (",".join(map(str, index)) for index in np.ndindex(array.shape))
+    return [f"{array.name}[{label}]" for label in labels]
+
+
+def _shaped(value: object, shape: tuple[int, ...], field: str) -> Array:
+    """Return `value` in `shape`. One number fills it, and a vector may be a row or column."""
+    try:
+        array = np.array(value, dtype=float)
+    except ValueError:
+        raise SpecError(field, "Its rows differ in length.", "Give a rectangular array.") from None
+    if array.ndim == 0:
+        return np.full(shape, array)
+    if array.shape == shape or (array.ndim != len(shape) and array.squeeze().shape == _thin(shape)):
+        return array.reshape(shape)
+    raise SpecError(
+        field,
+        f"Its shape is {list(array.shape)}, but the model's is {list(shape)}.",
+        "Give an array of that shape." if shape else "Give a single number.",
+    )
+
+
+def _thin(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(length for length in shape if length != 1)

@@ -1,0 +1,1 @@
+"""Models with values: linear systems, their responses and their margins."""
