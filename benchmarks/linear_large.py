@@ -14,9 +14,9 @@ import harness
 import numpy as np
 
 from core.families import family_for
-from core.forms.losses import Loss
 from core.local import Local
-from core.methods.pe.descent import Descent
+from core.methods.maximum_likelihood.least_squares import LeastSquares
+from core.numerics.optimiser.descent import Descent
 from core.problem.resolve import resolve
 from core.schema.job import JobSpec
 from core.schema.methods.pe import PeSpec
@@ -77,10 +77,9 @@ def iteration_costs(u, y, model):
     form, theta = family.linear_gaussian(), family.start(0, np.random.default_rng)
     em, _ = harness.best_of(lambda: form.maximise(form.evaluate(theta), family.parameters.free))
     (predictor,) = family.predictors(PeSpec(type="pe", loss="huber"))
-    point, floor = predictor.encode(theta), np.zeros(y.shape[1])
-    errors = predictor.errors(point)
-    loss = Loss("quadratic", errors, predictor, floor)
-    return em, harness.best_of(lambda: Descent(predictor, point, errors, loss, floor).iterate(1))[0]
+    objective = LeastSquares(predictor, "quadratic", family.data)
+    start = Descent(objective, 1).begin(predictor.encode(theta))
+    return em, harness.best_of(lambda: Descent(objective, 1).iterate(start))[0]
 
 
 def long_records(seed):

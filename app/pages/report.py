@@ -196,11 +196,11 @@ def _numbers(result: Json) -> Iterator[Section]:
         [
             wording.orders(row["orders"]),
             str(row["parameters"]),
-            *(wording.figure(row[name], 6) for name in ("loss", "aic", "bic")),
+            *(wording.figure(row.get(name), 6) for name in ("score", "loss", "aic", "bic")),
         ]
         for row in tried[:8]
     ]
-    table = Table(["orders", "parameters", "loss", "AIC", "BIC"], rows)
+    table = Table(["orders", "parameters", "score", "loss", "AIC", "BIC"], rows)
     yield _section("Order search", f"The best of {len(tried)} that were tried.", tables=[table])
     priors = [list(pair) for pair in (result.get("priors") or {}).items()]
     yield _section("Priors", "", tables=[Table(["parameter", "prior"], priors)])

@@ -46,7 +46,8 @@ def append(connection: sa.Connection, job: str, chain: int, stored: int, new: Ma
 
 
 class StoredDraws:
-    """A `core.problem.source.Draws`: those that a job had when this was made, cut to the shortest chain."""
+    """A `core.problem.source.Draws`: those that a job had when this was made, cut to the shortest
+    chain."""
 
     def __init__(self, database: Database, job: str, names: str) -> None:
         self.names: Sequence[str] = json.loads(names)

@@ -11,9 +11,8 @@ from functools import partial
 import harness
 import numpy as np
 
-from core.families import family_for
-from core.methods import method_for
-from core.methods.base import Tick
+from core.methods.base import Context
+from core.methods.choice import estimator_for
 from core.problem.resolve import resolve
 from core.schema.job import JobSpec
 from races.track import Lap
@@ -34,7 +33,12 @@ def textbook(runner, record, u, iterations, **block):
 def estimator(local, spec):
     """Return what runs the estimator, without what follows it, and gives the log-likelihoods."""
     problem = resolve(JobSpec.model_validate(spec), local)
-    return lambda: method_for(problem, family_for(problem)).run(Tick(seed=0))["best_trace"]
+
+    def run():
+        method = estimator_for(problem)
+        return method.trace(method.run(Context(seed=0)))
+
+    return run
 
 
 def like_dynamax(local, record, iterations):

@@ -9,6 +9,7 @@ import numpy as np
 from core.arrays import Mask, Vector
 from core.forms.linear_gaussian.form import LinearGaussian
 from core.forms.predictor import Predictor
+from core.numerics.optimiser.restarts import Restarts
 from core.problem.problem import Problem
 from core.schema.methods.pe import PeSpec
 from core.schema.results import Message
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
 
 # A generator is made only when a start needs one.
 RngFactory: TypeAlias = Callable[[], np.random.Generator]
+# Starts numbered below this are the family's planned guesses, and the rest are drawn at random.
+FIRST_RANDOM_START = 100
 
 
 class Starts(ABC):
@@ -29,15 +32,20 @@ class Starts(ABC):
     def start(self, index: int, make_rng: RngFactory) -> Vector:
         """Return a θ that keeps the user's values and bounds. Index 0 is the best guess."""
 
-    def second_thoughts(self, theta: Vector, tried: int, found: int, iterations: int) -> bool:
-        return False
+    def restarts(self, theta: Vector, tried: int, iterations: int) -> Restarts:
+        """Return the policy for further starts, when θ is the best optimum of so many `tried`, and
+        took `iterations` to reach."""
+        return Restarts()
 
 
 class Forms:
     """For `core.methods.choice`: the shapes that the model can take. It needs at least one."""
 
     def predictors(self, method: PeSpec) -> Sequence[Predictor]:
-        """Return the least-squares problems that prediction error solves, one after the other."""
+        """Return the least-squares problems that prediction error solves, one after the other.
+
+        There are none if the errors' variance is itself part of the model.
+        """
         return ()
 
     def linear_gaussian(self) -> LinearGaussian | None:

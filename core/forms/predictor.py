@@ -84,8 +84,12 @@ class Predictor(ABC):
         return np.empty((0, len(point))), np.empty(0)
 
     def repair(self, point: Vector) -> Vector:
-        """Return a stable point near one that has gone just past the `constraints`, if one is known."""
+        """Return a stable point near one just past the `constraints`, if any is known."""
         return point
+
+    def gives_likelihood(self, point: Vector) -> bool:
+        """Whether the Gaussian likelihood of these errors is the model's own."""
+        return True
 
     def warnings(self, theta: Vector) -> list[Message]:
         """Return what this way of fitting has to say of its estimate."""

@@ -17,18 +17,15 @@ import numpy as np
 from numba.core import event
 
 from core.arrays import Matrix
-from core.families import family_for
-from core.families.roles import Initialised, Searchable
 from core.jobs.codec import decode, encode
-from core.methods import method_for
 from core.methods.base import Analysis, Context, Method, Step
-from core.methods.optimiser import BestOf, Optimiser
-from core.methods.search import Search
-from core.methods.stages import Findings, Initialisation, Stage
+from core.methods.choice import next_method
+from core.methods.stages import Findings, Stage
 from core.numerics.threads import one_thread
 from core.problem.resolve import resolve
 from core.problem.source import Draws, Source
 from core.reports.checks import checked
+from core.reports.criteria import with_final_criteria
 from core.schema.job import JobSpec
 from core.schema.progress import Progress
 from core.schema.results import Result, Timing
@@ -139,15 +136,7 @@ class Run:
                 return self._slice(step, np.concatenate(draws) if draws else None)
 
     def _choose_method(self) -> Method:
-        problem = self._book.applied(self._problem)
-        family = family_for(problem)
-        if isinstance(family, Searchable) and problem.model.searches(problem.data):
-            return Search(problem, family)
-        if isinstance(family, Initialised) and problem.method.estimates and problem.start is None:
-            return Initialisation(problem, family, family.initialiser())
-        method = method_for(problem, family)
-        starts = getattr(problem.method, "starts", 1)
-        return BestOf(method, starts) if isinstance(method, Optimiser) and starts > 1 else method
+        return next_method(self._book.applied(self._problem))
 
     def _tick(self) -> Context:
         own = self._book.compute + self._book.summary
@@ -201,7 +190,9 @@ class Run:
         if problem.start is not None:
             result.notes = problem.start.notes + result.notes
         if book.search is not None:
-            result.search = book.search
+            result.search = with_final_criteria(book.search, result.criteria)
+        if self._method.reason is not None:
+            result.algorithm_reason = self._method.reason
         result.seed, result.versions = self._seed, _versions()
         result.timing = Timing(
             compile_seconds=sum(b.compile for b in books),

@@ -71,13 +71,11 @@ class Outcome:
 class Method(ABC, Generic[S]):
     """`S` is a `core.state.State` that holds all that the next step needs."""
 
+    # Why `core.methods.choice` took this algorithm, where there was more than one.
+    reason: str | None = None
+
     def __init__(self, problem: Problem, family: Family) -> None:
         self.problem, self.family = problem, family
-
-    @classmethod
-    def suits(cls, problem: Problem, family: Family) -> bool:
-        """Whether the family offers the form that this way of doing the method needs."""
-        return True
 
     @property
     def draw_names(self) -> Sequence[str]:

@@ -1,17 +1,20 @@
 """What may come before an estimation, and settles its structure or its start."""
 
 from abc import abstractmethod
+from dataclasses import dataclass, replace
+from typing import Any
 
 from pydantic import BaseModel
 
 from core.families.base import Family
-from core.families.roles import Initialiser
-from core.methods.base import Context, Method, Outcome, State, Step
+from core.families.roles import Initialised
+from core.methods.base import Context, Method, Outcome, S, Step
 from core.problem.problem import Problem, Start
 from core.problem.source import Draws
 from core.schema.models import AnyStructure
 from core.schema.progress import Progress
 from core.schema.results import Candidate
+from core.state import State
 
 
 class Findings(BaseModel):
@@ -20,38 +23,52 @@ class Findings(BaseModel):
     chosen: AnyStructure | None = None
     search: list[Candidate] | None = None
     start: Start | None = None
+    cut_short: str | None = None
 
     def applied(self, problem: Problem) -> Problem:
         problem = problem if self.chosen is None else problem.with_model(self.chosen)
-        return problem if self.start is None else problem.with_start(self.start)
+        problem = problem if self.start is None else problem.with_start(self.start)
+        return problem if self.cut_short is None else replace(problem, cut_short=self.cut_short)
 
 
-class Stage(Method):
+class Stage(Method[S]):
     """It ends in findings and not in a result, and leaves half of the time to what follows."""
 
     @abstractmethod
-    def conclude(self, state: State, findings: Findings) -> None: ...
+    def conclude(self, state: S, findings: Findings) -> None: ...
 
     def is_late(self, context: Context) -> bool:
         return 2 * context.seconds > (getattr(self.problem.method, "max_seconds", None) or 3600.0)
 
-    def result(self, state: State, draws: Draws | None) -> Outcome:
+    def result(self, state: S, draws: Draws | None) -> Outcome:
         raise TypeError("a stage has no result of its own")
 
 
-class Initialisation(Stage):
+@dataclass(frozen=True)
+class Initialising(State):
+    """The state of the family's initialiser, and whether it was hurried."""
+
+    state: Any = None
+    late: bool = False
+
+
+class Initialisation(Stage[Initialising]):
     """A family's search for starting values that is too long for one step."""
 
-    def __init__(self, problem: Problem, family: Family, initialiser: Initialiser) -> None:
+    def __init__(self, problem: Problem, family: Family) -> None:
         super().__init__(problem, family)
-        self._initialiser = initialiser
+        assert isinstance(family, Initialised)
+        self._initialiser = family.initialiser()
 
-    def init(self, context: Context) -> State:
-        return None
+    def init(self, context: Context) -> Initialising:
+        return Initialising()
 
-    def step(self, state: State, context: Context) -> Step:
-        state, done = self._initialiser.step(state, context.rng, self.is_late(context))
-        return Step(state, Progress(phase="start"), done=done)
+    def step(self, state: Initialising, context: Context) -> Step[Initialising]:
+        late = self.is_late(context)
+        inner, done = self._initialiser.step(state.state, context.rng, late)
+        return Step(Initialising(inner, late), Progress(phase="start"), done=done)
 
-    def conclude(self, state: State, findings: Findings) -> None:
-        findings.start = self._initialiser.choice(state)
+    def conclude(self, state: Initialising, findings: Findings) -> None:
+        findings.start = self._initialiser.choice(state.state)
+        if state.late:
+            findings.cut_short = "the search for starting values"

@@ -30,7 +30,8 @@ class Problem:
     """`model` is never `fitted`: that job's structure stands in, and `fit` holds its outcome.
 
     A job with no data has one experiment of no rows. A `candidate` is fitted only to be ranked.
-    Where `data` begin at the first measured output, `whole` has all their rows.
+    Where `data` begin at the first measured output, `whole` has all their rows. `cut_short` names
+    an earlier stage that `max_seconds` ended.
     """
 
     model: Structure
@@ -42,6 +43,7 @@ class Problem:
     start: Start | None = None
     candidate: bool = False
     whole: Data | None = None
+    cut_short: str | None = None
 
     @property
     def channels(self) -> Channels:

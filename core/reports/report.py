@@ -8,6 +8,7 @@ from core.families.base import Family
 from core.families.roles import Linear
 from core.problem.problem import Problem
 from core.reports import warnings
+from core.reports.criteria import information_criteria
 from core.reports.derived import exported, invariants
 from core.reports.plots import add_responses, comparisons
 from core.reports.residuals import Residuals, standardised_errors
@@ -62,11 +63,11 @@ def describe(problem: Problem, family: Family, theta: Vector) -> Result:
 def report(problem: Problem, family: Family, estimate: Estimate) -> Result:
     """Return the result of a point estimate; raise EstimationError if it is not finite."""
     parameters, theta = family.parameters, estimate.theta
-    if not np.isfinite(theta).all() or not np.isfinite(estimate.log_likelihood):
+    if not np.isfinite(theta).all():
         bad = [parameters.names[i] for i in np.flatnonzero(~np.isfinite(theta))]
         raise EstimationError(
             "model",
-            f"The estimate of {listed(bad or ['log_likelihood'])} is not finite.",
+            f"The estimate of {listed(bad)} is not finite.",
             "Give starting values or bounds, or use a lower order.",
         )
     result = describe(problem, family, theta)
@@ -77,7 +78,9 @@ def report(problem: Problem, family: Family, estimate: Estimate) -> Result:
     result.covariance = _covariance(parameters, estimate.factor, std)
     result.log_likelihood = estimate.log_likelihood
     result.criteria = _criteria(problem, estimate, result)
-    result.converged, result.iterations = estimate.converged, estimate.iterations
+    if estimate.log_likelihood_mcse is not None:
+        result.log_likelihood_mcse = estimate.log_likelihood_mcse
+    result.termination, result.iterations = estimate.termination, estimate.iterations
     result.trace = {name: values.tolist() for name, values in estimate.trace.items()}
     asymptotic = estimate.asymptotic
     add_responses(result, family, asymptotic)
@@ -87,14 +90,6 @@ def report(problem: Problem, family: Family, estimate: Estimate) -> Result:
     undetermined = estimate.undetermined & (not estimate.free_basis)
     result.warnings += warnings.about_parameters(parameters, theta, std, undetermined)
     result.warnings += estimate.warnings
-    if not estimate.converged:
-        result.warnings.append(
-            Message(
-                code="not_converged",
-                message=f"The search stopped after {estimate.iterations} iterations, short of an "
-                "optimum. Raise max_iterations or max_seconds, or lower the order.",
-            )
-        )
     result.notes = estimate.notes + held_notes(parameters, held, ~parameters.free & (std != 0))
     return result
 
@@ -126,14 +121,15 @@ def _covariance(parameters: Parameters, factor: Matrix, std: Vector) -> Covarian
 def _criteria(problem: Problem, estimate: Estimate, result: Result) -> Criteria:
     """FPE is the product of the outputs' mean squared one-step errors, times (N + k)/(N - k)."""
     k, n, deviance = estimate.dof, problem.data.observations, -2 * estimate.log_likelihood
+    aic, bic = information_criteria(estimate.log_likelihood, k, n)
     assert result.fit is not None and result.fit.estimation is not None
     squares = np.square(
         np.array([s.prediction_rmse for s in result.fit.estimation.values()], float)
     )
     return Criteria(
-        aic=deviance + 2 * k,
+        aic=aic,
         aicc=deviance + 2 * k * n / (n - k - 1) if n > k + 1 else None,
-        bic=deviance + k * np.log(n),
+        bic=bic,
         fpe=np.prod(squares * (n + k) / (n - k)) if n > k else None,
         parameters=k,
         observations=n,

@@ -162,6 +162,9 @@ class Candidate(Part):
     """The determinant of the prediction errors' covariance, on rows that all candidates share."""
     aic: Value
     bic: Value
+    """As in `criteria`, from a fit that is rough unless the candidate was chosen."""
+    score: Value = None
+    """What candidates are ranked by, lowest first: a BIC of `loss`, with a price on slow poles."""
 
 
 class Output(Band):
@@ -231,6 +234,8 @@ class Result(Part):
     equation: str | None = None
     algorithm: str | None = None
     """What the method chose to run."""
+    algorithm_reason: str | None = None
+    """Why it chose that."""
     uncertainty: Literal["asymptotic", "draws", "none"] | None = None
 
     parameters: dict[str, Summary] | None = None
@@ -239,7 +244,7 @@ class Result(Part):
     """Quantities that do not depend on a state basis: gains, poles, the innovation covariance."""
     log_likelihood: Value = None
     log_likelihood_mcse: Value = None
-    """The Monte Carlo standard error of a log-likelihood that particle EM reports."""
+    """The Monte Carlo standard error of a log-likelihood that particles have estimated."""
     criteria: Criteria | None = None
     fit: Fits | None = None
     validations: list[dict[str, Score]] | None = None
@@ -252,6 +257,8 @@ class Result(Part):
     search: list[Candidate] | None = None
     """The orders tried, best first."""
     converged: bool | None = None
+    termination: Literal["converged", "stalled", "max_iterations", "max_seconds"] | None = None
+    """How an estimation ended: at an optimum, with no way on from elsewhere, or at a limit."""
     iterations: int | None = None
     trace: dict[str, Values] | None = None
     sampling: Sampling | None = None

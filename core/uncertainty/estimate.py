@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from core.arrays import Mask, Matrix, Vector, pack
+from core.numerics.optimiser.objective import Termination
 from core.schema.results import Message
 from core.schema.theta import Parameters
 from core.uncertainty.propagation import Asymptotic
@@ -27,7 +28,8 @@ class Estimate:
     log_likelihood: float
     dof: int
     algorithm: str
-    converged: bool = True
+    log_likelihood_mcse: float | None = None
+    termination: Termination = "converged"
     iterations: int = 0
     trace: dict[str, Vector] = field(default_factory=dict)
     free_basis: bool = False

@@ -119,7 +119,7 @@ def test_search_finds_a_sparse_plant_and_prints_it(local, rng):
     result = fit(local, {"u": u, "y": y}, {"type": "arx", "nk": "auto", "offset": False})
     assert (result.model.na, result.model.nb, result.model.nk) == (2, 1, 2)
     assert result.equation.endswith("+ 0.25 q^-2) y = (0.8 q^-2) u + e")
-    assert [c.bic for c in result.search] == sorted(c.bic for c in result.search)
+    assert [c.score for c in result.search] == sorted(c.score for c in result.search)
 
 
 def test_search_over_many_inputs_stays_small(local, rng):

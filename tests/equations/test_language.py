@@ -189,5 +189,6 @@ def test_code_holds_no_names_and_is_shared_by_equal_structures():
 
 
 def test_checking_equations_loads_no_compiler():
-    script = "import sys, core.problem.problem; assert not {'numba', 'llvmlite', 'scipy'} & set(sys.modules)"
+    script = "import sys, core.problem.resolve; "
+    script += "assert not {'numba', 'llvmlite', 'scipy'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -214,7 +214,7 @@ def test_search_finds_the_order(local, plant, kind):
     _, u, y = plant
     result = run(local, u, y, {"order": "auto"}, kind)
     assert result.model.order == 3 and len(result.search) >= 5
-    assert [c.bic for c in result.search] == sorted(c.bic for c in result.search)
+    assert [c.score for c in result.search] == sorted(c.score for c in result.search)
 
 
 @every_method

@@ -97,10 +97,6 @@ class GraphFamily(WithPriors):
     def _predictors(self, method: PeSpec) -> Sequence[Predictor]:
         form, theta = self.form, self.first_guess
         noisy = form.model.has_process_noise
-        asked = "particle" if method.particles else method.predictor
-        filters = noisy or self._linear or (form.model.has_random_start and asked != "auto")
-        if filters and method.focus == "prediction":
-            return ()
         noise = PlainNoise.of(form, self.parameters, theta)
         if noise is None and not noisy:
             return ()

@@ -37,8 +37,8 @@ _POINTS, _DRAWS = 201, 2000
 
 
 class _Unbroken(Pieces):
-    """One simulation for each experiment: multiple shooting is for a poor start, and the initialiser's
-    already simulates well."""
+    """One simulation for each experiment: multiple shooting is for a poor start, and the
+    initialiser's already simulates well."""
 
     def __init__(self, form: Nonlinear) -> None:
         self._form, self.steps = form, list(form.timeline.spans)

@@ -15,6 +15,7 @@ from core.families.polynomial.predictor import PolynomialPredictor
 from core.families.polynomial.structure import Record, Structure, records
 from core.families.roles import OrderSet, Searchable, WithPriors
 from core.forms.predictor import Predictor
+from core.numerics.optimiser.restarts import Restarts
 from core.problem.problem import Problem
 from core.schema.methods.pe import PeSpec
 from core.schema.models.polynomial import PolynomialSpec
@@ -69,8 +70,8 @@ class Polynomial(Searchable, WithPriors):
         simulation = getattr(self.problem.method, "focus", None) == "simulation"
         return self._guesser.guess(index, make_rng, simulation)
 
-    def second_thoughts(self, theta: Vector, tried: int, found: int, iterations: int) -> bool:
-        return self._guesser.doubts(theta, tried, found, iterations, self.problem.candidate)
+    def restarts(self, theta: Vector, tried: int, iterations: int) -> Restarts:
+        return self._guesser.restarts(theta, tried, iterations, self.problem.candidate)
 
     def system(self, theta: Vector) -> LinearSystem:
         return realisation.realise(self.structure, theta)

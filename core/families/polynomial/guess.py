@@ -12,10 +12,17 @@ from core.families.polynomial import start
 from core.families.polynomial.filters import divide, roots_within
 from core.families.polynomial.kernels import ABSENT
 from core.families.polynomial.structure import Record, Structure, monic
+from core.numerics.optimiser.restarts import Restarts
 from core.schema.theta import Parameters
 
 MOST_STARTS = 12
-_QUICK, _DIRECT = 10, 5
+# These were set on `benchmarks/random_polynomials.py`. A fit is poor if its deviance from the long
+# ARX model's is so many standard deviations. That has a long tail, so more is allowed to a first
+# start that took at most _DIRECT iterations, which is seldom at fault. One of over _QUICK is slow.
+_DOUBTING, _TRUSTING, _DIRECT, _QUICK = 2, 5, 5, 10
+_IF_POOR = Restarts(least=7, most=MOST_STARTS, confirmations=3, budget=500)
+_IF_SLOW = Restarts(least=7, most=MOST_STARTS, confirmations=2, budget=500)
+_IF_POOR_CANDIDATE = Restarts(least=4, most=MOST_STARTS, confirmations=2, budget=60)
 # Of a long record, the first start reads only this many rows. If they mislead, others follow.
 _WINDOW = 50_000
 
@@ -130,24 +137,22 @@ class Guesser:
         bounds = list(zip(p.lower[part][free], p.upper[part][free], strict=True))
         excess(minimize(excess, values[free], method="Nelder-Mead", bounds=bounds).x)
 
-    def doubts(self, theta: Vector, tried: int, found: int, iterations: int, rough: bool) -> bool:
+    def restarts(self, theta: Vector, tried: int, iterations: int, candidate: bool) -> Restarts:
         """A start that led quickly to a fit as good as the long ARX model's needs no second.
 
-        Nor does a slow one if the fit may be `rough`: little but noise is left to be fitted.
+        Nor does a slow one in a `candidate` of a search: little but noise is left to be fitted.
         """
-        if self._linear or tried >= MOST_STARTS:
-            return False
+        if self._linear:
+            return Restarts()
         variance = self._long[1] * self._data.output_moments[1][0] ** 2
         spare = self._order * (1 + len(self._s.b))
-        # Between right models the deviance has mean 0, and about this standard deviation.
-        # Its tail is long, and a first start that went straight to its optimum is seldom at fault.
-        deviations = 5 if tried == 1 and iterations <= _DIRECT else 2
-        allowed = (
-            deviations * np.sqrt(2 * spare) - self._parameters.size
-        ) / self._data.observations
-        if theta[self._s.variance] > variance * np.exp(allowed):
-            return (tried < 4 or found < 2) if rough else (tried < 7 or found < 3)
-        return not rough and (tried > 1 or iterations > _QUICK) and (tried < 7 or found < 2)
+        # Between right models the deviance has mean 0, and a standard deviation of √(2 spare).
+        direct = tried == 1 and iterations <= _DIRECT
+        allowed = (_TRUSTING if direct else _DOUBTING) * np.sqrt(2 * spare) - self._parameters.size
+        if theta[self._s.variance] > variance * np.exp(allowed / self._data.observations):
+            return _IF_POOR_CANDIDATE if candidate else _IF_POOR
+        slow = tried > 1 or iterations > _QUICK
+        return _IF_SLOW if slow and not candidate else Restarts()
 
 
 def _random_stable(degree: int, rng: np.random.Generator) -> Vector:

@@ -88,7 +88,7 @@ def next_orders(
     asked, limits = _asked(model, data), _limits(model, data)
     free = [key for key, value in asked.items() if value is None]
     points = [_point(candidate.orders) for candidate in tried]
-    scores = [np.inf if candidate.bic is None else candidate.bic for candidate in tried]
+    scores = [np.inf if candidate.score is None else candidate.score for candidate in tried]
     if points:
         base = points[0]
     else:

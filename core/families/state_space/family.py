@@ -7,7 +7,7 @@ import numpy as np
 
 from core.arrays import Array, Mask, Matrix, Vector
 from core.errors import EstimationError
-from core.families.base import RngFactory
+from core.families.base import FIRST_RANDOM_START, RngFactory
 from core.families.roles import OrderSet, Searchable, WithPriors
 from core.families.state_space import orders
 from core.families.state_space.bayesian import StateSpaceBayesian
@@ -21,6 +21,7 @@ from core.families.state_space.predictor import (
 )
 from core.families.state_space.start import Starter
 from core.forms.predictor import Predictor
+from core.numerics.optimiser.restarts import Restarts
 from core.problem.problem import Problem
 from core.schema.methods.pe import PeSpec
 from core.schema.models.state_space import InitialMoments, StateSpaceSpec
@@ -30,10 +31,11 @@ from core.systems.linear import LinearSystem
 from core.systems.plants import Plants
 from core.uncertainty.propagation import Uncertainty
 
-# With more parameters, a Jacobian costs more than the gradients that can stand in for it.
-_GAUSS_NEWTON_SIZE = 40
-# Other starts are tried unasked only while a Gauss-Newton step has fewer products than this.
-_RESTART_WORK, _MOST_STARTS = 3e8, 8
+# These were set on `benchmarks/state_space_study.py`. Other starts are tried unasked only while a
+# Gauss-Newton step has fewer products than this, and after a first that took over so many steps.
+_RESTART_WORK, _QUICK = 3e8, 15
+_IF_DOUBTED = Restarts(most=8, confirmations=3)
+_IF_DOUBTED_CANDIDATE = Restarts(most=8, confirmations=3, budget=60)
 # A guess is improved by so many steps of EM, while each gains this much.
 _EM_STEPS, _EM_GAIN = 10, 1.0
 
@@ -61,7 +63,7 @@ class StateSpace(Searchable, WithPriors):
         return StateSpaceBayesian(self._form)
 
     def start(self, index: int, make_rng: RngFactory) -> Vector:
-        theta = self._starter.numbered(index) if index < 100 else None
+        theta = self._starter.numbered(index) if index < FIRST_RANDOM_START else None
         theta = self._starter.at_random(make_rng()) if theta is None else theta
         if self._starter.stated and self.layout.hides_unstable_state(theta):
             raise EstimationError(
@@ -85,13 +87,16 @@ class StateSpace(Searchable, WithPriors):
             at = after
         return at.theta
 
-    def second_thoughts(self, theta: Vector, tried: int, found: int, iterations: int) -> bool:
-        """A state that adds nothing may have missed a faint mode, and a slow climb its way."""
+    def restarts(self, theta: Vector, tried: int, iterations: int) -> Restarts:
+        """A state that adds nothing may have missed a faint mode, and a slow descent its way."""
         unknowns = self.model.unknowns(self.data, self.parameters)
         cheap = unknowns**2 * self.data.observations < _RESTART_WORK and not self.layout.bilinear
-        if not cheap or self._starter.stated or found >= 3 or tried >= _MOST_STARTS:
-            return False
-        return tried > 1 or iterations > 15 or bool(orders.needless_states(self._form, theta))
+        candidate = self.problem.candidate
+        if not cheap or self._starter.stated or (candidate and self.layout.p > 1):
+            return Restarts()
+        if tried > 1 or iterations > _QUICK or orders.needless_states(self._form, theta):
+            return _IF_DOUBTED_CANDIDATE if candidate else _IF_DOUBTED
+        return Restarts()
 
     def system(self, theta: Vector) -> LinearSystem:
         """Return the model in innovations form; of a bilinear one, its part about u₀ and x = 0."""
@@ -143,13 +148,7 @@ class StateSpace(Searchable, WithPriors):
         return unused
 
     def predictors(self, method: PeSpec) -> Sequence[Predictor]:
-        """Return none where quasi-Newton steps on the exact likelihood are better."""
         layout, form = self.layout, self._form
-        if method.loss == "quadratic" and method.focus == "prediction":
-            small = self.model.unknowns(self.data, self.parameters) <= _GAUSS_NEWTON_SIZE
-            # With several outputs, Gauss-Newton steps crawl behind their own changing weights.
-            if not (small and form.is_prediction_error and layout.p == 1):
-                return ()
         kind = StatePredictor if layout.free_noise else StructuredPredictor
         everything = np.ones(self.parameters.size, bool)
         if method.focus == "prediction":

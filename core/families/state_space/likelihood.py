@@ -165,7 +165,6 @@ class Likelihood(LinearGaussian):
 
     @property
     def is_prediction_error(self) -> bool:
-        """Whether the likelihood is that of a constant gain K that may take any value."""
         return self._settles and self.in_innovations_form and not self._diffuse
 
     def covariances(self) -> list[Indices]:

@@ -35,8 +35,8 @@ def next_order(data: Data, first: int, tried: Sequence[Candidate]) -> OrderSet |
 
     The first order can be far too high, and high orders are dear, so it is halved while that gains.
     """
-    scores = {candidate.orders["order"]: candidate.bic for candidate in tried}
-    fitted = {order: bic for order, bic in scores.items() if bic is not None}
+    scores = {candidate.orders["order"]: candidate.score for candidate in tried}
+    fitted = {order: score for order, score in scores.items() if score is not None}
     best = min(fitted, key=fitted.__getitem__, default=first)
     assert isinstance(best, int)
     near = sorted(range(best - BEYOND, best + BEYOND + 1), key=lambda order: abs(order - best))

@@ -85,6 +85,9 @@ class StatePredictor(Predictor):
         theta[self._layout.noise] = innovations_noise(point[self._gain], noise)
         return theta
 
+    def gives_likelihood(self, point: Vector) -> bool:
+        return self._form.is_prediction_error
+
     def canonical(self, point: Vector) -> Vector:
         return self._form.levels.homed(point)
 

@@ -79,6 +79,11 @@ class LinearGaussian(ABC):
         """Return the log-likelihood, given the sum of the experiments' own."""
         return total if abs(total) < np.inf else -np.inf
 
+    @property
+    def is_prediction_error(self) -> bool:
+        """Whether the likelihood is that of a constant gain K that may take any value."""
+        return False
+
     def work(self) -> float:
         """Return the rough cost of `evaluate` in nanoseconds, from the sizes alone."""
         size = len(self.states) + len(self.data.outputs)

@@ -126,6 +126,9 @@ class Shooting(Predictor):
             theta[plain.entries[own]] = noise.diagonal()[own] ** (1 / plain.powers[own])
         return theta.clip(self.lower[: self._size], self.upper[: self._size])
 
+    def gives_likelihood(self, point: Vector) -> bool:
+        return not (self._form.model.has_process_noise or self._split(point)[1].any())
+
     def warnings(self, theta: Vector) -> list[Message]:
         if self._cuts != "drift":
             return []
@@ -134,7 +137,7 @@ class Shooting(Predictor):
             return []
         message = (
             f"The model never forgets an error, and errors pile up, so it was fitted in "
-            f"{len(drift)} pieces with a state each, to which the likelihood and the noise refer. "
+            f"{len(drift)} pieces with a state each, to which the noise and the intervals refer. "
             "Give a state process noise, or use simulation focus for one unbroken run."
         )
         return [Message(code="errors_accumulate", message=message)]

@@ -21,11 +21,6 @@ class _Kalman(Analysis):
         self.form: LinearGaussian = form
         self.theta = form.completed(uncertainty_of(problem).theta)
 
-    @classmethod
-    def suits(cls, problem: Problem, family: Family) -> bool:
-        particles = getattr(problem.method, "particles", None)
-        return particles is None and family.linear_gaussian() is not None
-
     def _finite(self, log_likelihood: float) -> float:
         if log_likelihood == -np.inf:
             self.family.check_overflow(self.theta)

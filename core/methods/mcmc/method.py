@@ -36,10 +36,6 @@ class Mcmc(Method):
         self._preparation = Preparation(problem, family, model, problem.method)
         self._names: Sequence[str] = ()
 
-    @classmethod
-    def suits(cls, problem: Problem, family: Family) -> bool:
-        return isinstance(family, WithPriors)
-
     @property
     def draw_names(self) -> Sequence[str]:
         return self._names

@@ -2,20 +2,20 @@
 
 from dataclasses import fields, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from core.errors import EstimationError
-from core.families import family_for
 from core.families.base import Family
 from core.forms.bayesian import Bayesian, Frame
-from core.methods import method_for
 from core.methods.base import Context, State
+from core.methods.choice import estimator_for
+from core.methods.estimator import Estimator
 from core.methods.mcmc import chain, particles, peak
 from core.methods.mcmc.plan import PARTICLE_SAMPLERS, Plan
 from core.methods.mcmc.posterior import Posterior, Shape
 from core.methods.mcmc.sampler import Sampler
-from core.methods.optimiser import Optimiser
 from core.numerics.random import key_from
 from core.problem.problem import Problem
 from core.reports.derived import invariants
@@ -71,22 +71,20 @@ class Preparation:
         return context.seconds > 0.4 * self._spec.seconds
 
     @cached_property
-    def _optimiser(self) -> Optimiser | None:
+    def _optimiser(self) -> Estimator[Any] | None:
         if (method := self._model.optimiser(self._spec.sampler)) is None:
             return None
         seconds = min(self._spec.seconds / 4, 1e9)
         problem = replace(self._problem, method=method.model_copy(update={"max_seconds": seconds}))
-        optimiser = method_for(problem := problem.from_first_output(), family_for(problem))
-        assert isinstance(optimiser, Optimiser)
-        return optimiser
+        return estimator_for(problem.from_first_output())
 
     def _start(self, state: State, context: Context) -> State:
         estimate, optimiser = None, self._optimiser
         try:
             if optimiser is not None:
-                step = optimiser.step(_inner(state) or optimiser.init(context), context)
+                step = optimiser.step(_inner(state).get("fit") or optimiser.init(context), context)
                 if not step.done:
-                    return _enter("start", state, step.state)
+                    return _enter("start", state, {"fit": step.state})
                 estimate = optimiser.estimate(step.state)
         except EstimationError:
             # Priors can make a posterior sound where the likelihood has no maximum to climb to.

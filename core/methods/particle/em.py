@@ -16,7 +16,7 @@ from core.arrays import Array, Vector
 from core.errors import EstimationError
 from core.families.base import Family
 from core.methods.base import Context, Outcome, State, Step
-from core.methods.optimiser import Optimiser
+from core.methods.estimator import Estimator
 from core.methods.particle.estep import Steps
 from core.methods.particle.information import Information, covariance
 from core.methods.particle.newton import Newton
@@ -47,7 +47,7 @@ _LIKELIHOOD_FILTERS = 10
 _ENDING = {"conclude": 0.85, "covariance": 0.85, "likelihood": 0.95, "done": 1.0}
 
 
-class ParticleEm(Optimiser):
+class ParticleEm(Estimator[State]):
     """The state's `phase` names the method that does the next unit of work."""
 
     def __init__(self, problem: Problem, family: Family) -> None:
@@ -79,12 +79,8 @@ class ParticleEm(Optimiser):
             "likelihood": self._likelihood,
         }
 
-    @classmethod
-    def suits(cls, problem: Problem, family: Family) -> bool:
-        return family.nonlinear() is not None
-
     def init(self, context: Context) -> State:
-        form, theta = self._form, self.family.start(100 * (context.branch or 0), context.rng)
+        form, theta = self._form, self.first_start(context)
         count, key = self._spec.particles or _FIRST_PARTICLES, key_from(context.rng())
         starts = theta[None]
         if self._spec.accelerate:
@@ -250,7 +246,8 @@ class ParticleEm(Optimiser):
             blind *= undetermined[:, None]
         return Estimate(
             theta, factor, np.asarray(undetermined), value, factor.shape[1], algorithm,
-            converged=bool(state["converged"]), iterations=len(trace), blind=blind,
+            termination="converged" if state["converged"] else "stalled",
+            iterations=len(trace), blind=blind,
             trace={"log_likelihood": trace},
             warnings=[] if error is None else self._cautions(state),
         )  # fmt: skip

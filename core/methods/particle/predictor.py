@@ -15,9 +15,9 @@ from core.language.evaluate import evaluate
 from core.language.graph import variable
 from core.language.laws import Law
 from core.methods.base import Context, State, Step
-from core.methods.optimiser import Optimiser
+from core.methods.estimator import Estimator
+from core.methods.maximum_likelihood.scoring import estimate_from
 from core.methods.particle.start import wide_starts
-from core.methods.scoring import estimate_from
 from core.numerics.optimiser.scoring import Quadratic
 from core.numerics.random import key_from
 from core.problem.problem import Problem
@@ -33,7 +33,7 @@ _AVERAGED = 8
 _Y, _MEAN, _SD = map(variable, ("y", "mean", "sd"))
 
 
-class ParticlePrediction(Optimiser):
+class ParticlePrediction(Estimator[State]):
     """`slopes` gathers a difference in each step, over the entry's `reach`. `averaged` counts the
     iterations since the steps were last more than noise."""
 
@@ -49,7 +49,7 @@ class ParticlePrediction(Optimiser):
 
     def init(self, context: Context) -> State:
         theta, key = (
-            self.family.start(100 * (context.branch or 0), context.rng),
+            self.first_start(context),
             key_from(context.rng()),
         )
         theta = wide_starts(self._form, self.family.parameters, theta, key, self._count)[-1]
@@ -165,10 +165,14 @@ class ParticlePrediction(Optimiser):
         if (run := self._form.filter(theta, key, self._count)).failed is not None:
             raise self._form.failure(run, theta)
         algorithm = f"Fisher scoring on the particle predictor, {self._count} particles"
-        state = state | {"converged": state["averaged"] == _AVERAGED}
         sums = state["curvature"], state["outer"]
         estimate = estimate_from(
-            state, self.family.parameters, *sums, run.log_likelihood, algorithm
+            theta, self.family.parameters, *sums, run.log_likelihood, algorithm
+        )
+        estimate.termination = "converged" if state["averaged"] == _AVERAGED else "max_iterations"
+        estimate.iterations, estimate.trace = (
+            len(state["trace"]),
+            {"log_likelihood": state["trace"]},
         )
         estimate.warnings += self._form.cautions(run.trace, theta, key, self._count)
         return estimate

@@ -15,7 +15,7 @@ from core.language.graph import variables
 from core.methods.base import State
 from core.methods.particle.estep import Steps
 from core.numerics.information import invert_information
-from core.numerics.optimiser.scoring import LEAST_DAMPING, Climb, Quadratic, ascend
+from core.numerics.optimiser.scoring import Maximum, Quadratic, maximise
 from core.schema.theta import Parameters
 
 _MOST_ITERATIONS, _WINDOW, _DRIFT = 80, 10, 0.02
@@ -43,7 +43,7 @@ class SmallNoise:
         theta, path = state["trial"], state["path"]
         at = Linearised(self._steps.form, self._parameters, path).evaluate(theta)
         path = self._towards(theta, path, np.concatenate([part.mean for part in at.smoothed]))
-        here = Climb(theta[self._free], self.evaluate(theta, path), state["damping"])
+        here = Maximum(theta[self._free], self.evaluate(theta, path), state["damping"])
         if not here.model.finite:
             return state | {"phase": "review"}
 
@@ -52,7 +52,7 @@ class SmallNoise:
 
         # θ waits for the path while the linearisation is still changing the likelihood.
         waits = abs(here.model.value - at.log_likelihood) > 5 + 0.01 * len(path)
-        climb = here if waits else ascend(evaluate, self._box, here, 1e-4)
+        climb = here if waits else maximise(evaluate, self._box, here.x, 1e-4, 1, here.damping)
         values = np.append(state["trial_trace"], climb.model.value)
         trials = np.vstack([state["trials"], climb.x])[-2 * _WINDOW :]
         x, steady = climb.x, len(values) > 3 and bool(np.ptp(values[-3:]) < 2e-3)
@@ -65,7 +65,7 @@ class SmallNoise:
             "trial": self._steps.at(theta, x),
             "trials": trials,
             "path": path,
-            "damping": max(climb.damping, LEAST_DAMPING),
+            "damping": climb.damping,
             "trial_trace": values,
             "steady": steady,
             "phase": "review" if steady or len(values) == _MOST_ITERATIONS else "small_noise",

@@ -44,10 +44,6 @@ class _Particles(Method):
             default if self.random else 1
         )
 
-    @classmethod
-    def suits(cls, problem: Problem, family: Family) -> bool:
-        return family.nonlinear() is not None
-
     def checked(self, run: Filtered) -> Filtered:
         if run.failed is not None:
             raise self.form.failure(run, self.theta)
@@ -112,11 +108,6 @@ class ExactSmoother(_Smoother):
     """The filter's history is too large for a checkpoint, and is made again after a pause."""
 
     most = 1000
-
-    @classmethod
-    def suits(cls, problem: Problem, family: Family) -> bool:
-        form, exact = family.nonlinear(), getattr(problem.method, "smoother", None) == "exact"
-        return exact and form is not None and form.model.memory == 0 and bool(form.model.parameters)
 
     _history: Filtered | None = None
 

@@ -1,9 +1,10 @@
-"""Fisher scoring within bounds: Newton's method with the information for a Hessian.
+"""Fisher scoring within bounds: the optimiser on a log-likelihood that comes with its information.
 
 Where means are linear in θ and variances are parameters, its steps are the closed-form solution:
 the first gives the weighted least-squares means, and the next the variances.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -11,9 +12,16 @@ from typing import NamedTuple
 import numpy as np
 
 from core.arrays import Mask, Matrix, Vector
-from core.numerics.signals import solve_normal
-
-LEAST_DAMPING, _MOST_DAMPING = 1e-12, 1e9
+from core.numerics.optimiser.curvature import Dense
+from core.numerics.optimiser.descent import Descent, Iterate
+from core.numerics.optimiser.objective import (
+    LEAST_DAMPING,
+    Constraints,
+    Expansion,
+    Objective,
+    Trial,
+)
+from core.numerics.optimiser.step import newton_step
 
 
 class Quadratic(NamedTuple):
@@ -25,7 +33,7 @@ class Quadratic(NamedTuple):
 
     @property
     def finite(self) -> bool:
-        return bool(np.isfinite(self.value + self.gradient.sum() + self.information.sum()))
+        return math.isfinite(self.value + self.gradient.sum() + self.information.sum())
 
     def gain(self, step: Vector) -> float:
         return float(step @ (self.gradient - 0.5 * self.information @ step))
@@ -34,7 +42,7 @@ class Quadratic(NamedTuple):
 @dataclass(frozen=True)
 class Box:
     """Bounds. A `soft` entry is a spread, with no likelihood at its bound: a step takes it at most
-    the share `reach` of the way there."""
+    the share `reach` of the way there, as in an interior-point method."""
 
     lower: Vector
     upper: Vector
@@ -46,54 +54,78 @@ class Box:
         return share * (self.lower - x), share * (self.upper - x)
 
     def step(self, model: Quadratic, x: Vector, damping: float = LEAST_DAMPING) -> Vector:
-        """Return the damped Newton step, with each entry that would leave held at its bound."""
-        low, high = self.room(x)
-        H = model.information + damping * np.diag(model.information.diagonal())
-        held = np.where(model.gradient > 0, high, low) == 0
-        step = np.zeros(len(x))
-        while not held.all():
-            pull = model.gradient[~held] - H[~held][:, held] @ step[held]
-            wish = step.copy()
-            wish[~held] = solve_normal(H[np.ix_(~held, ~held)], pull, 1e-13)
-            if not (out := (wish < low) | (wish > high)).any():
-                return wish
-            # Only the bound that is met first is sure to be in the way.
-            inside = wish.clip(low, high)
-            first = np.flatnonzero(out)[np.argmin((inside - step)[out] / (wish - step)[out])]
-            step[first], held[first] = inside[first], True
-        return step
+        """Return the damped Newton step, for a caller that must judge it by a noisy value."""
+        constraints = Constraints.box(*self.room(x))
+        return newton_step(-model.gradient, Dense(model.information), damping, constraints).step
 
 
-class Climb(NamedTuple):
+class Scoring(Objective):
+    """Points are the arguments of `evaluate`."""
+
+    extrapolates = True
+
+    def __init__(self, evaluate: Callable[[Vector], Quadratic], box: Box) -> None:
+        self._evaluate, self.box = evaluate, box
+        # The last two, since a search ends with one that it refuses.
+        self._recent: list[tuple[Vector, Quadratic]] = []
+
+    def at(self, x: Vector) -> Quadratic:
+        for known, model in self._recent:
+            if known is x:
+                return model
+        self._recent = [(x, self._evaluate(x)), *self._recent[:1]]
+        return self._recent[0][1]
+
+    def cost(self, point: Vector) -> float:
+        if (point < self.box.lower).any() or (point > self.box.upper).any():
+            return math.inf
+        return -model.value if (model := self.at(point)).finite else math.inf
+
+    def expand(self, point: Vector) -> Expansion:
+        return _Local(self, point)
+
+
+class _Local(Expansion):
+    def __init__(self, objective: Scoring, x: Vector) -> None:
+        if not (model := objective.at(x)).finite:
+            raise FloatingPointError("the likelihood or its slope is not finite there")
+        self.gradient, self.curvature = -model.gradient, Dense(model.information)
+        self.origin = Trial(x, x, -model.value, self.gradient)
+        self._objective, box = objective, objective.box
+        self._down, self._up = box.room(x)
+        self._lower = np.where(box.soft, x + self._down, box.lower)
+        self._upper = np.where(box.soft, x + self._up, box.upper)
+
+    def trial(self, x: Vector, repair: bool) -> Trial | None:
+        inside = np.minimum(np.maximum(x, self._lower), self._upper)
+        if not repair and (inside != x).any():
+            return None
+        model = self._objective.at(inside)
+        return Trial(inside, inside, -model.value) if model.finite else None
+
+    def constraints(self, at: Trial) -> Constraints:
+        return Constraints.box(self._down, self._up)
+
+
+class Maximum(NamedTuple):
+    """Where a short search ended, and the damping with which another might go on."""
+
     x: Vector
     model: Quadratic
-    damping: float = LEAST_DAMPING
-    converged: bool = False
-
-
-def ascend(evaluate: Callable[[Vector], Quadratic], box: Box, at: Climb, tolerance: float) -> Climb:
-    """Take one step that gains, or find that no more than `tolerance` is left to gain."""
-    x, model, damping, _ = at
-    while damping < _MOST_DAMPING:
-        step = box.step(model, x, damping)
-        hoped = model.gain(step)
-        trial = evaluate(moved := (x + step).clip(box.lower, box.upper))
-        gain = trial.value - model.value if trial.finite else -np.inf
-        if gain > 0 and gain > 0.1 * hoped:
-            eased = damping / 10 if gain > 0.5 * hoped else damping
-            done = gain < tolerance and abs(trial.gain(box.step(trial, moved))) < tolerance
-            return Climb(moved, trial, eased if eased > 1e-9 else LEAST_DAMPING, done)
-        if 0 <= hoped < 1e-2 * tolerance:
-            break
-        damping = max(8 * damping, 1e-6)
-    return Climb(x, model, at.damping, True)
+    damping: float
 
 
 def maximise(
-    evaluate: Callable[[Vector], Quadratic], box: Box, x: Vector, tolerance: float, most: int
-) -> Climb:
-    at = Climb(x, evaluate(x))
-    for _ in range(most if at.model.finite else 0):
-        if (at := ascend(evaluate, box, at, tolerance)).converged:
-            break
-    return at
+    evaluate: Callable[[Vector], Quadratic],
+    box: Box,
+    x: Vector,
+    tolerance: float,
+    most: int,
+    damping: float = LEAST_DAMPING,
+) -> Maximum:
+    """Take up to `most` steps, for a search that is itself part of one step of a method."""
+    objective = Scoring(evaluate, box)
+    if not (first := objective.at(x)).finite:
+        return Maximum(x, first, damping)
+    end = Descent(objective, tolerance).run(Iterate(x, -first.value, damping), most)
+    return Maximum(end.point, objective.at(end.point), end.damping)

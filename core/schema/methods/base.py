@@ -35,9 +35,12 @@ class OptimiserSpec(MethodSpec):
 
     starts: Annotated[int, Field(ge=1, le=256), NOT_BOOLEAN] = 1
     """Runs from different starting values; the best is kept. The first is the model's own."""
+    restarts: Annotated[int, Field(ge=0, le=256), NOT_BOOLEAN] | None = None
+    """The most further starts to try unasked while the optimum is in doubt. The default depends on
+    the model."""
     max_iterations: Natural | None = None
-    """For each start. The default depends on the model."""
+    """For each start; the first to reach it ends the search. The default depends on the model."""
     tolerance: Positive | None = None
     """Stop when no more than this is left to gain in log-likelihood."""
     max_seconds: Positive = 3600.0
-    """The computing time after which the best estimate so far is returned."""
+    """The processor time after which the best estimate so far is returned."""

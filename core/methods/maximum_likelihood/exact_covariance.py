@@ -5,7 +5,7 @@ import numpy as np
 from core.arrays import Matrix, Vector, row_norms
 from core.forms.linear_gaussian.coordinates import Coordinates
 from core.forms.linear_gaussian.form import LinearGaussian
-from core.methods.exact.surface import Spot, Surface
+from core.methods.maximum_likelihood.surface import Spot, Surface
 from core.numerics.information import invert_information
 from core.schema.results import Message
 from core.uncertainty.estimate import Estimate

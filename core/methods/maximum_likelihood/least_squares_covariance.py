@@ -7,7 +7,7 @@ import numpy as np
 from core.arrays import Array, Mask, Matrix, Vector
 from core.forms.losses import Loss
 from core.forms.predictor import Predictor
-from core.methods.pe.descent import scatter, whitened
+from core.methods.maximum_likelihood.least_squares import scatter, whitened
 from core.numerics.compiled import kernel
 from core.numerics.information import invert_information
 from core.numerics.signals import autoregression

@@ -1,18 +1,13 @@
 """The log-likelihood over a form's coordinates, and its curvature."""
 
 from dataclasses import dataclass
-from typing import cast
 
 import numpy as np
 
-from core.arrays import Mask, Matrix, Vector
+from core.arrays import Matrix, Vector
 from core.forms.linear_gaussian.coordinates import symmetric_score
 from core.forms.linear_gaussian.form import Curvature, LinearGaussian
-
-# The step of a difference, in standard deviations.
-_STEP = 1e-3
-# Eigenvalues of the information's correlation form below this count as zero.
-_FLAT = 1e-12
+from core.numerics.differences import Differences
 
 
 @dataclass(slots=True)
@@ -57,16 +52,12 @@ class Surface:
         mended = self.coordinates.repair(self.point(x))[self.coordinates.entries]
         return None if np.array_equal(mended, x) else self.spot(mended)
 
-    def constraints(self, spot: Spot) -> tuple[Matrix, Vector]:
-        normals, slack = self.coordinates.constraints(self.point(spot.x))
+    def constraints(self, x: Vector) -> tuple[Matrix, Vector]:
+        normals, slack = self.coordinates.constraints(self.point(x))
         return normals[:, self.coordinates.entries], slack
 
     def _score(self, spot: Spot) -> Vector:
         return self.form.pull_back(self.form.evaluate(spot.theta))
-
-    def pinned(self, spot: Spot) -> Mask:
-        """Return the entries that the gradient presses against a bound."""
-        return np.asarray(np.where(spot.gradient > 0, spot.x >= self.upper, spot.x <= self.lower))
 
     def curvature(self, spot: Spot) -> Curvature:
         point = self.point(spot.x)
@@ -75,7 +66,7 @@ class Surface:
                 bend = self.coordinates.bend(point, self._score(spot))
                 found.information[...] += found.basis.T @ bend @ found.basis
             return found
-        basis = np.diag([self._deviation(spot, i) for i in range(len(spot.x))])
+        basis = np.diag(list(map(self._differences(spot).deviation, range(len(spot.x)))))
         return Curvature(basis, self.observed(spot, basis), False)
 
     def escape(self, spot: Spot, tolerance: float) -> tuple[Vector, float] | None:
@@ -107,70 +98,10 @@ class Surface:
 
     def observed(self, spot: Spot, basis: Matrix, central: bool = False) -> Matrix:
         """Return minus the Hessian along columns of about one standard deviation."""
-        changes = np.zeros(basis.shape)
-        for i, column in enumerate(basis.T):
-            changes[:, i] = self._change(spot, _STEP * column, central) / _STEP
-        hessian = basis.T @ changes
-        return np.asarray(-(hessian + hessian.T) / 2)
+        return self._differences(spot).hessian(basis, central)
 
-    def _change(self, spot: Spot, move: Vector, central: bool = False) -> Vector:
-        """Return the change of the gradient over `move`, from whichever sides are allowed."""
-        changes = []
-        for sign in (1, -1):
-            if (other := self.spot(spot.x + sign * move)) is not None:
-                changes.append(sign * (other.gradient - spot.gradient))
-                if not central:
-                    break
-        # The gradient jumps at a corner, which lies on one side only and says nothing of width.
-        bends = np.abs([change @ move for change in changes])
-        if len(changes) == 2 and bends.max() > 2 * bends.min():
-            return np.asarray(changes[bends.argmin()])
-        return np.mean(changes, axis=0) if changes else np.zeros(len(move))
+    def _differences(self, spot: Spot) -> Differences:
+        def gradient_at(x: Vector) -> Vector | None:
+            return None if (other := self.spot(x)) is None else -other.gradient
 
-    def _deviation(self, spot: Spot, i: int) -> float:
-        """Return an entry's standard deviation given the others, whatever its units."""
-        size = abs(spot.x[i]) or 1.0
-        deviation, unit = 0.01 * size, np.eye(1, len(spot.x), i)[0]
-        for _ in range(4):
-            step = _STEP * deviation
-            bend = abs(self._change(spot, step * unit)[i]) / step
-            found = min(bend**-0.5 if bend else np.inf, 1e4 * deviation)
-            if 0.1 < found / deviation < 10:
-                return float(found)
-            deviation = found
-        # The likelihood is flat in this entry.
-        return float(min(deviation, size))
-
-
-class Metric:
-    """The damped inverse of a curvature, over the directions that have information and that leave
-    `pinned` entries alone."""
-
-    def __init__(self, curvature: Curvature, pinned: Mask) -> None:
-        basis, information = curvature.basis, curvature.information
-        scale = np.sqrt(np.abs(information.diagonal()))
-        kept = ~basis[pinned].any(axis=0) & (scale > 0) & np.isfinite(scale)
-        scaled = information[np.ix_(kept, kept)] / scale[kept] / scale[kept, None]
-        values, vectors = np.linalg.eigh(np.nan_to_num(scaled, copy=False))
-        seen = np.abs(values) > _FLAT
-        self.pinned, self._values = pinned, np.abs(values[seen])
-        self._basis = _compact(basis[:, kept] / scale[kept])
-        self._vectors = vectors[:, seen]
-        self._apart = None if curvature.apart is None else _compact(curvature.apart)
-
-    def __call__(self, gradients: Matrix, damping: float) -> Matrix:
-        """Return the Newton step for a gradient, or for one in each row."""
-        weights = gradients @ self._basis @ self._vectors / (self._values + damping)
-        steps = self._basis @ (self._vectors @ weights.T)
-        if self._apart is not None:
-            steps += self._apart @ (gradients @ self._apart).T / (1 + damping)
-        return np.asarray(steps).T
-
-
-def _compact(matrix: Matrix) -> Matrix:
-    """Most directions of a large model move one entry each."""
-    if matrix.size < 2**17 or np.count_nonzero(matrix) > matrix.size / 5:
-        return matrix
-    from scipy.sparse import csr_array
-
-    return cast(Matrix, csr_array(matrix))
+        return Differences(gradient_at, spot.x, -spot.gradient)

@@ -1,0 +1,150 @@
+"""The one place where a problem is given its algorithm, and the reason for it."""
+
+import pkgutil
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from core.families import family_for
+from core.families.base import Family
+from core.families.roles import Initialised
+from core.methods.base import Context, Method
+from core.methods.estimator import BestOf, Estimator
+from core.problem.problem import Problem
+from core.schema.methods.base import OptimiserSpec
+from core.schema.methods.em import EmSpec
+from core.schema.methods.pe import PeSpec
+from core.schema.methods.states import FilterSpec, SmoothSpec
+from core.schema.models.graph_checks import edge_parameters
+
+if TYPE_CHECKING:
+    from core.forms.nonlinear.form import Nonlinear
+
+# With more parameters, a Jacobian costs more than the gradients that can stand in for it.
+_GAUSS_NEWTON_SIZE = 40
+
+_QUASI_NEWTON = "maximum_likelihood.exact:QuasiNewton"
+_PARTICLE_EM, _PARTICLE_PREDICTOR = (
+    "particle.em:ParticleEm",
+    "particle.predictor:ParticlePrediction",
+)
+_SCORING = "maximum_likelihood.scoring:FisherScoring"
+_ONLY_ONE = {
+    "mcmc": "mcmc.method:Mcmc",
+    "simulate": "analyses.outputs:Outputs",
+    "predict": "analyses.outputs:Outputs",
+    "frequency_response": "analyses.responses:Response",
+    "step_response": "analyses.responses:Response",
+    "margins": "analyses.margins:Margins",
+    "functional": "analyses.functional:Functional",
+}
+
+
+class Choice(NamedTuple):
+    """A class in `core.methods`, which is named so that a job imports only its own.
+
+    `spec` stands in for the job's options, if the algorithm is that of another method.
+    """
+
+    algorithm: str
+    reason: str | None = None
+    spec: EmSpec | None = None
+
+
+def next_method(problem: Problem) -> Method[Any]:
+    """Return what a job does next: a stage that settles its orders or its start, or its method."""
+    family = family_for(problem)
+    if problem.model.searches(problem.data):
+        return _build(Choice("search:Search"), problem, family)
+    if isinstance(family, Initialised) and problem.method.estimates and problem.start is None:
+        return _build(Choice("stages:Initialisation"), problem, family)
+    method = _build(choose(problem, family), problem, family)
+    if isinstance(method, Estimator) and (starts := getattr(problem.method, "starts", 1)) > 1:
+        return BestOf(method, starts)
+    return method
+
+
+def estimator_for(problem: Problem) -> Estimator[Any]:
+    """Return the point estimator of a problem whose orders and start are settled."""
+    family = family_for(problem)
+    estimator = _build(choose(problem, family), problem, family)
+    assert isinstance(estimator, Estimator)
+    return estimator
+
+
+def _build(choice: Choice, problem: Problem, family: Family) -> Method[Any]:
+    kind: type[Method[Any]] = pkgutil.resolve_name(f"core.methods.{choice.algorithm}")
+    method = kind(problem if choice.spec is None else replace(problem, method=choice.spec), family)
+    method.reason = choice.reason
+    return method
+
+
+def choose(problem: Problem, family: Family) -> Choice:
+    spec = problem.method
+    if isinstance(spec, PeSpec):
+        return _for_prediction_error(problem, family, spec)
+    if not isinstance(spec, EmSpec | FilterSpec | SmoothSpec):
+        return Choice(_ONLY_ONE[spec.type])
+    if spec.particles is None and (exact := family.linear_gaussian()) is not None:
+        reason = "The model is linear and Gaussian in its states, so the Kalman filter is exact."
+        if not isinstance(spec, EmSpec):
+            name = "KalmanFilter" if spec.type == "filter" else "KalmanSmoother"
+            return Choice(f"analyses.kalman:{name}", reason)
+        if exact.has_m_step:
+            return Choice("maximum_likelihood.em:ExpectationMaximisation", reason)
+        return Choice(_QUASI_NEWTON, f"{reason} Its M-step has no closed form.")
+    graph = family.nonlinear()
+    assert graph is not None
+    reason = "Particles were asked for." if spec.particles else "No Kalman filter is exact here."
+    if isinstance(spec, EmSpec):
+        return Choice(_PARTICLE_EM, reason)
+    if spec.type == "filter":
+        return Choice("particle.states:ParticleFilter", reason)
+    markov = graph.model.memory == 0 and bool(graph.model.parameters)
+    name = "ExactSmoother" if spec.smoother == "exact" and markov else "PathSmoother"
+    return Choice(f"particle.states:{name}", reason)
+
+
+def _for_prediction_error(problem: Problem, family: Family, spec: PeSpec) -> Choice:
+    exact, graph = family.linear_gaussian(), family.nonlinear()
+    asked = "particle" if spec.particles else spec.predictor
+    if exact is not None and (spec.loss, spec.focus, asked) == ("quadratic", "prediction", "auto"):
+        if not exact.is_prediction_error:
+            reason = "No predictor of constant gain gives this model's likelihood on these data."
+            return Choice(_QUASI_NEWTON, reason)
+        if len(problem.data.outputs) > 1:
+            reason = "With several outputs, Gauss-Newton steps crawl behind their changing weights."
+            return Choice(_QUASI_NEWTON, reason)
+        if problem.model.unknowns(problem.data, problem.parameters) > _GAUSS_NEWTON_SIZE:
+            return Choice(_QUASI_NEWTON, "With so many parameters, a Jacobian costs too much.")
+    if graph is not None and spec.focus == "prediction":
+        random_start = graph.model.has_random_start and (exact is not None or asked != "auto")
+        if graph.model.has_process_noise or random_start:
+            return _for_random_states(family, graph, spec, asked)
+    if not family.predictors(spec):
+        return Choice(_SCORING, "The outputs' noise is not Gaussian of constant variance.")
+    return Choice(
+        "maximum_likelihood.prediction_error:PredictionError",
+        "The criterion is a weighted sum of squared errors, whose Jacobian is known.",
+    )
+
+
+def _for_random_states(family: Family, graph: "Nonlinear", spec: PeSpec, asked: str) -> Choice:
+    from core.forms.nonlinear.likelihood import linearises_well
+
+    if asked != "auto":
+        algorithm = _PARTICLE_PREDICTOR if asked == "particle" else _SCORING
+        return Choice(algorithm, f"The {asked} predictor was asked for.")
+    model = graph.model
+    if not model.has_process_noise or linearises_well(graph, family.start(0, Context(0).rng)):
+        return Choice(_SCORING, "The extended Kalman filter does as well as particles here.")
+    too_nonlinear = "The model is too far from linear for the extended Kalman filter."
+    if (
+        spec.loss != "quadratic"
+        or model.mild
+        or family.parameters.free[edge_parameters(model)].any()
+    ):
+        return Choice(_PARTICLE_PREDICTOR, too_nonlinear)
+    # A prediction with several modes is badly summed up by its mean, which tells next to nothing of
+    # the noises. So each measurement is scored by its whole predictive density, which EM climbs.
+    shared = spec.model_dump(include=set(OptimiserSpec.model_fields))
+    return Choice(_PARTICLE_EM, too_nonlinear, EmSpec(type="em", **shared))

@@ -1,1 +1,0 @@
-"""Methods on the exact likelihood of the linear-Gaussian form."""

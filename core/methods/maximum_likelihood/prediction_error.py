@@ -1,0 +1,98 @@
+"""Prediction error on the predictor form (Ljung, 1999, chapters 7 and 10)."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from core.arrays import Matrix, Vector
+from core.families.base import Family
+from core.forms.predictor import Predictor
+from core.methods.maximum_likelihood.least_squares import LeastSquares
+from core.methods.maximum_likelihood.least_squares_covariance import spread
+from core.methods.maximum_likelihood.method import MaximumLikelihood
+from core.methods.maximum_likelihood.phases import DescentPhase, Role
+from core.methods.own_likelihood import with_own_likelihood
+from core.numerics.optimiser.descent import Iterate
+from core.problem.problem import Problem
+from core.schema.methods.pe import PeSpec
+from core.uncertainty.estimate import Estimate
+
+TOLERANCE = 1e-4
+# The multiplications in one step of the method, which is never less than one iteration.
+_STEP_WORK, _MOST_PER_STEP = 1e7, 50
+# Fitting the noise gains half a unit for each nuisance entry, and prepares nothing. So a phase that
+# only finds a start has this tolerance for each.
+_START_TOLERANCE = 0.02
+
+
+class _Phase(DescentPhase):
+    def __init__(self, problem: Problem, predictor: Predictor, role: Role, per_step: int) -> None:
+        spec = problem.method
+        assert isinstance(spec, PeSpec)
+        self.objective = LeastSquares(predictor, spec.loss, problem.data)
+        tolerance = spec.tolerance or TOLERANCE
+        if role == "start":
+            tolerance = max(TOLERANCE, _START_TOLERANCE * predictor.nuisance.sum())
+        super().__init__(self.objective, tolerance)
+        self.predictor, self.role, self.per_step = predictor, role, per_step
+
+    def begin(self, theta: Vector) -> Iterate:
+        return super().begin(self.predictor.encode(theta))
+
+    def theta(self, at: Iterate) -> Vector:
+        noise = self.objective.at(at.point)[1].noise
+        return self.predictor.decode(self.predictor.canonical(at.point), noise)
+
+    def log_likelihood(self, at: Iterate) -> float:
+        errors, loss = self.objective.at(at.point)
+        return loss.log_likelihood(errors)
+
+    def comparable(self, one: Iterate, other: Iterate) -> bool:
+        return self.predictor.chart(one.point).size == self.predictor.chart(other.point).size
+
+
+class PredictionError(MaximumLikelihood):
+    phases: Sequence[_Phase]
+
+    def __init__(self, problem: Problem, family: Family) -> None:
+        super().__init__(problem, family)
+        assert isinstance(problem.method, PeSpec)
+        work = problem.data.y.size * (10 + problem.model.unknowns(problem.data, problem.parameters))
+        per_step, phases = max(1, min(_MOST_PER_STEP, int(_STEP_WORK / work))), list[_Phase]()
+        for predictor in family.predictors(problem.method):
+            fitted = bool(phases) and phases[-1].role != "start"
+            role: Role = "start" if predictor.interim else "noise" if fitted else "fit"
+            phases.append(_Phase(problem, predictor, role, per_step))
+        self.phases = phases
+
+    def estimate_at(self, thetas: Sequence[Vector], log_likelihood: float) -> Estimate:
+        factors, blinds = list[Matrix](), list[Matrix]()
+        covered = undetermined = np.zeros(len(thetas[-1]), bool)
+        for phase, theta in reversed(list(zip(self.phases, thetas, strict=True))):
+            if phase.role == "start":
+                continue
+            point = phase.predictor.encode(theta)
+            errors, loss = phase.objective.at(point)
+            part = spread(phase.predictor, point, loss)
+            if not factors:
+                log_likelihood = loss.log_likelihood(errors)
+                exact = phase.predictor.gives_likelihood(point)
+            # An entry that a later phase has estimated again takes its error from there.
+            factors.append(part.factor * ~covered[:, None])
+            blinds.append(part.blind * ~covered[:, None])
+            undetermined = undetermined | (part.undetermined & ~covered)
+            covered = covered | part.factor.any(axis=1)
+        factor, blind = np.hstack(factors), np.hstack(blinds)
+        free_basis = self.phases[-1].predictor.free_basis
+        estimate = Estimate(
+            theta=thetas[-1],
+            factor=factor,
+            undetermined=undetermined if free_basis is None else undetermined | free_basis,
+            log_likelihood=log_likelihood,
+            dof=factor.shape[1] if len(factors) == 1 else min(factor.shape[1], int(covered.sum())),
+            algorithm="Gauss-Newton with Levenberg-Marquardt damping",
+            free_basis=free_basis is not None,
+            blind=blind,
+            warnings=[w for phase in self.phases for w in phase.predictor.warnings(thetas[-1])],
+        )
+        return estimate if exact else with_own_likelihood(estimate, self.family)

@@ -1,0 +1,125 @@
+"""Prediction error where the errors' variance is part of the model: by Fisher scoring."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from core.arrays import Matrix, Vector
+from core.errors import EstimationError
+from core.families.base import Family
+from core.forms.nonlinear.likelihood import Kind, Likelihood
+from core.methods.base import Context
+from core.methods.maximum_likelihood.method import MaximumLikelihood
+from core.methods.maximum_likelihood.phases import DescentPhase
+from core.methods.maximum_likelihood.prediction_error import TOLERANCE
+from core.methods.own_likelihood import with_own_likelihood
+from core.numerics.information import invert_information
+from core.numerics.optimiser.descent import Iterate
+from core.numerics.optimiser.scoring import Box, Quadratic, Scoring
+from core.problem.problem import Problem
+from core.schema.methods.pe import PeSpec
+from core.schema.theta import Parameters
+from core.uncertainty.estimate import Estimate
+
+# The steps of data that one step of the method goes through, in at most so many iterations.
+_STEP_WORK, _MOST_PER_STEP = 50_000, 50
+# In the first rows a poor model has less time to lose track of the states, so they are fitted
+# first: so many for each parameter, and then this many times more, up to a limit or half of all.
+_HEAD_ROWS_EACH, _HEAD_GROWTH, _LONGEST_HEAD = 25, 5, 3000
+# Such a fit is rough, and must not drive a spread so low that the next cannot raise it.
+_HEAD_TOLERANCE, _HEAD_ITERATIONS, _HEAD_REACH = 0.5, 20, 0.5
+_PARTICLES_TO_EXPLAIN = 100
+
+
+class _Phase(DescentPhase):
+    """Points are the free entries of θ; the others are `held`, and the same for every start."""
+
+    name = "scoring"
+
+    def __init__(self, likelihood: Likelihood, held: Vector, box: Box, tolerance: float) -> None:
+        self._likelihood, self._held = likelihood, held
+        super().__init__(Scoring(self._evaluate, box), tolerance)
+        self.per_step = int(np.clip(_STEP_WORK // len(likelihood.form.timeline), 1, _MOST_PER_STEP))
+
+    def _whole(self, x: Vector) -> Vector:
+        theta = self._held.copy()
+        theta[self._likelihood.free] = x
+        return theta
+
+    def _evaluate(self, x: Vector) -> Quadratic:
+        return self._likelihood.evaluate(self._whole(x))
+
+    def begin(self, theta: Vector) -> Iterate:
+        return super().begin(theta[self._likelihood.free])
+
+    def theta(self, at: Iterate) -> Vector:
+        return self._whole(at.point)
+
+
+class FisherScoring(MaximumLikelihood):
+    """On the extended Kalman predictor, or on the exact likelihood of deterministic states."""
+
+    def __init__(self, problem: Problem, family: Family) -> None:
+        super().__init__(problem, family)
+        form, spec = family.nonlinear(), problem.method
+        assert form is not None and isinstance(spec, PeSpec)
+        free, held = np.flatnonzero(family.parameters.free), self.first_start(Context(seed=0))
+        self._random = form.model.has_process_noise or form.model.has_random_start
+        kind: Kind = "extended" if self._random else "deterministic"
+        self._likelihood = Likelihood(form, free, kind, spec.loss)
+        box, phases, rows = form.box(family.parameters, free), [], _HEAD_ROWS_EACH * len(free)
+        while 0 < rows < min(form.data.rows // 2, _LONGEST_HEAD):
+            head = replace(self._likelihood, form=form.head(rows * form.model.substeps))
+            phase = _Phase(head, held, replace(box, reach=_HEAD_REACH), _HEAD_TOLERANCE)
+            phase.role, phase.most_iterations = "start", _HEAD_ITERATIONS
+            phases.append(phase)
+            rows *= _HEAD_GROWTH
+        self.phases = [*phases, _Phase(self._likelihood, held, box, spec.tolerance or TOLERANCE)]
+
+    def failure(self, theta: Vector, cause: str) -> EstimationError:
+        form = self._likelihood.form
+        if (run := form.filter(theta, 0, _PARTICLES_TO_EXPLAIN)).failed is not None:
+            return form.failure(run, theta)
+        return EstimationError(
+            "model.parameters",
+            "The predictor, or its slope, is not finite at the starting values.",
+            "Start every spread above zero and nearer the truth, or use 'em'.",
+        )
+
+    def estimate_at(self, thetas: Sequence[Vector], log_likelihood: float) -> Estimate:
+        theta, likelihood = thetas[-1], self._likelihood
+        curvature, outer = likelihood.sandwich(theta)
+        what = "the extended Kalman predictor" if self._random else "the exact likelihood"
+        robust = likelihood.loss != "quadratic"
+        estimate = estimate_from(
+            theta,
+            self.family.parameters,
+            curvature,
+            outer if robust else None,
+            log_likelihood,
+            f"Fisher scoring on {what}",
+        )
+        return with_own_likelihood(estimate, self.family) if robust or self._random else estimate
+
+
+def estimate_from(
+    theta: Vector,
+    parameters: Parameters,
+    curvature: Matrix,
+    outer: Matrix | None,
+    log_likelihood: float,
+    algorithm: str,
+) -> Estimate:
+    """The covariance is H⁻¹ for the `curvature` H, or with `outer` products M, H⁻¹ M H⁻¹."""
+    free = parameters.free
+    root, unseen, _ = invert_information(curvature, parameters.nuisance[free])
+    if outer is not None:
+        values, vectors = np.linalg.eigh(root.T @ outer @ root)
+        root = root @ vectors * np.sqrt(values.clip(0))
+    factor, blind = (np.zeros((len(theta), part.shape[1])) for part in (root, unseen))
+    factor[free], blind[free] = root, unseen
+    return Estimate(
+        theta, factor, np.asarray(blind.any(axis=1)), log_likelihood, root.shape[1], algorithm,
+        blind=blind,
+    )  # fmt: skip

@@ -1,1 +1,0 @@
-"""Prediction error: Levenberg-Marquardt on the predictor form."""
