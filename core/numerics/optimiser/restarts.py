@@ -13,7 +13,7 @@ T = TypeVar("T")
 SAME_OPTIMUM = 0.05
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Standings(State, Generic[T]):
     """The `best` of the starts that have been `tried`, and how many of them have reached it."""
 
