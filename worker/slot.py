@@ -11,8 +11,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from numba.core import event
-
 from app import logs
 from app.processes import out_of_space
 from app.queue import Queue
@@ -26,6 +24,7 @@ from app.store.schema import LEAD
 from app.store.source import StoredSource
 from core.errors import JobError
 from core.jobs.run import Run
+from core.jobs.timing import stopwatch
 from core.schema.job import JobSpec
 from worker import warmup
 
@@ -102,14 +101,14 @@ class Slot:
             logs.about.reset(token)
 
     def _advance(self, claim: Claim, job: Job) -> None:
-        began, used, compiling = time.monotonic(), time.thread_time(), list[float]()
-        with event.install_timer("numba:compiler_lock", compiling.append):
+        began = time.monotonic()
+        with stopwatch() as spent:
             run = self._resume(claim, job) or self._load(claim, job)
             loaded = time.monotonic()
             piece = run.advance(self._pause(claim, job))
         advanced = time.monotonic()
-        # A short job must not be taken for a long one because of a busy machine or a fresh slot.
-        seconds = (time.thread_time() - used) * max(1 - sum(compiling) / (advanced - began), 0.0)
+        # The method's own measure, so that neither a busy machine nor a fresh slot counts.
+        seconds = spent.working
         # A method that is given the limit as its `max_seconds` must have time to end by itself.
         allowance = 1.25 * self._settings.max_seconds + LONGEST_SLICE
         room = self._settings.max_owner_bytes

@@ -146,6 +146,9 @@ def commit(
         job, run = _lock(connection, claim)
         if run is None:
             return False
+        if piece.restarted:
+            connection.execute(runs.update().where(_OF_JOB).values(seconds=0.0), {"job_id": job.id})
+            job, run = _lock(connection, claim)
         adds = piece.draws is not None or (outcome and not job.draw_names)
         full = adds and accounts.stored(connection, job.owner) > room
         if outcome is None or job.draw_names:

@@ -13,6 +13,7 @@ from core.language.distributions import Prior
 from core.schema.methods import Method
 from core.schema.methods.pe import PeSpec
 from core.schema.theta import Parameters
+from core.state import State
 from core.uncertainty.estimate import Estimate
 
 # A default prior is this many times as wide as the data suggest.
@@ -25,8 +26,8 @@ class Likelihood:
 
     `cost` is the rough time of a value in nanoseconds, from sizes alone. `smooth` says that there
     is a gradient, in which each mirror entry of a covariance has half of the pair's derivative.
-    `hidden` holds a start for z, and `spread` the rough size of its uncertainty. A likelihood that
-    is not `peaked` has no maximum worth finding, and one with `particles` is an estimate.
+    `hidden` holds a start for z, and `spread` the rough size of its uncertainty. Unless it
+    `has_mode`, it has no maximum worth finding. One with `particles` is an estimate.
     The density reads `tuning`, which changes what z means but not the posterior of θ.
     """
 
@@ -35,7 +36,7 @@ class Likelihood:
     smooth: bool
     hidden: Vector = field(default_factory=lambda: np.empty(0))
     spread: Vector = field(default_factory=lambda: np.empty(0))
-    peaked: bool = True
+    has_mode: bool = True
     particles: int = 0
     tuning: Vector = field(default_factory=lambda: np.empty(0))
 
@@ -84,11 +85,11 @@ class Regression(ABC):
 
 
 @dataclass(frozen=True)
-class Frame:
+class SampledParameters(State):
     """The entries of θ that a job draws; the others stay as in `theta`, where it also starts.
 
     `std` holds the estimate's standard errors, or zeros.
-    `blind` entries are not identifiable, and `basis` ones depend on an arbitrary state basis.
+    The data do not determine `unidentified` entries; `basis` ones depend on a free state basis.
     With a `rank`, each covariance has that rank, and its first `rank` columns determine it.
     If `limited`, the likelihood passes through `Bayesian.limited`.
     """
@@ -96,7 +97,7 @@ class Frame:
     theta: Vector
     std: Vector
     moving: Mask
-    blind: Mask
+    unidentified: Mask
     basis: Mask
     rank: int = 0
     limited: bool = False
@@ -115,22 +116,26 @@ class Bayesian(ABC):
         """Return the method whose estimate is the start, or None for the family's own guess."""
         return PeSpec(type="pe")
 
-    def frame(self, theta: Vector, estimate: Estimate | None, sampler: str) -> Frame:
+    def sampled(self, theta: Vector, estimate: Estimate | None, sampler: str) -> SampledParameters:
         """Levels and initial states that the estimate held stay held, unless they have a prior."""
         p, nothing = self.parameters, np.zeros(len(theta), bool)
         if estimate is None:
-            return Frame(theta, np.zeros(len(theta)), p.free, nothing, nothing)
+            return SampledParameters(theta, np.zeros(len(theta)), p.free, nothing, nothing)
         informed = nothing.copy()
         informed[list(p.priors)] = True
         informed |= np.isfinite(p.lower) & np.isfinite(p.upper)
         moved = estimate.factor.any(axis=1) | estimate.undetermined
         moving = moved | (p.free & (informed | ~p.nuisance))
         # A prior on one of the entries that the data confound may settle them all.
-        blind = nothing if (estimate.undetermined & informed).any() else estimate.undetermined
-        return Frame(theta, np.linalg.norm(estimate.factor, axis=1), moving, blind, nothing)
+        unidentified = (
+            nothing if (estimate.undetermined & informed).any() else estimate.undetermined
+        )
+        return SampledParameters(
+            theta, np.linalg.norm(estimate.factor, axis=1), moving, unidentified, nothing
+        )
 
     @abstractmethod
-    def default_priors(self, frame: Frame) -> Sequence[Prior | None]:
+    def default_priors(self, sampled: SampledParameters) -> Sequence[Prior | None]:
         """Return a weak prior for each entry, scaled to the data. None is flat, which is proper
         only off the diagonal of a covariance."""
 
@@ -171,7 +176,7 @@ class Bayesian(ABC):
         exact = self.exact(theta)
         return exact.density(theta) if exact and not len(exact.hidden) else None
 
-    def stand_in(self, theta: Vector, index: int) -> Likelihood | None:
+    def surrogate(self, theta: Vector, index: int) -> Likelihood | None:
         """Return ever closer smooth likelihoods to climb, if the real one has corners or cliffs."""
         return None
 
@@ -183,7 +188,7 @@ class Bayesian(ABC):
         """Whether θ, which is within its bounds, meets the `assumptions`."""
         return True
 
-    def assumptions(self, frame: Frame) -> list[str]:
+    def assumptions(self, sampled: SampledParameters) -> list[str]:
         """Return the limits on θ that no single prior states."""
         return []
 

@@ -15,7 +15,7 @@ class StaleError(Exception):
     """The checkpoint was written by another version of its method."""
 
 
-def encode(state: State) -> bytes:
+def encode(state: State | None) -> bytes:
     arrays: dict[str, Any] = {}
 
     def tree(value: Any) -> Any:
@@ -35,11 +35,9 @@ def encode(state: State) -> bytes:
     return pack(arrays | {"tree": np.frombuffer(text.encode(), np.uint8)})
 
 
-def decode(blob: bytes) -> State:
+def decode(blob: bytes) -> State | None:
     """Invert `encode`; raise StaleError unless every state in it is as this release defines it."""
     arrays = unpack(blob)
-    if "tree" not in arrays:
-        raise StaleError
 
     def value(tree: Any) -> Any:
         if isinstance(tree, list):
@@ -55,7 +53,7 @@ def decode(blob: bytes) -> State:
             raise StaleError
         return kind(**{name: value(part) for name, part in tree["fields"].items()})
 
-    state: State = value(json.loads(arrays["tree"].tobytes()))
+    state: State | None = value(json.loads(arrays["tree"].tobytes()))
     return state
 
 

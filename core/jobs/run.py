@@ -3,10 +3,13 @@
 A job begins as one lead run. It may end alone, or hand out branches (chains, starts) that run in
 parallel. When all have finished, the lead resumes with their last checkpoints, and either ends or
 hands them out again.
+
+A checkpoint is stale if a release has changed its state, or now chooses another algorithm.
+A stale branch ends at once, and leaves the matter to its lead. A lead that is stale, or has a stale
+branch, starts again from the spec and the seed, or from the provenance of any stored draws.
 """
 
 import functools
-import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -14,13 +17,16 @@ from importlib.metadata import version
 from typing import Any, Literal
 
 import numpy as np
-from numba.core import event
 
 from core.arrays import Matrix
-from core.jobs.codec import decode, encode
-from core.methods.base import Analysis, Context, Method, Step
+from core.jobs.checkpoint import Checkpoint, Metadata, read_metadata
+from core.jobs.codec import StaleError
+from core.jobs.timing import stopwatch
+from core.methods.base import Analysis, Context, Step
 from core.methods.choice import next_method
-from core.methods.stages import Findings, Stage
+from core.methods.drawing import Drawing, cannot_continue
+from core.methods.estimator import BestOf
+from core.methods.stages import Stage
 from core.numerics.threads import one_thread
 from core.problem.resolve import resolve
 from core.problem.source import Draws, Source
@@ -29,7 +35,6 @@ from core.reports.criteria import with_final_criteria
 from core.schema.job import JobSpec
 from core.schema.progress import Progress
 from core.schema.results import Result, Timing
-from core.state import State
 
 # A slice ends once it holds this many bytes of draws, whatever the clock says.
 SLICE_BYTES = 32 * 2**20
@@ -42,6 +47,7 @@ class Slice:
     `paused`: advance this run again. `waiting`: replace the job's branches with `branches`, whose
     stored draws stay, and resume this run when they have all finished. `finished`: a branch has
     reached its end, or the lead has its `result`. `draws` follow this branch's earlier ones.
+    A lead that has `restarted` has all of `max_seconds` again, and so have its branches.
     """
 
     status: Literal["paused", "waiting", "finished"]
@@ -52,33 +58,7 @@ class Slice:
     branches: Sequence[bytes] = ()
     result: Result | None = None
     estimate: bytes | None = None
-
-
-class _Metadata(Findings):
-    """What a checkpoint holds beside the method's state."""
-
-    steps: int = 0
-    started: bool = False
-    waiting: bool = False
-    compile: float = 0.0
-    compute: float = 0.0
-    summary: float = 0.0
-
-
-@dataclass(frozen=True)
-class _Checkpoint(State):
-    metadata: str
-    state: Any
-
-
-def _save(book: _Metadata, state: Any) -> bytes:
-    return encode(_Checkpoint(book.model_dump_json(), state))
-
-
-def _load(checkpoint: bytes) -> tuple[_Metadata, Any]:
-    saved = decode(checkpoint)
-    assert isinstance(saved, _Checkpoint)
-    return _Metadata.model_validate_json(saved.metadata), saved.state
+    restarted: bool = False
 
 
 @functools.cache
@@ -106,17 +86,54 @@ class Run:
         if spec.seed is None:
             raise ValueError("a run needs a job whose seed has been recorded")
         self._seed, self._branch, self._draws = spec.seed, branch, draws
-        self._book, self._state = _load(checkpoint) if checkpoint else (_Metadata(), {})
-        self._branches = [_load(saved) for saved in branches]
+        self._saved, self._stale = checkpoint, False
+        self._provenances = [
+            one.provenance if one else None for one in map(read_metadata, branches)
+        ]
         with one_thread():
             self._problem = resolve(spec, source)
-            with self._timed("compute"):
-                self._method = self._choose_method()
+            try:
+                self._resume(checkpoint, branches)
+            except StaleError:
+                self._stale = True
+                if branch is None:
+                    self._begin(Checkpoint(self._salvaged([checkpoint or b"", *branches])), [])
+
+    def _resume(self, checkpoint: bytes | None, branches: Sequence[bytes]) -> None:
+        own = Checkpoint.from_bytes(checkpoint) if checkpoint else Checkpoint(Metadata())
+        # Any further branches date from before a restart.
+        handed_out = branches[: own.metadata.branches]
+        self._begin(own, [Checkpoint.from_bytes(saved) for saved in handed_out])
+        if own.metadata.algorithm not in (None, self._algorithm):
+            raise StaleError
+
+    def _salvaged(self, checkpoints: Sequence[bytes]) -> Metadata:
+        """Return the metadata to start again with: none, unless there are draws to keep."""
+        found = [read_metadata(saved) for saved in checkpoints]
+        if self._draws is not None and self._draws.names and None in found:
+            raise cannot_continue()
+        if found[0] is None or not any(self._provenances):
+            return Metadata()
+        return Metadata(findings=found[0].findings, provenance=found[0].provenance)
+
+    def _begin(self, own: Checkpoint, branches: list[Checkpoint]) -> None:
+        self._metadata, self._state, self._branches = own.metadata, own.state, branches
+        with self._timed("compute"):
+            self._method = next_method(own.metadata.findings.applied(self._problem))
+
+    @property
+    def _algorithm(self) -> str:
+        method = self._method
+        inner = [method.estimator] if isinstance(method, BestOf) else []
+        return " ".join(type(one).__name__ for one in (method, *inner))
 
     def advance(self, pause: Callable[[], bool]) -> Slice:
         """Take at least one step, and go on until `pause()` or until there is nothing to do."""
+        if self._stale and self._branch is not None:
+            return Slice("finished", self._saved, Progress())
+        restarted, self._stale = self._stale, False
         with one_thread():
-            return self._advance(pause)
+            return replace(self._advance(pause), restarted=restarted)
 
     def _advance(self, pause: Callable[[], bool]) -> Slice:
         draws: list[Matrix] = []
@@ -127,106 +144,102 @@ class Run:
                 draws.append(step.draws)
                 size += step.draws.nbytes
             if step.done and isinstance(self._method, Stage):
-                self._method.conclude(self._state, self._book)
-                self._book.started, self._state = False, {}
-                with self._timed("compute"):
-                    self._method = self._choose_method()
+                self._method.conclude(self._state, self._metadata.findings)
+                self._metadata.algorithm = None
+                self._begin(Checkpoint(self._metadata), [])
                 step = replace(step, done=False)
             if step.done or step.branches or size >= SLICE_BYTES or pause():
                 return self._slice(step, np.concatenate(draws) if draws else None)
 
-    def _choose_method(self) -> Method:
-        return next_method(self._book.applied(self._problem))
+    def _context(self) -> Context:
+        own = self._metadata.seconds
+        joined = sum(branch.metadata.seconds.compute for branch in self._branches)
+        self._metadata.steps += 1
+        seconds = own.compute + own.summary + joined
+        return Context(self._seed, self._branch, self._metadata.steps, seconds)
 
-    def _tick(self) -> Context:
-        own = self._book.compute + self._book.summary
-        seconds = own + sum(book.compute for book, _ in self._branches)
-        self._book.steps += 1
-        return Context(self._seed, self._branch, self._book.steps, seconds)
+    def _first_state(self) -> Any:
+        method, provenance = self._method, self._metadata.provenance
+        if not (isinstance(method, Drawing) and provenance and self._draws):
+            return method.init(self._context())
+        return method.recover(provenance, self._provenances, self._draws, self._context())
 
-    def _step(self) -> Step:
-        book, method = self._book, self._method
-        if book.waiting:
+    def _step(self) -> Step[Any]:
+        metadata, method = self._metadata, self._method
+        if metadata.waiting:
             with self._timed("summary"):
-                states = [state for _, state in self._branches]
-                step = method.join(self._state, states, self._draws, self._tick())
+                states = [branch.state for branch in self._branches]
+                step = method.join(self._state, states, self._draws, self._context())
             # A job that ends in `join` returns there if it is extended.
-            book.waiting = step.done
+            metadata.waiting = step.done
         else:
             with self._timed("compute"):
-                if not book.started:
-                    self._state, book.started = method.init(self._tick()), True
-                step = method.step(self._state, self._tick())
+                if metadata.algorithm is None:
+                    self._state, metadata.algorithm = self._first_state(), self._algorithm
+                step = method.step(self._state, self._context())
         self._state = step.state
         return step
 
-    def _slice(self, step: Step, draws: Matrix | None) -> Slice:
-        book, progress = self._book, step.progress
+    def _checkpoint(self, metadata: Metadata, state: Any) -> bytes:
+        if isinstance(self._method, Drawing) and state is not None:
+            metadata = metadata.model_copy(update={"provenance": self._method.provenance(state)})
+        return Checkpoint(metadata, state).to_bytes()
+
+    def _slice(self, step: Step[Any], draws: Matrix | None) -> Slice:
+        metadata, progress = self._metadata, step.progress
         if progress.eta_seconds is None and 0 < progress.fraction <= 1:
-            progress.eta_seconds = book.compute * (1 / progress.fraction - 1)
+            progress.eta_seconds = metadata.seconds.compute * (1 / progress.fraction - 1)
         if step.branches:
-            book.waiting = True
-            books = [old for old, _ in self._branches]
-            fresh = _Metadata(started=True, chosen=book.chosen, start=book.start)
-            books += [fresh] * (len(step.branches) - len(books))
-            branches = list(map(_save, books, step.branches))
-            names = self._method.draw_names
-            return Slice("waiting", _save(book, self._state), progress, None, names, branches)
+            return self._hand_out(step.branches, progress)
         if step.done and self._branch is None:
             return self._finish()
         status: Literal["finished", "paused"] = "finished" if step.done else "paused"
-        return Slice(status, _save(book, self._state), progress, draws)
+        return Slice(status, self._checkpoint(metadata, self._state), progress, draws)
+
+    def _hand_out(self, states: Sequence[Any], progress: Progress) -> Slice:
+        metadata = self._metadata
+        metadata.waiting, metadata.branches = True, len(states)
+        findings = metadata.findings.model_copy(update={"search": None})
+        theirs = [branch.metadata for branch in self._branches]
+        theirs += [Metadata(findings=findings, algorithm=self._algorithm)] * (
+            len(states) - len(theirs)
+        )
+        branches, names = list(map(self._checkpoint, theirs, states)), self._method.draw_names
+        return Slice(
+            "waiting", self._checkpoint(metadata, self._state), progress, None, names, branches
+        )
 
     def _finish(self) -> Slice:
-        book, problem = self._book, self._method.problem
+        metadata, problem = self._metadata, self._method.problem
         with self._timed("compute" if isinstance(self._method, Analysis) else "summary"):
             outcome = self._method.result(self._state, self._draws)
         with self._timed("summary"):
             warnings = checked(self._method.family, outcome.result, outcome.uncertainty)
-        books = [book, *(old for old, _ in self._branches)]
         result = outcome.result
         result.model, result.channels = problem.model, problem.channels
         result.warnings = warnings
         if problem.start is not None:
             result.notes = problem.start.notes + result.notes
-        if book.search is not None:
-            result.search = with_final_criteria(book.search, result.criteria)
+        if metadata.findings.search is not None:
+            result.search = with_final_criteria(metadata.findings.search, result.criteria)
         if self._method.reason is not None:
             result.algorithm_reason = self._method.reason
         result.seed, result.versions = self._seed, _versions()
+        runs = [metadata.seconds, *(branch.metadata.seconds for branch in self._branches)]
         result.timing = Timing(
-            compile_seconds=sum(b.compile for b in books),
-            compute_seconds=sum(b.compute for b in books),
-            summary_seconds=sum(b.summary for b in books),
+            compile_seconds=sum(seconds.compile for seconds in runs),
+            compute_seconds=sum(seconds.compute for seconds in runs),
+            summary_seconds=sum(seconds.summary for seconds in runs),
         )
-        checkpoint = _save(book, self._state) if book.waiting else None
+        checkpoint = self._checkpoint(metadata, self._state) if metadata.waiting else None
         done = Progress(fraction=1.0, eta_seconds=0.0)
         return Slice("finished", checkpoint, done, result=result, estimate=outcome.estimate)
 
     @contextmanager
     def _timed(self, account: Literal["compute", "summary"]) -> Iterator[None]:
-        """Charge processor time to an account, except what Numba spends compiling or loading."""
-        began = time.thread_time()
         # Overflow and NaN are met by checks on values, which NumPy's warnings would only repeat.
-        with (
-            np.errstate(all="ignore"),
-            event.install_listener("numba:compiler_lock", compiling := _Compiling()),
-        ):
+        with stopwatch() as spent, np.errstate(all="ignore"):
             yield
-        spent = time.thread_time() - began - compiling.seconds
-        self._book.compile += compiling.seconds
-        setattr(self._book, account, getattr(self._book, account) + spent)
-
-
-class _Compiling(event.Listener):  # type: ignore[misc]
-    """Sums the processor time that is spent under Numba's compiler lock, which is re-entrant."""
-
-    seconds, _depth = 0.0, 0
-
-    def on_start(self, _: object) -> None:
-        self.seconds -= 0.0 if self._depth else time.thread_time()
-        self._depth += 1
-
-    def on_end(self, _: object) -> None:
-        self._depth -= 1
-        self.seconds += 0.0 if self._depth else time.thread_time()
+        seconds = self._metadata.seconds
+        seconds.compile += spent.compiling
+        setattr(seconds, account, getattr(seconds, account) + spent.working)

@@ -8,7 +8,7 @@ from scipy.signal import lfilter
 from core.families import family_for
 from core.forms.density import GRADIENT, PythonDensity
 from core.forms.linear_gaussian.sampling import draw_states
-from core.methods.mcmc.posterior import Posterior
+from core.methods.mcmc.target import Target
 from core.methods.mcmc.space import Space
 from core.numerics.kalman.smoother import Matrices, smooth
 from core.problem.resolve import resolve
@@ -119,9 +119,9 @@ BOUNDED = {"A[0,0]": {"min": -1, "max": 2}, "A[1,0]": {"max": 1}, "B": {"prior":
 def test_the_posterior_counts_the_jacobian_of_every_transform(local, block):
     family, theta = state_space(local, "state_space", parameters=block)
     model = family.bayesian()
-    space = Space(model, model.frame(theta, None, "nuts"))
-    posterior = Posterior(space, model.exact(space.frame.theta))
-    x = space.coordinates(space.frame.theta)
+    space = Space(model, model.sampled(theta, None, "nuts"))
+    posterior = Target(space, model.exact(space.sampled.theta))
+    x = space.coordinates(space.sampled.theta)
     np.testing.assert_allclose(space.coordinates(posterior.theta(x)), x, rtol=1e-6, atol=1e-6)
     assert_gradient(posterior.density, x)
     free = list(space.priors)

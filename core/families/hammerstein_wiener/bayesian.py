@@ -10,7 +10,7 @@ import numpy as np
 from core.arrays import Matrix, Vector
 from core.families.hammerstein_wiener.invertible import limited, made_invertible
 from core.families.hammerstein_wiener.layout import Layout
-from core.forms.bayesian import Frame, Likelihood, weak_normal, weak_variance
+from core.forms.bayesian import Likelihood, SampledParameters, weak_normal, weak_variance
 from core.forms.linear_gaussian.form import LinearGaussian
 from core.forms.nonlinear.bayesian import NonlinearBayesian
 from core.forms.nonlinear.form import Nonlinear
@@ -43,7 +43,7 @@ class BlocksBayesian(NonlinearBayesian):
         exact = self._linear or not self._model.has_process_noise
         return super().preferred(theta) if exact else ("pgas",)
 
-    def frame(self, theta: Vector, estimate: Estimate | None, sampler: str) -> Frame:
+    def sampled(self, theta: Vector, estimate: Estimate | None, sampler: str) -> SampledParameters:
         """The noise's zeros are limited unless the user has said where they may lie."""
         layout, p = self._layout, self.parameters
         gains = np.r_[layout.c, layout.K.ravel()]
@@ -52,8 +52,8 @@ class BlocksBayesian(NonlinearBayesian):
         )
         inside = None if stated or not p.free[gains].any() else made_invertible(layout, theta)
         if inside is None:
-            return super().frame(theta, estimate, sampler)
-        return replace(super().frame(inside, estimate, sampler), limited=True)
+            return super().sampled(theta, estimate, sampler)
+        return replace(super().sampled(inside, estimate, sampler), limited=True)
 
     def limited(self, likelihood: Likelihood) -> Likelihood:
         return limited(self._layout, likelihood)
@@ -83,20 +83,20 @@ class BlocksBayesian(NonlinearBayesian):
             centres[ends], sizes[ends] = np.nanmean(seen), np.nanstd(seen)
         return centres, sizes
 
-    def default_priors(self, frame: Frame) -> list[Prior | None]:
-        layout, theta = self._layout, frame.theta
+    def default_priors(self, sampled: SampledParameters) -> list[Prior | None]:
+        layout, theta = self._layout, sampled.theta
         centres, sizes = self._units(theta)
         priors: list[Prior | None] = list(map(weak_normal, centres, sizes, theta))
         for i in np.r_[layout.q, layout.r]:
             priors[i] = weak_variance(sizes[i], theta[i])
         return priors
 
-    def assumptions(self, frame: Frame) -> list[str]:
+    def assumptions(self, sampled: SampledParameters) -> list[str]:
         zeros = (
             "The zeros of the process noise's filter are inside the unit circle. Each reflection "
             "coefficient k adds a factor (1 - k²)² to the prior."
         )
-        return [zeros] * frame.limited + [
+        return [zeros] * sampled.limited + [
             f"The curve of {curve.name!r} is a Matérn 5/2 process whose amplitude and length, "
             "unless they were given or freed, are those of the greatest marginal likelihood."
             for curve in self._layout.outputs

@@ -11,7 +11,7 @@ from core.errors import EstimationError, JobError
 from core.families.polynomial import density as d
 from core.families.polynomial import kernels as k
 from core.families.polynomial.structure import Record, Structure
-from core.forms.bayesian import Bayesian, Frame, Likelihood, weak_normal, weak_variance
+from core.forms.bayesian import Bayesian, Likelihood, SampledParameters, weak_normal, weak_variance
 from core.forms.density import Density
 from core.language.distributions import Prior
 from core.schema.theta import Parameters
@@ -40,7 +40,7 @@ class PolynomialBayesian(Bayesian):
         # An integrator that the user has fixed lies on the unit circle itself.
         self._radius = 1.0 if parameters.free[: structure.coefficients].all() else 1 + 1e-6
 
-    def assumptions(self, frame: Frame) -> list[str]:
+    def assumptions(self, sampled: SampledParameters) -> list[str]:
         n = self._s.orders
         names = " and ".join(name for name, degree in (("F", sum(n.nf)), ("C", n.nc)) if degree)
         return [f"The prior keeps the roots of {names} inside the unit circle."] if names else []
@@ -55,8 +55,8 @@ class PolynomialBayesian(Bayesian):
             ("nuts",) if self._spreading and self._noise != d.GAUSSIAN else ("metropolis", "nuts")
         )
 
-    def default_priors(self, frame: Frame) -> list[Prior | None]:
-        s, data, theta = self._s, self._data, frame.theta
+    def default_priors(self, sampled: SampledParameters) -> list[Prior | None]:
+        s, data, theta = self._s, self._data, sampled.theta
         (u_mean, u_scale), (y_mean, y_scale) = data.input_moments, data.output_moments
         centres, scales = np.zeros(len(theta)), np.ones(len(theta))
         if s.offset == k.ABSENT:
@@ -83,7 +83,7 @@ class PolynomialBayesian(Bayesian):
     def differentiable(self, theta: Vector) -> Likelihood | None:
         return None if self._noise == d.UNIFORM else self._likelihood(theta, self._noise)
 
-    def stand_in(self, theta: Vector, index: int) -> Likelihood | None:
+    def surrogate(self, theta: Vector, index: int) -> Likelihood | None:
         if self._noise == d.LAPLACE and index == 0:
             return self._likelihood(theta, d.GAUSSIAN)
         # At the truth Σ |e/h|^p is near N/p, so a power well above N leaves every error within h.

@@ -9,7 +9,14 @@ from core.arrays import Array, Indices, Matrix, Vector
 from core.families.state_space import density
 from core.families.state_space.likelihood import Likelihood as Form
 from core.families.state_space.start import central_noise
-from core.forms.bayesian import Bayesian, Frame, Likelihood, Regression, weak_normal, weak_variance
+from core.forms.bayesian import (
+    Bayesian,
+    Likelihood,
+    Regression,
+    SampledParameters,
+    weak_normal,
+    weak_variance,
+)
 from core.forms.density import Density
 from core.forms.linear_gaussian.sampling import draw_states
 from core.language.distributions import Prior
@@ -30,12 +37,12 @@ class StateSpaceBayesian(Bayesian):
         self._form, self._layout = form, form.layout
         self._start = form.layout.model.initial_state
 
-    def frame(self, theta: Vector, estimate: Estimate | None, sampler: str) -> Frame:
-        layout, frame = self._layout, super().frame(theta, estimate, sampler)
+    def sampled(self, theta: Vector, estimate: Estimate | None, sampler: str) -> SampledParameters:
+        layout, sampled = self._layout, super().sampled(theta, estimate, sampler)
         basis = np.zeros(len(theta), bool) if layout.basis_entries is None else layout.basis_entries
         stated = np.isin(np.arange(len(theta)), list(self.parameters.priors))
         innovations = self._form.in_innovations_form and not stated[layout.noise].any()
-        moving, rank = frame.moving | basis, layout.p * (innovations and sampler != "gibbs")
+        moving, rank = sampled.moving | basis, layout.p * (innovations and sampler != "gibbs")
         theta = theta.copy()
         if layout.free_noise and not rank:
             noise = theta[layout.noise] + layout.floor
@@ -51,7 +58,12 @@ class StateSpaceBayesian(Bayesian):
             basis = basis.copy()
             basis[layout.noise] = True
         return replace(
-            frame, theta=theta, moving=moving, blind=frame.blind & ~basis, basis=basis, rank=rank
+            sampled,
+            theta=theta,
+            moving=moving,
+            unidentified=sampled.unidentified & ~basis,
+            basis=basis,
+            rank=rank,
         )
 
     def _state_scales(self, theta: Vector) -> Vector:
@@ -85,8 +97,8 @@ class StateSpaceBayesian(Bayesian):
         order = qr(tangents.T * weights.ravel(), mode="r", pivoting=True)[1]
         return np.asarray(layout.G.ravel()[order[: n * n]])
 
-    def default_priors(self, frame: Frame) -> list[Prior | None]:
-        layout, data, theta, n = self._layout, self._layout.data, frame.theta, self._layout.n
+    def default_priors(self, sampled: SampledParameters) -> list[Prior | None]:
+        layout, data, theta, n = self._layout, self._layout.data, sampled.theta, self._layout.n
         (u_mean, u), (y_mean, y), x = (
             data.input_moments,
             data.output_moments,
@@ -106,9 +118,9 @@ class StateSpaceBayesian(Bayesian):
         for i, row in enumerate(layout.noise):
             for j, entry in enumerate(row):
                 if i == j:
-                    alone = frame.moving[row].sum() == 1
+                    alone = sampled.moving[row].sum() == 1
                     priors[entry] = weak_variance(rows[i], theta[entry], alone)
-                elif not frame.rank or min(i, j) >= n:
+                elif not sampled.rank or min(i, j) >= n:
                     priors[entry] = None
         return priors
 
@@ -116,11 +128,11 @@ class StateSpaceBayesian(Bayesian):
         """The outputs come first, since in innovations form their columns determine the rest."""
         return [np.roll(self._layout.noise, (self._layout.p, self._layout.p), axis=(0, 1))]
 
-    def assumptions(self, frame: Frame) -> list[str]:
+    def assumptions(self, sampled: SampledParameters) -> list[str]:
         texts = []
-        if (frame.basis & ~frame.moving & self.parameters.free).any():
+        if (sampled.basis & ~sampled.moving & self.parameters.free).any():
             texts.append("The state basis is pinned: entries of A and C with no prior are held.")
-        if frame.rank:
+        if sampled.rank:
             texts.append("The noise is in innovations form, Q = S R⁻¹ S', which loses no model.")
         if self._start == "diffuse":
             texts.append(

@@ -8,7 +8,7 @@ import numpy as np
 
 from core.arrays import Indices, Matrix, Vector
 from core.errors import JobError
-from core.forms.bayesian import Bayesian, Frame, Likelihood, Paths, weak_normal
+from core.forms.bayesian import Bayesian, Likelihood, Paths, SampledParameters, weak_normal
 from core.forms.density import Density, Entry
 from core.forms.linear_gaussian.form import LinearGaussian
 from core.forms.linear_gaussian.sampling import likelihood_of
@@ -64,9 +64,9 @@ class NonlinearBayesian(Bayesian):
             None if p.free[edge_parameters(self._model)].any() else EmSpec(type="em", tolerance=0.5)
         )
 
-    def default_priors(self, frame: Frame) -> list[Prior | None]:
+    def default_priors(self, sampled: SampledParameters) -> list[Prior | None]:
         """Only the user's value and the estimate can tell a parameter's units."""
-        sizes = np.fmax.reduce([np.abs(self.parameters.given), np.abs(frame.theta), frame.std])
+        sizes = np.fmax.reduce([np.abs(self.parameters.given), np.abs(sampled.theta), sampled.std])
         return [weak_normal(0.0, size or 1.0, 0.0) for size in sizes]
 
     def preferred(self, theta: Vector) -> tuple[str, ...]:
@@ -129,7 +129,7 @@ class NonlinearBayesian(Bayesian):
             smooth=not self._edged,
             hidden=np.zeros(len(used)),
             spread=np.ones(len(used)),
-            peaked=not model.has_process_noise,
+            has_mode=not model.has_process_noise,
             tuning=tuning.reshape(-1)[: None if model.has_process_noise else 0],
         )
 
@@ -142,7 +142,7 @@ class NonlinearBayesian(Bayesian):
         self._code.append(moves := proposal(self._model))
         density = self._density(densities.estimated, theta, moves.code, particles)
         cost = self._step_cost * (10 + 0.3 * particles)
-        return Likelihood(density, cost, smooth=False, peaked=False, particles=particles)
+        return Likelihood(density, cost, smooth=False, has_mode=False, particles=particles)
 
     def paths(self, theta: Vector, particles: int) -> Paths | None:
         model, steps, n = self._model, len(self._form.timeline), len(self._model.states)
@@ -159,7 +159,7 @@ class NonlinearBayesian(Bayesian):
         refresh = self._density(conditional.refresh, theta, moves.code, particles, own, path, *work)
         code, sums = np.array([f.address for f in passes]), np.zeros(n + 1 + size)
         density = self._density(densities.complete, theta, code, 0, path, sums)
-        likelihood = Likelihood(density, 2 * self._step_cost, smooth=True, peaked=False)
+        likelihood = Likelihood(density, 2 * self._step_cost, smooth=True, has_mode=False)
         cost = self._step_cost * (30 + 0.6 * particles) * (1 + reach / 4)
         return Paths(likelihood, refresh, cost, path, self._first_path)
 

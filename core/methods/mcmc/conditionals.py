@@ -43,10 +43,10 @@ class Conditionals:
 
     def __init__(self, space: Space, regression: Regression) -> None:
         self._space, self._regression = space, regression
-        theta, moving = space.frame.theta, np.append(space.frame.moving, False)
+        theta, moving = space.sampled.theta, np.append(space.sampled.moving, False)
         active = np.asarray(moving[np.hstack([regression.coefficients, regression.noise])].any(1))
         diagonal = regression.noise.diagonal()
-        blocks = independent_blocks(regression.noise, space.frame.moving | (theta != 0))
+        blocks = independent_blocks(regression.noise, space.sampled.moving | (theta != 0))
         blocks = [
             b
             for b in blocks
@@ -90,7 +90,7 @@ class Conditionals:
         entries = np.intersect1d(space.drawn, block)
         priors = [space.priors[i] for i in entries]
         conjugate = len(block) == 1 and any(p and p.name == "inv_gamma" for p in priors)
-        if whole := space.frame.moving[block].all():
+        if whole := space.sampled.moving[block].all():
             rows = np.flatnonzero(np.isin(self._noise.diagonal(), block))
             shape, scale = priors[0].arguments if conjugate and priors[0] else (-1.0, 0.0)
             encoded = encode([None] if conjugate else priors)

@@ -3,40 +3,43 @@
 A sweep draws the states, and then the parameters given them. Coefficients with normal priors are
 drawn together and covariances from inverse Wishart distributions; other priors, bounds and the
 initial state's covariance are honoured by Metropolis corrections, so the posterior is exactly that
-of the other samplers.
+of the other samplers. The scheme is that of Wills, Schön, Lindsten and Ninness (2012).
 """
+
+from dataclasses import replace
 
 import numpy as np
 
 from core.arrays import Array, Matrix, Vector
 from core.errors import SpecError
 from core.forms.bayesian import Regression
-from core.methods.base import State
 from core.methods.mcmc import sampler as s
 from core.methods.mcmc.conditionals import Conditionals, normal_prior
-from core.methods.mcmc.posterior import Posterior, Shape
-from core.methods.mcmc.sampler import Sampler, Stretch
+from core.methods.mcmc.preconditioner import Preconditioner
+from core.methods.mcmc.sampler import Sampler, SamplerState, Stretch
+from core.methods.mcmc.target import Target
 from core.numerics.compiled import kernel
 from core.numerics.kalman.algebra import assign, invert_lower
 from core.numerics.kalman.filter import RANK_FLOOR
+from core.numerics.random import key_from
 from core.numerics.signals import dot, semidefinite_factor, solve_normal
 
 
-class Gibbs(Sampler):
+class Gibbs(Sampler[SamplerState, None]):
     """A chain's `x` is θ itself. An initial mean that moves is integrated out until the end of a
     sweep, so that it does not hold the first state in place."""
 
     description = "Gibbs sampling with a simulation smoother"
     windows = (1.0,)
 
-    def __init__(self, posterior: Posterior, regression: Regression) -> None:
-        super().__init__(posterior)
-        self._regression, space = regression, posterior.space
+    def __init__(self, target: Target, regression: Regression) -> None:
+        super().__init__(target)
+        self._regression, space = regression, target.space
         self._conditionals = Conditionals(space, regression)
         places = regression.initial
-        self._means = space.frame.theta[places] if len(places) else regression.means
+        self._means = space.sampled.theta[places] if len(places) else regression.means
         self._variances = np.zeros(self._means.shape)
-        self._moving = space.frame.moving[places]
+        self._moving = space.sampled.moving[places]
         for at in zip(*np.nonzero(self._moving), strict=True):
             if (prior := normal_prior(space, places[at])) is None:
                 name = space.parameters.names[places[at]]
@@ -50,26 +53,31 @@ class Gibbs(Sampler):
     def default_warmup(self) -> int:
         return 500
 
-    def begin(self, shape: Shape, x: Vector, rng: np.random.Generator) -> State:
-        return super().begin(shape, x, rng) | {"x": self.posterior.theta(x)}
+    def begin(
+        self, preconditioner: Preconditioner, x: Vector, rng: np.random.Generator
+    ) -> SamplerState:
+        tally = self.first_tally(x, key := key_from(rng))
+        return SamplerState(preconditioner, self.target.theta(x), key, tally)
 
     def natural(self, rows: Matrix) -> Matrix:
         return rows
 
-    def run(self, state: State, count: int, tuning: bool) -> Stretch:
-        drawn, tally = self.posterior.space.drawn, state["tally"]
+    def run(
+        self, state: SamplerState, first: int, count: int, tuning: bool
+    ) -> tuple[SamplerState, Stretch]:
+        drawn, theta, tally = self.target.space.drawn, state.x, state.tally.copy()
         count = self.affordable(count, 2 * self._regression.cost + len(drawn) ** 2, len(drawn))
         rows, values = np.empty((count, len(drawn))), np.empty(count)
         moves = 0
         for t in range(count):
-            rng = np.random.default_rng([state["key"], state["iteration"] + t])
-            state["x"], accepted = self._sweep(state["x"], rng)
+            rng = np.random.default_rng([state.key, first + t])
+            theta, accepted = self._sweep(theta, rng)
             moves += accepted
             # Of a free basis the priors' density says little, so the best draw is the most likely.
-            rows[t], values[t] = state["x"][drawn], self.posterior.likelihood.density(state["x"])
+            rows[t], values[t] = theta[drawn], self.target.likelihood.density(theta)
         tally[[s.ACCEPTED, s.MOVES]] += moves
         tally[[s.TRIED, s.EVALUATIONS]] += count
-        return Stretch(rows, values)
+        return replace(state, x=theta, tally=tally), Stretch(rows, values)
 
     def _sweep(self, theta: Vector, rng: np.random.Generator) -> tuple[Vector, bool]:
         regression, variances = self._regression, self._variances

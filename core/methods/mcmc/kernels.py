@@ -34,22 +34,22 @@ def _place_scalars(handle: int, x: Vector, theta: Vector) -> float:
     lower, upper, rates = vector(handle, LOWER), vector(handle, UPPER), matrix(handle, RATES)
     total, product = 0.0, 1.0
     for j in range(len(entries)):
-        i, value, rate, bend = entries[j], x[j], 1.0, 0.0
+        i, value, rate, log_slope = entries[j], x[j], 1.0, 0.0
         if kinds[j] == BETWEEN:
             odds, width = math.exp(-abs(x[j])), upper[i] - lower[i]
             major = 1 / (1 + odds)
             gap = width * odds * major
             value, rate = upper[i] - gap if x[j] > 0 else lower[i] + gap, gap * major
-            bend = math.copysign(2 * major - 1, -x[j])
+            log_slope = math.copysign(2 * major - 1, -x[j])
             total, product = total - abs(x[j]), product * major * major
             if product < 1e-200:
                 total, product = total + math.log(product), 1.0
         elif kinds[j] != AS_IS:
             rate = math.exp(x[j]) if kinds[j] == ABOVE else -math.exp(x[j])
-            value, bend = rate + (lower[i] if kinds[j] == ABOVE else upper[i]), 1.0
+            value, log_slope = rate + (lower[i] if kinds[j] == ABOVE else upper[i]), 1.0
             total += x[j]
         theta[i] = theta[twins[j]] = value
-        rates[j, 0], rates[j, 1] = rate, bend
+        rates[j, 0], rates[j, 1] = rate, log_slope
     return total + math.log(product)
 
 

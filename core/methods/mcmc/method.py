@@ -1,18 +1,25 @@
-"""MCMC as a method: the lead prepares and judges, and each chain is a branch."""
+"""MCMC as a method: the lead prepares and tests for convergence, and each chain is a branch."""
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from core.families.base import Family
 from core.families.roles import WithPriors
-from core.methods.base import Context, Method, Outcome, State, Step
+from core.forms.bayesian import SampledParameters
+from core.methods.base import Context, Outcome, Step
+from core.methods.drawing import Drawing, cannot_continue
 from core.methods.mcmc import chain
-from core.methods.mcmc.judgement import Judge, require_movement
-from core.methods.mcmc.posterior import Shape
-from core.methods.mcmc.preparation import Preparation
+from core.methods.mcmc.chain import Chain
+from core.methods.mcmc.convergence import Convergence, require_movement
+from core.methods.mcmc.factory import public_name
+from core.methods.mcmc.preparation import Candidate, Estimating, Preparation, Setup
+from core.methods.mcmc.provenance import ChainRecord, PosteriorRecord
 from core.methods.mcmc.report import report
+from core.methods.mcmc.states import Branch, McmcState, Starting, Supervising
+from core.numerics.random import key_from
 from core.problem.problem import Problem
 from core.problem.source import Draws
 from core.schema.methods.mcmc import DEFAULT_ESS, McmcSpec
@@ -20,127 +27,183 @@ from core.schema.progress import Progress
 
 # The stopping rule is first tested at this many draws in each chain, and then at multiples of it.
 _CHECK = 250
+# Chains are sent a tenth further than they seem to need, and their length grows by a factor within
+# these limits: less would test too often, and more would trust an ESS from too few draws.
+_MARGIN, _LEAST_GROWTH, _MOST_GROWTH = 1.1, 1.3, 4.0
+# While the chains' own rough ESS is under this share of the target, their draws are not read.
+_FAR_OFF = 0.6
 # Before the end, a chain has this many iterations in which to show that it can move.
 _PATIENCE = 2000
+# The chains have at least this share of `max_seconds`, and warm up in at most this share of theirs.
+_CHAINS_SHARE, _WARMUP_SHARE = 0.1, 0.6
 
 
-class Mcmc(Method):
-    """A chain's state is the lead's with its own added. It runs to `until` draws, unless the job
-    names their number. `setup` and `seconds` are the time used by the lead and by the chain."""
-
+class Mcmc(Drawing[McmcState]):
     def __init__(self, problem: Problem, family: Family) -> None:
         super().__init__(problem, family)
         assert isinstance(problem.method, McmcSpec) and isinstance(family, WithPriors)
-        model = family.bayesian()
         self._spec = problem.method
-        self._preparation = Preparation(problem, family, model, problem.method)
+        self._preparation = Preparation(problem, family, family.bayesian(), problem.method)
         self._names: Sequence[str] = ()
 
     @property
     def draw_names(self) -> Sequence[str]:
         return self._names
 
-    def init(self, context: Context) -> State:
-        return {"phase": "start"}
+    def init(self, context: Context) -> Starting:
+        return Starting(Estimating())
 
-    def step(self, state: State, context: Context) -> Step:
-        if context.branch is not None:
-            return self._step_chain(chain.copied(state), context)
-        state = self._preparation.advance(state, context)
-        if state["phase"] != "ready":
-            return Step(state, Progress(phase="start"))
-        state |= {"until": _CHECK, "setup": context.seconds}
-        return self._send(state, [state] * self._spec.chains, Progress(phase="warm-up", draws=0))
+    def provenance(self, state: McmcState) -> str | None:
+        if isinstance(state, Branch):
+            return ChainRecord.of(state.kept).model_dump_json() if state.kept else None
+        holder = state.preparing if isinstance(state, Starting) else state
+        if not isinstance(holder, Candidate | Supervising):
+            return None
+        setup = holder.setup
+        sampler = public_name(setup.sampler)
+        return PosteriorRecord.of(setup.sampled, setup.undetermined, sampler).model_dump_json()
 
-    def _send(self, state: State, chains: list[State], progress: Progress) -> Step:
-        drawn = self._preparation.plan(state).space.drawn
-        self._names = [self.family.parameters.names[entry] for entry in drawn]
-        orders = {key: state[key] for key in ("until", "setup")}
-        return Step(state, progress, branches=[old | orders for old in chains])
+    def recover(
+        self, lead: str, branches: Sequence[str | None], draws: Draws, context: Context
+    ) -> Starting:
+        record = PosteriorRecord.model_validate_json(lead)
+        sampled, parameters = record.sampled(), self.family.parameters
+        if len(sampled.theta) != parameters.size or self._drawn(sampled) != list(draws.names):
+            raise cannot_continue()
+        earlier = (ChainRecord.model_validate_json(one).kept() if one else None for one in branches)
+        preparing = self._preparation.again(sampled, record.undetermined, record.sampler, context)
+        return Starting(preparing, tuple(earlier))
 
-    def _time_used(self, state: State) -> float:
+    def _drawn(self, sampled: SampledParameters) -> list[str]:
+        return [
+            self.family.parameters.names[i] for i in self._preparation.factory(sampled).space.drawn
+        ]
+
+    def step(self, state: McmcState, context: Context) -> Step[McmcState]:
+        if isinstance(state, Branch):
+            return self._step_chain(replace(state, seconds=context.seconds), context)
+        assert isinstance(state, Starting)
+        setup = self._preparation.advance(state.preparing, context)
+        if not isinstance(setup, Setup):
+            return Step(replace(state, preparing=setup), Progress(phase="start"))
+        earlier = state.earlier or (None,) * self._spec.chains
+        branches = [Branch(setup, 0, 0.0, kept=kept) for kept in earlier]
+        counts = tuple(branch.draws for branch in branches)
+        until = min(_CHECK * math.ceil(max(*counts, 1) / _CHECK), max(self._most_draws, _CHECK))
+        progress = Progress(phase="warm-up", draws=min(counts))
+        return self._send(Supervising(setup, until, counts), branches, context.seconds, progress)
+
+    @property
+    def _most_draws(self) -> int:
+        columns = int(self.family.parameters.independent.sum())
+        return self._spec.stored_draws(columns) // self._spec.chains
+
+    def _send(
+        self, state: Supervising, branches: list[Branch], seconds: float, progress: Progress
+    ) -> Step[McmcState]:
+        self._names = self._drawn(state.setup.sampled)
+        sent = [replace(branch, until=state.until, lead_seconds=seconds) for branch in branches]
+        return Step(state, progress, branches=sent)
+
+    def _time_used(self, seconds: float, lead_seconds: float) -> float:
         """Return the share that a chain has used of its equal part of the time."""
-        left = max(self._spec.seconds - state["setup"], 0.1 * self._spec.seconds)
-        return float(state["seconds"] * self._spec.chains / left)
+        left = max(self._spec.seconds - lead_seconds, _CHAINS_SHARE * self._spec.seconds)
+        return seconds * self._spec.chains / left
 
-    def _step_chain(self, state: State, context: Context) -> Step:
-        spec, sampler, draws = self._spec, self._preparation.sampler(state), None
-        if "iteration" not in state:
-            state |= chain.begin(sampler, Shape.of(state), state["warmup"], context.rng())
-        state["seconds"], until = context.seconds, spec.draws or state["until"]
-        used = self._time_used(state)
-        if state["iteration"] < state["warmup"] and used > 0.6:
-            state["warmup"] = state["iteration"]
-            chain.end_window(state)
-        late = used >= 1 and state["kept"] > 0
-        if state["iteration"] < state["warmup"]:
-            chain.warm(sampler, state)
-        elif state["kept"] < until and not late:
-            draws = chain.draw(sampler, state, until, spec.thin)
-        done = late or state["kept"] >= until
+    def _step_chain(self, state: Branch, context: Context) -> Step[McmcState]:
+        spec, kept, draws = self._spec, state.kept, None
+        until, used = spec.draws or state.until, self._time_used(state.seconds, state.lead_seconds)
+        if kept is None or (kept.count < until and used < 1):
+            sampler = self._preparation.sampler(state.setup)
+            own = state.chain or self._begin(state, context)
+            if own.warming and used > _WARMUP_SHARE:
+                own = chain.end_warmup(own)
+            if own.warming:
+                own = chain.warm(sampler, own)
+            else:
+                # A chain whose time has run out before its first draw keeps its next point.
+                more, thin = (until - state.draws, spec.thin) if used < 1 else (1, 1)
+                own, kept, draws = chain.draw(sampler, own, kept, more, thin)
+            state = replace(state, chain=own, kept=kept)
+        done = state.draws >= (until if used < 1 else 1)
         return Step(state, self._progress(state, until, used), done, draws)
 
-    def _progress(self, state: State, until: int, used: float) -> Progress:
-        spec, kept = self._spec, state["kept"]
-        ess = None if state["basis"].any() else chain.running_ess(state)
+    def _begin(self, state: Branch, context: Context) -> Chain:
+        setup, rng, last = state.setup, context.rng(), None
+        if state.kept is not None:
+            # The random numbers that gave the stored draws would give the same draws again.
+            rng, last = np.random.default_rng([key_from(rng), state.draws]), state.kept.last
+        return chain.begin(
+            self._preparation.sampler(setup), setup.preconditioner, setup.warmup, rng, last
+        )
+
+    def _progress(self, state: Branch, until: float, used: float) -> Progress:
+        spec, own, kept = self._spec, state.chain, state.draws
+        if own is None:
+            return Progress(fraction=1.0, phase="sampling", draws=kept)
+        ess = None if state.setup.sampled.basis.any() else state.ess
         ess = ess and ess * spec.chains
         if spec.draws is None and ess:
             until = max(until, kept * (spec.target_ess or DEFAULT_ESS) / ess)
-        progress = Progress(
-            fraction=min(max(state["iteration"] / (state["warmup"] + until * spec.thin), used), 1),
-            phase="warm-up" if state["iteration"] < state["warmup"] else "sampling",
-            iteration=state["iteration"],
+        iteration = min(own.iteration, own.warmup) + kept * spec.thin + own.skipped
+        acceptance = chain.acceptance(own.sampler.tally)
+        if acceptance is None and own.last_tally is not None:
+            acceptance = chain.acceptance(own.last_tally)
+        return Progress(
+            fraction=min(max(iteration / (own.warmup + until * spec.thin), used), 1),
+            phase="warm-up" if own.warming else "sampling",
+            iteration=iteration,
             draws=kept,
-            acceptance=chain.acceptance(state["tally"]),
+            acceptance=acceptance,
             ess=ess,
         )
-        if progress.acceptance is None and "last_window" in state:
-            progress.acceptance = chain.acceptance(state["last_window"])
-        return progress
 
     def join(
-        self, state: State, branches: list[State], draws: Draws | None, context: Context
-    ) -> Step:
-        assert draws is not None
-        spec, kept = self._spec, draws.shape[1]
-        setup = {"setup": context.seconds - sum(branch["seconds"] for branch in branches)}
-        late = any(self._time_used(branch | setup) >= 1 for branch in branches)
-        state = state | {
-            **setup,
-            "tallies": np.array([branch["tally"] for branch in branches]),
-            "best": max(branches, key=lambda branch: branch["best_value"])["best"],
-            "warmed": min(branch["warmup"] for branch in branches),
-            "late": late and kept < (spec.draws or math.inf),
-        }
-        progress = Progress(phase="sampling", draws=kept)
-        if not late and spec.draws is not None and kept < spec.draws:
-            return self._send(state, branches, progress)
-        most = spec.stored_draws(int(self.family.parameters.independent.sum())) // spec.chains
-        if not late and spec.draws is None and kept < most:
-            if kept * spec.thin >= _PATIENCE:
-                require_movement(state["tallies"], kept * spec.thin)
-            progress.ess, shortfall = self._shortfall(state, branches, draws)
+        self, state: McmcState, branches: list[McmcState], draws: Draws | None, context: Context
+    ) -> Step[McmcState]:
+        assert isinstance(state, Supervising) and draws is not None
+        chains = [branch for branch in branches if isinstance(branch, Branch)]
+        spec, length = self._spec, draws.shape[1]
+        seconds = context.seconds - sum(one.seconds for one in chains)
+        late = any(self._time_used(one.seconds, seconds) >= 1 for one in chains)
+        unfinished = length < (spec.draws or self._most_draws)
+        cut_short = (late and unfinished) or any(one.hurried for one in chains)
+        state = replace(
+            state, kept=tuple(one.kept for one in chains if one.kept), cut_short=cut_short
+        )
+        progress = Progress(phase="sampling", draws=length)
+        if unfinished and not late:
+            if spec.draws is not None:
+                return self._send(state, chains, seconds, progress)
+            if length * spec.thin >= _PATIENCE and not cut_short:
+                require_movement(state.kept)
+            progress.ess, shortfall = self._shortfall(state, chains, draws)
             if shortfall > 1:
-                growth = min(max(1.1 * shortfall, 1.3), 4.0)
-                state["until"] = min(_CHECK * math.ceil(kept * growth / _CHECK), most)
-                return self._send(state, branches, progress)
-        require_movement(state["tallies"], kept * spec.thin)
+                growth = min(max(_MARGIN * shortfall, _LEAST_GROWTH), _MOST_GROWTH)
+                until = min(_CHECK * math.ceil(length * growth / _CHECK), self._most_draws)
+                return self._send(replace(state, until=until), chains, seconds, progress)
+        # A chain that had no time to tune itself may well stand still, and is told as cut short.
+        if not cut_short:
+            require_movement(state.kept)
         return Step(state, progress, done=True)
 
-    def _shortfall(self, state: State, chains: list[State], draws: Draws) -> tuple[float, float]:
-        """The chains' own rough ESS spares reading their draws while the target is far off."""
-        judge = self._judge(state, draws)
-        if not (state["basis"] | state["blind"]).any():
-            ess = sum(chain.running_ess(own) or math.inf for own in chains)
-            if ess < 0.6 * judge.wanted_ess:
-                return ess, judge.wanted_ess / ess
-        return judge.shortfall()
+    def _shortfall(
+        self, state: Supervising, chains: list[Branch], draws: Draws
+    ) -> tuple[float, float]:
+        convergence, sampled = self._convergence(state, draws), state.setup.sampled
+        if not (sampled.basis | sampled.unidentified).any():
+            ess = sum(one.ess or math.inf for one in chains)
+            if ess < _FAR_OFF * convergence.wanted_ess:
+                return ess, convergence.wanted_ess / ess
+        return convergence.shortfall()
 
-    def _judge(self, state: State, draws: Draws) -> Judge:
-        space = self._preparation.plan(state).space
-        return Judge(self._spec, self.family, space, draws, space.full(state["best"]))
+    def _convergence(self, state: Supervising, draws: Draws) -> Convergence:
+        space = self._preparation.factory(state.setup.sampled).space
+        best = max(state.kept, key=lambda kept: kept.best_value).best
+        return Convergence(self._spec, self.family, space, draws, space.full(best))
 
-    def result(self, state: State, draws: Draws | None) -> Outcome:
-        assert draws is not None
-        plan, sampler = self._preparation.plan(state), self._preparation.sampler(state)
-        return report(self.problem, plan, sampler, self._judge(state, draws), state)
+    def result(self, state: McmcState, draws: Draws | None) -> Outcome:
+        assert isinstance(state, Supervising) and draws is not None
+        factory = self._preparation.factory(state.setup.sampled)
+        algorithm = self._preparation.sampler(state.setup).description
+        return report(self.problem, factory, algorithm, self._convergence(state, draws), state)

@@ -1,29 +1,34 @@
 """Metropolis-Hastings with a random walk and, if mixed, independent proposals.
 
 The value at the current point is kept and never computed again, so an unbiased estimate of the
-likelihood serves as well as the likelihood: that is particle marginal Metropolis-Hastings.
+likelihood serves as well as the likelihood: that is particle marginal Metropolis-Hastings
+(Andrieu, Doucet and Holenstein, 2010).
 """
 
 import math
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from core.arrays import Matrix, Vector
 from core.forms.density import POINT, VALUE, evaluate, vector
-from core.methods.base import State
 from core.methods.mcmc import sampler as s
 from core.methods.mcmc.jumps import MOST_DIMENSIONS, fitted, lone_t, propose, weigh
-from core.methods.mcmc.posterior import Posterior, Shape
-from core.methods.mcmc.sampler import Sampler, Stretch, accumulate, tune
+from core.methods.mcmc.preconditioner import Preconditioner
+from core.methods.mcmc.sampler import Sampler, SamplerState, Stretch, tune
+from core.methods.mcmc.target import Target
 from core.numerics.compiled import kernel
 from core.numerics.elementary import log_of_normal
-from core.numerics.random import fill_normal, fill_uniform, split
+from core.numerics.random import fill_normal, fill_uniform, key_from, split
 from core.numerics.signals import triangle
+from core.state import State
 
 # Random numbers are made for this many iterations at a time, on a grid that never shifts.
 _BATCH = 128
 # The draws that blobs are fitted to, and the least that these must be worth.
 _SAMPLE, _LEAST_ESS = 2000, 100
+# The best step of a random walk on N(0, I) is this over √d (Roberts, Gelman and Gilks, 1997).
+_BEST_STEP = 2.38
 _DESCRIPTIONS = {
     "adaptive": "an adaptive random walk",
     "mixed": "an adaptive random walk and independent proposals",
@@ -36,7 +41,7 @@ def _walk(
     density: int,
     keys: tuple[int, ...],
     first: int,
-    target: float,
+    acceptance: float,
     x: Vector,
     z: Vector,
     centre: Vector,
@@ -47,7 +52,7 @@ def _walk(
     rows: Matrix,
     values: Vector,
 ) -> None:
-    """Fill `rows`, moving x and its whitened form z. A positive `target` tunes the step size."""
+    """Fill `rows`, moving x and its whitened form z. A positive `acceptance` tunes the step."""
     size, dense, point = len(x), len(root), vector(density, POINT)
     normals, leaps, trial = np.empty((size, _BATCH)), np.empty((size, _BATCH)), np.empty(size)
     thresholds, choices, weights = np.empty(_BATCH), np.empty(_BATCH), np.zeros(_BATCH)
@@ -91,8 +96,8 @@ def _walk(
             for j in range(size):
                 x[j], z[j] = point[j], trial[j]
         jumps += jump
-        if target > 0 and not jump:
-            tune(tally, (math.exp(min(ratio, 0.0)) if ratio > -np.inf else 0.0) - target)
+        if acceptance > 0 and not jump:
+            tune(tally, (math.exp(min(ratio, 0.0)) if ratio > -np.inf else 0.0) - acceptance)
             step = math.exp(tally[s.LOG_STEP])
         values[t] = value
         for j in range(rows.shape[1]):
@@ -106,18 +111,41 @@ def _walk(
     tally[s.EVALUATIONS] += len(rows)
 
 
-class Metropolis(Sampler):
+@dataclass(frozen=True)
+class WalkState(SamplerState):
+    """`z` is x whitened, and `blobs` the mixture that proposes jumps."""
+
+    z: Vector
+    blobs: Matrix
+
+
+@dataclass(frozen=True)
+class WalkWindow(State):
+    """Over `count` whitened points: the sums of z, of z z' and of the squared moves between them.
+
+    `last` is the latest z, and `rows` are the latest x, to which blobs are fitted.
+    """
+
+    count: int
+    total: Vector
+    outer: Matrix
+    squared_moves: float
+    last: Matrix
+    rows: Matrix
+
+
+class Metropolis(Sampler[WalkState, WalkWindow]):
     def __init__(
         self,
-        posterior: Posterior,
+        target: Target,
         proposal: str,
-        target: float | None = None,
+        acceptance: float | None = None,
         step_size: float | None = None,
     ) -> None:
-        super().__init__(posterior)
-        particles = posterior.likelihood.particles
+        super().__init__(target)
+        particles = target.likelihood.particles
         self._proposal, self._step_size, self._particles = proposal, step_size, particles
-        self._target = target or (0.15 if particles else 0.3)
+        self._acceptance = acceptance or (0.15 if particles else 0.3)
 
     @property
     def description(self) -> str:
@@ -125,7 +153,7 @@ class Metropolis(Sampler):
         return f"{name if self._particles else 'Metropolis'} with {_DESCRIPTIONS[self._proposal]}"
 
     def default_warmup(self) -> int:
-        size = self.posterior.size
+        size = self.target.size
         if self._particles:
             return 1000 + 300 * size
         return max(min(1000 + 30 * size**2, 200_000), self.trial_length())
@@ -134,7 +162,7 @@ class Metropolis(Sampler):
         """Where iterations cost next to nothing, more of them buy a better proposal."""
         if self._particles:
             return self.default_warmup()
-        return 1000 * min(max(int(2000 / self.posterior.cost), 1), 5)
+        return 1000 * min(max(int(2000 / self.target.cost), 1), 5)
 
     def warmup_after_trial(self) -> int:
         return self.trial_length() // (2 if self._particles else 1)
@@ -143,52 +171,72 @@ class Metropolis(Sampler):
         """Jumps are accepted this often only where the posterior is close to its fitted shape."""
         return bool(self._particles or tally[s.JUMPED] > 0.4 * tally[s.JUMPS])
 
-    def begin(self, shape: Shape, x: Vector, rng: np.random.Generator) -> State:
-        step = 2.38 / math.sqrt(len(x))
+    def begin(
+        self, preconditioner: Preconditioner, x: Vector, rng: np.random.Generator
+    ) -> WalkState:
+        step, key = _BEST_STEP / math.sqrt(len(x)), key_from(rng)
         if self._proposal == "plain":
-            narrowest = np.linalg.svd(shape.root, compute_uv=False)[-1]
-            shape = Shape(shape.centre, np.eye(len(shape.root)), np.ones(len(shape.scales)))
-            step = self._step_size or step * narrowest
-        state = super().begin(shape, x, rng)
-        state["tally"][[s.LOG_STEP, s.MEAN_LOG_STEP]] = math.log(step)
-        state["tally"][s.JUMP_SHARE] = 0.5 * (self._proposal == "mixed")
-        _reshape(state, shape.centre, shape.root)
-        return state
+            root, scales = preconditioner.root, preconditioner.scales
+            step = self._step_size or step * np.linalg.svd(root, compute_uv=False)[-1]
+            preconditioner = replace(
+                preconditioner, root=np.eye(len(root)), scales=np.ones(len(scales))
+            )
+        tally = self.first_tally(x, key, math.log(step))
+        tally[s.JUMP_SHARE] = 0.5 * (self._proposal == "mixed")
+        return _preconditioned(preconditioner, x, key, tally)
 
-    def run(self, state: State, count: int, tuning: bool) -> Stretch:
-        p = self.posterior
-        width = p.size if tuning else p.space.size
-        count = self.affordable(count, p.cost, width)
+    def run(
+        self, state: WalkState, first: int, count: int, tuning: bool
+    ) -> tuple[WalkState, Stretch]:
+        target, p = self.target, state.preconditioner
+        width = target.size if tuning else target.space.size
+        count = self.affordable(count, target.cost, width)
         rows, values = np.empty((count, width)), np.empty(count)
-        target = self._target if tuning and self._step_size is None else 0.0
-        arrays = [state[name] for name in ("x", "z", "centre", "root", "scales", "blobs")]
-        arrays += [state["tally"], rows, values]
-        keys = tuple(split(state["key"], stream) for stream in range(5))
-        _walk(p.density.handle, keys, state["iteration"], target, *arrays)
-        return Stretch(rows, values)
+        acceptance = self._acceptance if tuning and self._step_size is None else 0.0
+        keys = tuple(split(state.key, stream) for stream in range(5))
+        x, z, tally = state.x.copy(), state.z.copy(), state.tally.copy()
+        _walk(
+            target.density.handle, keys, first, acceptance, x, z,
+            p.centre, p.root, p.scales, state.blobs, tally, rows, values,
+        )  # fmt: skip
+        return replace(state, x=x, z=z, tally=tally), Stretch(rows, values)
 
-    def observe(self, state: State, stretch: Stretch) -> None:
-        if self._proposal != "plain":
-            z = Shape.of(state).whiten(stretch.rows)[:, : self.posterior.dense]
-            leaps = np.diff(z, axis=0, prepend=state.get("sum_last", z[:1]))
-            accumulate(state, n=len(z), z=z.sum(axis=0), zz=z.T @ z, leaps=(leaps**2).sum())
-            state["sum_last"] = z[-1:]
-        if self._proposal == "mixed" and self.posterior.size <= MOST_DIMENSIONS:
-            earlier = state.get("sum_rows", stretch.rows[:0])
-            state["sum_rows"] = np.vstack([earlier, stretch.rows])[-_SAMPLE:]
+    def observe(
+        self, state: WalkState, window: WalkWindow | None, stretch: Stretch
+    ) -> WalkWindow | None:
+        if self._proposal == "plain":
+            return None
+        z, rows = (
+            state.preconditioner.whiten(stretch.rows)[:, : self.target.dense],
+            stretch.rows[:0],
+        )
+        window = window or WalkWindow(0, np.zeros(1), np.zeros((1, 1)), 0.0, z[:1], rows)
+        if self._proposal == "mixed" and self.target.size <= MOST_DIMENSIONS:
+            rows = np.vstack([window.rows, stretch.rows])[-_SAMPLE:]
+        return WalkWindow(
+            window.count + len(z),
+            window.total + z.sum(axis=0),
+            window.outer + z.T @ z,
+            window.squared_moves + (np.diff(z, axis=0, prepend=window.last) ** 2).sum(),
+            z[-1:],
+            rows,
+        )
 
-    def refit(self, state: State) -> None:
-        """Move the shape to the window's mean and covariance, as far as their noise warrants."""
-        tally, size = state["tally"], self.posterior.dense
+    def refit(self, state: WalkState, window: WalkWindow | None) -> WalkState:
+        """Move to the window's mean and covariance, as far as their noise warrants.
+
+        The window's ESS is that of an AR(1) with the same mean squared move: n (1 - ρ) / (1 + ρ).
+        """
+        tally, size, old = state.tally.copy(), self.target.dense, state.preconditioner
         if self._proposal == "mixed":
             # An accepted jump is worth about as much as `size` accepted steps of the walk.
             worth = tally[s.JUMPED] / max(tally[s.JUMPS], 1) * size
             tally[s.JUMP_SHARE] = min(max(worth / (worth + 0.15), 0.05), 0.9)
-        if not state.get("sum_leaps"):
-            return
-        n, mean = state["sum_n"], state["sum_z"] / state["sum_n"]
-        variances, axes = np.linalg.eigh(state["sum_zz"] / n - np.outer(mean, mean))
-        change = min(state["sum_leaps"] / (2 * n * variances.sum()), 1.0)
+        if window is None or not window.squared_moves:
+            return replace(state, tally=tally)
+        n, mean = window.count, window.total / window.count
+        variances, axes = np.linalg.eigh(window.outer / n - np.outer(mean, mean))
+        change = min(window.squared_moves / (2 * n * variances.sum()), 1.0)
         ess = n * change / (2 - change)
         logs = np.log(
             (ess * np.maximum(variances, 0) + size / 2 * variances.mean()) / (ess + size / 2)
@@ -197,21 +245,24 @@ class Metropolis(Sampler):
         if change > 0.3 / size:
             logs *= _trust(logs @ logs, 1.5 * size * (size + 1) / ess)
         mean *= _trust(mean @ (axes / np.exp(logs)) @ axes.T @ mean, 1.5 * size / ess)
-        root, centre = state["root"], state["centre"].copy()
-        centre[:size] += root @ mean
-        _reshape(state, centre, root @ axes * np.exp(logs / 2))
-        if len(rows := state.get("sum_rows", ())) * ess / n > _LEAST_ESS:
-            state["blobs"] = fitted(Shape.of(state).whiten(rows[::2]))
-        tally[s.LOG_STEP] = min(tally[s.LOG_STEP] - logs.min() / 2, math.log(2.38 / size**0.5))
-        tally[s.MEAN_LOG_STEP] = tally[s.LOG_STEP]
+        centre = old.centre.copy()
+        centre[:size] += old.root @ mean
+        longest = math.log(_BEST_STEP / size**0.5)
+        tally[[s.LOG_STEP, s.MEAN_LOG_STEP]] = min(tally[s.LOG_STEP] - logs.min() / 2, longest)
+        new = Preconditioner(centre, old.root @ axes * np.exp(logs / 2), old.scales)
+        state = _preconditioned(new, state.x, state.key, tally)
+        if len(window.rows) * ess / n > _LEAST_ESS:
+            return replace(state, blobs=fitted(state.preconditioner.whiten(window.rows[::2])))
+        return state
 
 
-def _reshape(state: State, centre: Vector, root: Matrix) -> None:
-    lower = np.ascontiguousarray(triangle(root.T).T)
-    state.update(centre=centre, root=lower, blobs=lone_t(len(centre)))
-    state["z"], state["tally"][s.JUMP_WEIGHT] = Shape.of(state).whiten(state["x"][None])[0], np.nan
+def _preconditioned(new: Preconditioner, x: Vector, key: int, tally: Vector) -> WalkState:
+    """Return a state whose root is lower triangular, as `_walk` needs, and whose jumps are a t."""
+    new, tally = replace(new, root=np.ascontiguousarray(triangle(new.root.T).T)), tally.copy()
+    tally[s.JUMP_WEIGHT] = np.nan
+    return WalkState(new, x, key, tally, new.whiten(x[None])[0], lone_t(len(x)))
 
 
 def _trust(seen: float, noise: float) -> float:
-    """Return James and Stein's weight for a change of this squared size."""
+    """Return James and Stein's (1961) weight for a change of this squared size."""
     return 1 - noise / seen if seen > noise else 0.0

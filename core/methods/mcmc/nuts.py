@@ -1,23 +1,26 @@
-"""The No-U-Turn sampler, with multinomial choice along the trajectory (Betancourt, 2017).
+"""The No-U-Turn sampler (Hoffman and Gelman, 2014), with multinomial choice along the trajectory
+(Betancourt, 2017).
 
-Momenta are whitened by the state's shape, which warm-up fits to the spread of both the draws and
+Momenta are whitened by a preconditioner, which warm-up fits to the spread of both the draws and
 their gradients: for a Gaussian that is exact after as many draws as there are coordinates.
 """
 
 import math
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from core.arrays import Matrix, Vector
+from core.arrays import Array, Matrix, Vector
 from core.forms.density import GRADIENT, POINT, SLOPE, VALUE, evaluate, indices, vector
-from core.methods.base import State
 from core.methods.mcmc import sampler as s
 from core.methods.mcmc.kernels import LIKELIHOOD, LOWER, PLACE
-from core.methods.mcmc.posterior import Posterior, Shape
-from core.methods.mcmc.sampler import STEP_NANOSECONDS, Sampler, Stretch, accumulate, tune
+from core.methods.mcmc.preconditioner import Preconditioner
+from core.methods.mcmc.sampler import STEP_NANOSECONDS, Sampler, SamplerState, Stretch, tune
+from core.methods.mcmc.target import Target
 from core.numerics.compiled import inline, kernel
 from core.numerics.kalman.algebra import assign
-from core.numerics.random import fill_normal, split, uniform
+from core.numerics.random import fill_normal, key_from, split, uniform
+from core.state import State
 
 MAX_DEPTH = 10
 # An error in the energy above this is a divergence.
@@ -181,7 +184,7 @@ def _sample(
     every: int,
     key: int,
     first: int,
-    target: float,
+    wanted: float,
     budget: float,
     x: Vector,
     root: Matrix,
@@ -193,6 +196,7 @@ def _sample(
 ) -> int:
     """Fill rows until `budget` gradients are spent, and return how many there are.
 
+    A positive `wanted` is the acceptance to which the step size is tuned.
     Unless `refresh` is 0, that density draws the states anew once in `every` iterations.
     """
     work, limit, count = np.empty((_WORK, len(x))), tally[s.EVALUATIONS] + budget, 0
@@ -207,8 +211,8 @@ def _sample(
         acceptance = _transition(density, own, root, scales, work, tally)
         tally[s.TRIED] += 1
         tally[s.ACCEPTED] += acceptance
-        if target > 0:
-            tune(tally, acceptance - target)
+        if wanted > 0:
+            tune(tally, acceptance - wanted)
         values[count] = tally[s.LOG_DENSITY]
         for j in range(rows.shape[1]):
             rows[count, j] = work[_CHOSEN, j]
@@ -220,20 +224,41 @@ def _sample(
     return count
 
 
-class Nuts(Sampler):
+@dataclass(frozen=True)
+class NutsState(SamplerState):
+    """Warm-up tunes the step size to `acceptance`. `path` is for a sampler that holds one."""
+
+    acceptance: float
+    path: Matrix | None = None
+
+
+@dataclass(frozen=True)
+class NutsWindow(State):
+    """Sums over `count` iterations, each for the whitened draws and then for their gradients.
+
+    `outer` is of the dense coordinates, and `squares` of the rest.
+    """
+
+    count: int
+    total: Matrix
+    outer: Array
+    squares: Matrix
+
+
+class Nuts(Sampler[NutsState, NutsWindow]):
     _refresh_every = 1
 
-    def __init__(self, posterior: Posterior, target: float | None = None) -> None:
-        super().__init__(posterior)
-        self._target, self._refresh, self._refresh_cost = target, 0, 0.0
+    def __init__(self, target: Target, acceptance: float | None = None) -> None:
+        super().__init__(target)
+        self._acceptance, self._refresh, self._refresh_cost = acceptance, 0, 0.0
 
     @property
     def description(self) -> str:
-        hidden = len(self.posterior.likelihood.hidden)
+        hidden = len(self.target.likelihood.hidden)
         return f"NUTS on the parameters and {hidden} hidden values" if hidden else "NUTS"
 
     def default_warmup(self) -> int:
-        return 300 + 3 * self.posterior.dense
+        return 300 + 3 * self.target.dense
 
     def warmup_after_trial(self) -> int:
         return self.trial_length() // 2
@@ -242,59 +267,73 @@ class Nuts(Sampler):
         tried = tally[s.TRIED]
         return bool(tally[s.DIVERGENT] <= 0.03 * tried and tally[s.EVALUATIONS] < 200 * tried)
 
-    def begin(self, shape: Shape, x: Vector, rng: np.random.Generator) -> State:
-        state = super().begin(shape, x, rng)
-        state["tally"][[s.LOG_STEP, s.MEAN_LOG_STEP]] = -0.25 * math.log(len(x))
-        return state | {"target": self._target or 0.8}
+    def begin(
+        self, preconditioner: Preconditioner, x: Vector, rng: np.random.Generator
+    ) -> NutsState:
+        tally = self.first_tally(x, key := key_from(rng), -0.25 * math.log(len(x)))
+        return NutsState(preconditioner, x, key, tally, self._acceptance or 0.8)
 
-    def review(self, state: State) -> None:
-        """Unless the user has set the target, divergences late in warm-up make steps smaller."""
-        diverged, late = state["tally"][s.DIVERGENT], state["iteration"] > 0.3 * state["warmup"]
-        if self._target is None and late and diverged > 1:
-            state["target"] = 1 - (1 - state["target"]) / (2.5 if diverged < 4 else 4)
+    def review(self, state: NutsState, share: float) -> NutsState:
+        """Unless the user has set the acceptance, divergences late in warm-up shorten the steps."""
+        diverged = state.tally[s.DIVERGENT]
+        if self._acceptance is None and share > 0.3 and diverged > 1:
+            rejection = (1 - state.acceptance) / (2.5 if diverged < 4 else 4)
+            return replace(state, acceptance=1 - rejection)
+        return state
 
-    def run(self, state: State, count: int, tuning: bool) -> Stretch:
-        p = self.posterior
-        width = p.size if tuning else p.space.size
-        count = self.affordable(count, 2 * p.cost + self._refresh_cost / self._refresh_every, width)
+    def run(
+        self, state: NutsState, first: int, count: int, tuning: bool
+    ) -> tuple[NutsState, Stretch]:
+        target, p = self.target, state.preconditioner
+        width = target.size if tuning else target.space.size
+        cost = 2 * target.cost + self._refresh_cost / self._refresh_every
+        count = self.affordable(count, cost, width)
         rows, forces = np.empty((count, width)), np.empty((count, width * tuning))
-        values, budget = np.empty(count), STEP_NANOSECONDS / (2 * p.cost)
-        arrays = [*(state[name] for name in ("x", "root", "scales", "tally")), rows, forces, values]
-        handle, target = p.density.handle, state["target"] * tuning
-        refresh = self._refresh, self._refresh_every
-        count = _sample(handle, *refresh, state["key"], state["iteration"], target, budget, *arrays)
-        return Stretch(rows[:count], values[:count], forces[:count])
+        values, budget = np.empty(count), STEP_NANOSECONDS / (2 * target.cost)
+        x, tally = state.x.copy(), state.tally.copy()
+        count = _sample(
+            target.density.handle, self._refresh, self._refresh_every, state.key, first,
+            state.acceptance * tuning, budget, x, p.root, p.scales, tally, rows, forces, values,
+        )  # fmt: skip
+        stretch = Stretch(rows[:count], values[:count], forces[:count])
+        return replace(state, x=x, tally=tally), stretch
 
-    def observe(self, state: State, stretch: Stretch) -> None:
+    def observe(self, state: NutsState, window: NutsWindow | None, stretch: Stretch) -> NutsWindow:
         assert stretch.slopes is not None
-        both, dense = (
-            np.stack([Shape.of(state).whiten(stretch.rows), stretch.slopes]),
-            len(state["root"]),
-        )
+        dense, count = len(state.preconditioner.root), len(stretch.rows)
+        both = np.stack([state.preconditioner.whiten(stretch.rows), stretch.slopes])
         outer = both[:, :, :dense].transpose(0, 2, 1) @ both[:, :, :dense]
-        squares = np.square(both[:, :, dense:]).sum(axis=1)
-        accumulate(state, n=len(stretch.rows), both=both.sum(axis=1), outer=outer, squares=squares)
+        total, squares = both.sum(axis=1), np.square(both[:, :, dense:]).sum(axis=1)
+        if window is None:
+            return NutsWindow(count, total, outer, squares)
+        return NutsWindow(
+            window.count + count,
+            window.total + total,
+            window.outer + outer,
+            window.squares + squares,
+        )
 
-    def refit(self, state: State) -> None:
+    def refit(self, state: NutsState, window: NutsWindow | None) -> NutsState:
         """Take the geometric mean of the draws' covariance and the inverse of their gradients'."""
-        n, dense = state["sum_n"], len(state["root"])
-        means = state["sum_both"] / n
-        centre = state["centre"] + Shape.of(state).move(means[0])
-        outer = state["sum_outer"] / n - means[:, :dense, None] * means[:, None, :dense]
-        # Where a window has seen nothing, the ridge keeps the shape as it was.
+        assert window is not None
+        old, n = state.preconditioner, window.count
+        means, dense = window.total / n, len(old.root)
+        outer = window.outer / n - means[:, :dense, None] * means[:, None, :dense]
+        # Where a window has seen nothing, the ridge keeps the preconditioner as it was.
         ridge = min(1e-3 * np.trace(outer[0]) / dense, 1e-3) + (dense / n) ** 2 * 0.1
-        spread, pull = outer + ridge * np.eye(dense)
-        squares = np.maximum(state["sum_squares"] / n - means[:, dense:] ** 2, 0) + 1 / n
+        covariance, precision = outer + ridge * np.eye(dense)
+        squares = np.maximum(window.squares / n - means[:, dense:] ** 2, 0) + 1 / n
         if not (np.isfinite(outer).all() and np.isfinite(squares).all()):
-            return
-        if len(state["scales"]) > 10 * dense:
+            return state
+        if len(old.scales) > 10 * dense:
             # The many hidden values keep the steps small, so the parameters may as well move fast.
-            change = matrix_power(spread, 0.5)
+            change = matrix_power(covariance, 0.5)
         else:
-            half = matrix_power(pull, 0.5)
-            change = matrix_power(pull, -0.5) @ matrix_power(half @ spread @ half, 0.25)
-        scales = state["scales"] * (squares[0] / squares[1]) ** 0.25
-        state.update(centre=centre, root=state["root"] @ change, scales=scales)
+            half = matrix_power(precision, 0.5)
+            change = matrix_power(precision, -0.5) @ matrix_power(half @ covariance @ half, 0.25)
+        scales = old.scales * (squares[0] / squares[1]) ** 0.25
+        new = Preconditioner(old.centre + old.move(means[0]), old.root @ change, scales)
+        return replace(state, preconditioner=new)
 
 
 def matrix_power(symmetric: Matrix, exponent: float) -> Matrix:

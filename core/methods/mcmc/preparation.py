@@ -1,207 +1,297 @@
-"""What comes before the chains: a point estimate, the posterior's shape, and the sampler."""
+"""What comes before the chains: a point estimate, a preconditioner, and the choice of sampler."""
 
-from dataclasses import fields, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
+from core.arrays import Matrix, Vector
 from core.errors import EstimationError
 from core.families.base import Family
-from core.forms.bayesian import Bayesian, Frame
-from core.methods.base import Context, State
+from core.forms.bayesian import Bayesian, SampledParameters
+from core.methods.base import Context
 from core.methods.choice import estimator_for
 from core.methods.estimator import Estimator
-from core.methods.mcmc import chain, particles, peak
-from core.methods.mcmc.plan import PARTICLE_SAMPLERS, Plan
-from core.methods.mcmc.posterior import Posterior, Shape
-from core.methods.mcmc.sampler import Sampler
+from core.methods.mcmc import chain, mode, particles
+from core.methods.mcmc.chain import Chain
+from core.methods.mcmc.factory import PARTICLE_SAMPLERS, SamplerFactory, public_name
+from core.methods.mcmc.particles import ParticleTuning
+from core.methods.mcmc.preconditioner import Preconditioner
+from core.methods.mcmc.sampler import AnySampler
+from core.methods.mcmc.target import Target
 from core.numerics.random import key_from
 from core.problem.problem import Problem
 from core.reports.derived import invariants
 from core.schema.methods.mcmc import McmcSpec
+from core.state import State
 from core.uncertainty.estimate import Estimate
-from core.uncertainty.propagation import Asymptotic
 
-# The keys of the phase under way.
-_INNER = "inner_"
 # The covariance of a larger estimate is not worth carrying.
 _FACTOR_VALUES = 40_000
+# The shares of `max_seconds` that the point estimate may use, and the whole preparation.
+_ESTIMATE_SHARE, _PREPARATION_SHARE = 0.25, 0.4
 
 
-def _inner(state: State) -> State:
-    return {key.removeprefix(_INNER): v for key, v in state.items() if key.startswith(_INNER)}
+@dataclass(frozen=True)
+class Setup(State):
+    """What every chain is given.
+
+    `undetermined` names the poles and gains that the data leave open. `tuning` is that of the
+    likelihood, if it was fitted. A `hurried` setup was cut short by `max_seconds`.
+    """
+
+    sampled: SampledParameters
+    undetermined: tuple[str, ...]
+    sampler: str
+    particles: int
+    preconditioner: Preconditioner
+    tuning: Vector | None = None
+    warmup: int = 0
+    hurried: bool = False
 
 
-def _enter(phase: str, state: State, inner: State) -> State:
-    outer = {key: v for key, v in state.items() if not key.startswith(_INNER)}
-    return outer | {_INNER + key: v for key, v in inner.items()} | {"phase": phase}
+@dataclass(frozen=True)
+class Estimating(State):
+    """The point estimate is under way, by the named `algorithm`."""
+
+    algorithm: str = ""
+    estimator: Any = None
+
+
+@dataclass(frozen=True)
+class Climbing(State):
+    """The search for the mode of this `surrogate`, or of the posterior itself if it has none.
+
+    `first_root` is the root that the first surrogate gave.
+    """
+
+    search: mode.Climb
+    surrogate: int = 0
+    first_root: Matrix | None = None
+
+
+@dataclass(frozen=True)
+class Trial(State):
+    """One chain warms up, to see whether a sampler suits or to improve a preconditioner for all."""
+
+    chain: Chain | None = None
+
+
+@dataclass(frozen=True)
+class Candidate(State):
+    """The sampler in `setup` is being tried, and if it fails those that are `untried` will be.
+
+    `factor` is that of the point estimate's covariance, and may have no columns.
+    """
+
+    setup: Setup
+    untried: tuple[str, ...]
+    factor: Matrix
+    phase: Climbing | ParticleTuning | Trial = Trial()
+
+
+Preparing: TypeAlias = Estimating | Candidate
 
 
 class Preparation:
-    """The state's `phase` begins as `start`. For each of the `left` candidates, until one will do,
-    it goes through `peak` or `particles` and then `trial`. It ends as `ready`, when the state holds
-    a `Frame`, a `Shape`, and the `sampler` with its `particles` and `warmup`.
-    """
+    """Estimating, and then for each candidate until one will do: Climbing or ParticleTuning, and
+    a Trial. It ends in a `Setup`."""
 
     def __init__(self, problem: Problem, family: Family, model: Bayesian, spec: McmcSpec) -> None:
         self._problem, self._family, self._model, self._spec = problem, family, model, spec
-        self._plan: Plan | None = None
-        self._stand_ins: dict[int, Posterior | None] = {}
+        self._factory: SamplerFactory | None = None
+        self._surrogates: dict[int, Target | None] = {}
 
-    def plan(self, state: State) -> Plan:
-        if self._plan is None:
-            frame = Frame(
-                **{field.name: state[field.name] for field in fields(Frame) if field.name in state}
-            )
-            self._plan = Plan(self._spec, self._model, frame)
-        return self._plan
+    def factory(self, sampled: SampledParameters) -> SamplerFactory:
+        if self._factory is None:
+            self._factory = SamplerFactory(self._spec, self._model, sampled)
+        return self._factory
 
-    def sampler(self, state: State) -> Sampler:
-        sampler = self.plan(state).sampler(state["sampler"], state["particles"])
-        if len(tuning := sampler.posterior.likelihood.tuning) and "tuning" in state:
-            tuning[: len(state["tuning"])] = state["tuning"]
+    def sampler(self, setup: Setup) -> AnySampler:
+        sampler = self.factory(setup.sampled).sampler(setup.sampler, setup.particles)
+        if len(tuning := sampler.target.likelihood.tuning) and setup.tuning is not None:
+            tuning[:] = setup.tuning
         return sampler
 
-    def advance(self, state: State, context: Context) -> State:
-        phases = {"start": self._start, "peak": self._peak, "particles": self._particles}
-        return phases.get(state["phase"], self._trial)(state, context)
+    def again(
+        self,
+        sampled: SampledParameters,
+        undetermined: tuple[str, ...],
+        sampler: str,
+        context: Context,
+    ) -> Candidate:
+        """Begin for chains that have draws already: with their posterior and, if it may be, their
+        kind of sampler."""
+        names = self.factory(sampled).candidates()
+        names = [name for name in names if public_name(name) == sampler] or names
+        return self._first(sampled, undetermined, names, np.empty((len(sampled.theta), 0)), context)
+
+    def advance(self, state: Preparing, context: Context) -> Preparing | Setup:
+        if isinstance(state, Estimating):
+            return self._estimate(state, context)
+        match state.phase:
+            case Climbing():
+                return self._climb(state, state.phase, context)
+            case ParticleTuning():
+                return self._tune_particles(state, state.phase, context)
+            case Trial():
+                return self._try(state, state.phase, context)
 
     def _late(self, context: Context) -> bool:
-        return context.seconds > 0.4 * self._spec.seconds
+        return context.seconds > _PREPARATION_SHARE * self._spec.seconds
 
     @cached_property
-    def _optimiser(self) -> Estimator[Any] | None:
+    def _estimator(self) -> Estimator[Any] | None:
         if (method := self._model.optimiser(self._spec.sampler)) is None:
             return None
-        seconds = min(self._spec.seconds / 4, 1e9)
+        seconds = min(_ESTIMATE_SHARE * self._spec.seconds, 1e9)
         problem = replace(self._problem, method=method.model_copy(update={"max_seconds": seconds}))
         return estimator_for(problem.from_first_output())
 
-    def _start(self, state: State, context: Context) -> State:
-        estimate, optimiser = None, self._optimiser
+    def _estimate(self, state: Estimating, context: Context) -> Preparing:
+        estimate, estimator = None, self._estimator
         try:
-            if optimiser is not None:
-                step = optimiser.step(_inner(state).get("fit") or optimiser.init(context), context)
+            if estimator is not None:
+                algorithm = type(estimator).__name__
+                inner = state.estimator if state.algorithm == algorithm else estimator.init(context)
+                step = estimator.step(inner, context)
                 if not step.done:
-                    return _enter("start", state, {"fit": step.state})
-                estimate = optimiser.estimate(step.state)
+                    return Estimating(algorithm, step.state)
+                estimate = estimator.estimate(step.state)
         except EstimationError:
             # Priors can make a posterior sound where the likelihood has no maximum to climb to.
             if not self._family.parameters.priors:
                 raise
         theta = estimate.theta if estimate else self._family.start(0, context.rng)
-        state = state | vars(self._model.frame(theta, estimate, self._spec.sampler))
-        state["unsure"] = self._unsure(estimate)
+        sampled = self._model.sampled(theta, estimate, self._spec.sampler)
         small = estimate is not None and estimate.factor.size <= _FACTOR_VALUES
-        state["factor"] = estimate.factor if estimate and small else np.empty((len(theta), 0))
-        return self._next(state | {"left": " ".join(self.plan(state).candidates())}, context)
+        factor = estimate.factor if estimate and small else np.empty((len(theta), 0))
+        names = self.factory(sampled).candidates()
+        return self._first(sampled, self._undetermined(estimate), names, factor, context)
 
-    def _unsure(self, estimate: Estimate | None) -> str:
-        """Return the names of the poles and gains that the data do not determine, one a line."""
+    def _undetermined(self, estimate: Estimate | None) -> tuple[str, ...]:
+        """Return the names of the poles and gains that the data do not determine."""
         if estimate is None or estimate.blind is None or not estimate.blind.any():
-            return ""
+            return ()
         if (found := invariants(self._family, estimate.theta)) is None:
-            return ""
-        asymptotic = Asymptotic(estimate.theta, estimate.factor, estimate.blind)
-        std = asymptotic.without(self._family.parameters.nuisance).bounds(found[1]).std
-        return "\n".join(name for name, value in zip(found[0], std, strict=True) if np.isnan(value))
+            return ()
+        std = estimate.asymptotic.without(self._family.parameters.nuisance).bounds(found[1]).std
+        return tuple(name for name, value in zip(found[0], std, strict=True) if np.isnan(value))
 
-    def _next(self, state: State, context: Context) -> State:
-        """Turn to the next candidate, from the shape so far if it has the same coordinates."""
-        name, _, left = state["left"].partition(" ")
+    def _first(
+        self,
+        sampled: SampledParameters,
+        undetermined: tuple[str, ...],
+        names: list[str],
+        factor: Matrix,
+        context: Context,
+    ) -> Candidate:
+        setup = Setup(sampled, undetermined, "", 0, _NO_PRECONDITIONER)
+        return self._next(Candidate(setup, tuple(names), factor), context)
+
+    def _next(self, state: Candidate, context: Context) -> Candidate:
+        """Turn to the next sampler, keeping the preconditioner if its coordinates are the same."""
+        name, untried, sampled = state.untried[0], state.untried[1:], state.setup.sampled
         count = self._spec.particles or PARTICLE_SAMPLERS[name] if name in PARTICLE_SAMPLERS else 0
-        state = state | {"sampler": name, "left": left, "particles": count, "warmup": 0}
-        if left and not self.plan(state).offered(name, count):
+        setup = replace(state.setup, sampler=name, particles=count, warmup=0)
+        state = Candidate(setup, untried, state.factor, Trial())
+        if untried and not self.factory(sampled).offered(name, count):
             return self._next(state, context)
-        guide, frame = self.sampler(state).guide, self.plan(state).frame
-        if len(state.get("centre", ())) == guide.size and name != "pmmh":
-            return _enter("trial", state, {})
-        shape = peak.best_start(guide)
-        if name == "pmmh":
-            return _enter("particles", state | vars(shape), {})
-        if not guide.likelihood.peaked:
-            return self._probe(self._tuned(state | vars(shape), context))
-        wanders = name == "gibbs" and (frame.basis | frame.blind).any()
-        return _enter("peak", state | {"stand_in": 0}, peak.begin(shape, newton=not wanders))
-
-    def _tuned(self, state: State, context: Context) -> State:
-        """Fit the meaning of the hidden values to the centre, which begins their shape anew."""
-        posterior = self.sampler(state).posterior
-        if not len(posterior.likelihood.tuning):
+        guide = self.sampler(setup).guide
+        if len(setup.preconditioner.centre) == guide.size and name != "pmmh":
             return state
-        theta, size = posterior.theta(state["centre"]), posterior.space.size
-        return state | {
-            "tuning": self._model.tuned(theta, key_from(context.rng()) // 2),
-            "centre": np.concatenate([state["centre"][:size], posterior.likelihood.hidden]),
-            "scales": posterior.likelihood.spread,
-        }
+        state = _with(state, start := mode.best_start(guide))
+        if name == "pmmh":
+            return replace(state, phase=ParticleTuning())
+        if not guide.likelihood.has_mode:
+            return self._probe(replace(state, setup=self._tuned(state.setup, context)))
+        wanders = name == "gibbs" and (sampled.basis | sampled.unidentified).any()
+        return replace(state, phase=Climbing(mode.begin(start, newton=not wanders)))
 
-    def _probe(self, state: State) -> State:
-        guide, shape = self.sampler(state).guide, Shape.of(state)
-        if not guide.admits(shape.centre):
-            raise self._model.impossible(guide.point(shape.centre))
-        factor = state["factor"][:, : 0 if len(guide.likelihood.hidden) else None]
-        return _enter("trial", state | vars(peak.probed(guide, shape, factor)), {})
+    def _tuned(self, setup: Setup, context: Context) -> Setup:
+        """Fit the meaning of the hidden values to the centre, which begins their scales anew."""
+        target, old = self.sampler(setup).target, setup.preconditioner
+        if not len(target.likelihood.tuning):
+            return setup
+        tuning = self._model.tuned(target.theta(old.centre), key_from(context.rng()) // 2)
+        centre = np.concatenate([old.centre[: target.space.size], target.likelihood.hidden])
+        new = Preconditioner(centre, old.root, target.likelihood.spread)
+        return replace(setup, tuning=tuning, preconditioner=new)
 
-    def _stand_in(self, state: State) -> Posterior | None:
-        if (index := state["stand_in"]) not in self._stand_ins:
-            found = self._model.stand_in(state["theta"], index)
-            self._stand_ins = {index: self.plan(state).posterior(found)}
-        return self._stand_ins[index]
+    def _probe(self, state: Candidate) -> Candidate:
+        guide, start = self.sampler(state.setup).guide, state.setup.preconditioner
+        if not guide.admits(start.centre):
+            raise self._model.impossible(guide.point(start.centre))
+        factor = state.factor[:, : 0 if len(guide.likelihood.hidden) else None]
+        return replace(_with(state, mode.probed(guide, start, factor)), phase=Trial())
 
-    def _peak(self, state: State, context: Context) -> State:
-        real = self.sampler(state).guide
-        climb, ended = peak.advance(self._stand_in(state) or real, _inner(state))
-        shape = Shape.of(climb)
-        if state["stand_in"] == 0:
-            state = state | {"root": shape.root}
-        if (ended or self._late(context)) and real.admits(shape.centre):
-            # A sharp stand-in is flat right up to a cliff, which the first one feels from afar.
-            shape = peak.narrowed(shape, state["root"]) if state["stand_in"] else shape
-            return _enter("trial", state | vars(shape), {})
-        if not ended:
-            return _enter("peak", state, climb)
-        state = state | {"stand_in": state["stand_in"] + 1}
-        if self._stand_in(state) is None:
-            raise self._model.impossible(real.point(shape.centre))
-        return _enter("peak", state, peak.begin(shape))
+    def _surrogate(self, sampled: SampledParameters, index: int) -> Target | None:
+        if index not in self._surrogates:
+            found = self._model.surrogate(sampled.theta, index)
+            self._surrogates = {index: self.factory(sampled).target(found)}
+        return self._surrogates[index]
 
-    def _particles(self, state: State, context: Context) -> State:
-        """Tune the number of particles at the centre: before the trial, and again after it."""
-        if self._spec.particles is None and not self._late(context):
-            guide = self.sampler(state).guide
-            tuning, count, ended = particles.tune(
-                guide, state["centre"], _inner(state), context.rng()
-            )
-            state = state | {"particles": count}
-            if state["left"] and ended and count > particles.AFFORDABLE:
-                return self._next({k: v for k, v in state.items() if k != "centre"}, context)
-            if not ended:
-                return _enter("particles", state, tuning)
-        return self._ready(state, state["warmup"]) if state["warmup"] else self._probe(state)
-
-    def _trial(self, state: State, context: Context) -> State:
-        """Warm up one chain, to see whether a sampler suits or to improve a rough shape for all."""
-        sampler, noisy = self.sampler(state), state["sampler"] == "pmmh"
-        if not (state["left"] or noisy or len(sampler.posterior.likelihood.tuning)) or self._late(
-            context
-        ):
-            return self._ready(state, sampler.default_warmup())
-        trial = chain.copied(_inner(state))
-        trial = trial or chain.begin(
-            sampler, Shape.of(state), sampler.trial_length(), context.rng()
+    def _climb(self, state: Candidate, phase: Climbing, context: Context) -> Candidate:
+        real, sampled = self.sampler(state.setup).guide, state.setup.sampled
+        search, ended = mode.advance(
+            self._surrogate(sampled, phase.surrogate) or real, phase.search
         )
-        chain.warm(sampler, trial)
-        if trial["iteration"] < trial["warmup"]:
-            return _enter("trial", state, trial)
-        if state["left"] and not sampler.suits(trial["last_window"]):
-            return self._next(state, context)
-        state = state | vars(Shape.of(trial)) | {"warmup": sampler.warmup_after_trial()}
-        if noisy:
-            return _enter("particles", state, {})
-        return self._ready(self._tuned(state, context), state["warmup"])
+        found, first_root = search.preconditioner, phase.first_root
+        if (ended or self._late(context)) and real.admits(found.centre):
+            # A sharp surrogate is flat right up to a cliff, which the first one feels from afar.
+            found = found if first_root is None else mode.narrowed(found, first_root)
+            return replace(_with(state, found), phase=Trial())
+        if not ended:
+            return replace(state, phase=replace(phase, search=search))
+        if self._surrogate(sampled, phase.surrogate + 1) is None:
+            raise self._model.impossible(real.point(found.centre))
+        first_root = found.root if first_root is None else first_root
+        return replace(state, phase=Climbing(mode.begin(found), phase.surrogate + 1, first_root))
 
-    def _ready(self, state: State, warmup: int) -> State:
-        warmup = warmup if self._spec.warmup is None else self._spec.warmup
-        return _enter("ready", state | {"warmup": warmup, "factor": np.empty(0)}, {})
+    def _tune_particles(
+        self, state: Candidate, phase: ParticleTuning, context: Context
+    ) -> Candidate | Setup:
+        """Tune the number of particles at the centre: before the trial, and again after it."""
+        setup = state.setup
+        if self._spec.particles is None and not self._late(context):
+            guide, centre = self.sampler(setup).guide, setup.preconditioner.centre
+            unfinished, count = particles.tune(guide, centre, phase, context.rng())
+            state = replace(state, setup=(setup := replace(setup, particles=count)))
+            if unfinished is not None:
+                return replace(state, phase=unfinished)
+            if state.untried and count > particles.AFFORDABLE:
+                return self._next(_with(state, _NO_PRECONDITIONER), context)
+        return self._ready(setup, context) if setup.warmup else self._probe(state)
+
+    def _try(self, state: Candidate, phase: Trial, context: Context) -> Candidate | Setup:
+        setup = state.setup
+        sampler, noisy = self.sampler(setup), setup.sampler == "pmmh"
+        useful = state.untried or noisy or len(sampler.target.likelihood.tuning)
+        if not useful or self._late(context):
+            return self._ready(replace(setup, warmup=sampler.default_warmup()), context)
+        trial = phase.chain or chain.begin(
+            sampler, setup.preconditioner, sampler.trial_length(), context.rng()
+        )
+        trial = chain.warm(sampler, trial)
+        if trial.warming:
+            return replace(state, phase=Trial(trial))
+        assert trial.last_tally is not None
+        if state.untried and not sampler.suits(trial.last_tally):
+            return self._next(state, context)
+        fitted, warmup = trial.sampler.preconditioner, sampler.warmup_after_trial()
+        setup = replace(setup, preconditioner=fitted, warmup=warmup)
+        if noisy:
+            return replace(state, setup=setup, phase=ParticleTuning())
+        return self._ready(self._tuned(setup, context), context)
+
+    def _ready(self, setup: Setup, context: Context) -> Setup:
+        warmup = setup.warmup if self._spec.warmup is None else self._spec.warmup
+        return replace(setup, warmup=warmup, hurried=self._late(context))
+
+
+_NO_PRECONDITIONER = Preconditioner(np.empty(0), np.empty((0, 0)), np.empty(0))
+
+
+def _with(state: Candidate, preconditioner: Preconditioner) -> Candidate:
+    return replace(state, setup=replace(state.setup, preconditioner=preconditioner))

@@ -5,12 +5,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from core.arrays import Vector
-from core.methods.base import Outcome, State
+from core.methods.base import Outcome
 from core.methods.mcmc import sampler as s
 from core.methods.mcmc.chain import acceptance
-from core.methods.mcmc.judgement import LEAST_ITERATIONS, R_HAT, Judge, stuck, varies
-from core.methods.mcmc.plan import Plan
-from core.methods.mcmc.sampler import Sampler
+from core.methods.mcmc.convergence import LEAST_ITERATIONS, R_HAT, Convergence, stuck, varies
+from core.methods.mcmc.factory import SamplerFactory, public_name
+from core.methods.mcmc.states import Supervising
+from core.numerics.optimiser.objective import Termination
 from core.problem.problem import Problem
 from core.reports import plots
 from core.reports.report import describe, held_notes
@@ -23,34 +24,43 @@ _CURVES = 200
 _DIVERGENT = 0.01
 
 
-def report(problem: Problem, plan: Plan, sampler: Sampler, judge: Judge, state: State) -> Outcome:
-    spec, frame, parameters = plan.spec, plan.frame, problem.parameters
-    theta, log_likelihood = _representative(plan, judge)
-    result = describe(problem, judge.family, theta)
-    posterior = judge.posterior(theta, _CURVES)
-    plots.add_responses(result, judge.family, posterior)
-    result.uncertainty, result.algorithm = "draws", sampler.description
-    result.log_likelihood, result.priors = log_likelihood, plan.space.statements()
-    watched = _drawn_summaries(judge)
-    result.parameters = _all_summaries(judge, theta, watched)
-    result.covariance = _covariance(judge, list(watched))
-    if derived := _derived_summaries(judge, state["unsure"].splitlines()):
+def report(
+    problem: Problem,
+    factory: SamplerFactory,
+    algorithm: str,
+    convergence: Convergence,
+    state: Supervising,
+) -> Outcome:
+    spec, sampled, parameters = factory.spec, factory.sampled, problem.parameters
+    theta, log_likelihood = _representative(factory, convergence)
+    result = describe(problem, convergence.family, theta)
+    posterior = convergence.posterior(theta, _CURVES)
+    plots.add_responses(result, convergence.family, posterior)
+    result.uncertainty, result.algorithm = "draws", algorithm
+    result.log_likelihood, result.priors = log_likelihood, factory.space.statements()
+    watched = _drawn_summaries(convergence, state.cut_short)
+    result.parameters = _all_summaries(convergence, theta, watched)
+    result.covariance = _covariance(convergence, list(watched))
+    if derived := _derived_summaries(convergence, state.setup.undetermined):
         result.derived = derived
-    if judge.free_basis:
+    if convergence.free_basis:
         watched = watched | {name: v for name, v in derived.items() if v.std}
     found = {name: _diagnostics(summary) for name, summary in watched.items()}
-    ess, r_hat, shortfall = judge.worst(found)
-    tallies, (chains, kept) = state["tallies"], judge.draws.shape
-    total = tallies.sum(axis=0)
-    result.iterations = state["warmed"] + kept * spec.thin
+    ess, r_hat, shortfall = convergence.worst(found)
+    total, (chains, kept) = (
+        np.sum([one.tally for one in state.kept], axis=0),
+        convergence.draws.shape,
+    )
+    warmup = min(one.warmup for one in state.kept)
+    result.iterations = warmup + kept * spec.thin
     result.sampling = Sampling(
-        sampler=state["sampler"].partition("/")[0],
+        sampler=public_name(state.setup.sampler),
         chains=chains,
-        warmup=state["warmed"],
+        warmup=warmup,
         draws=kept,
         thin=spec.thin,
-        particles=state["particles"] or None,
-        acceptance=acceptance(tallies),
+        particles=state.setup.particles or None,
+        acceptance=acceptance(total),
         independent_acceptance=total[s.JUMPED] / total[s.JUMPS] if total[s.JUMPS] else None,
         divergences=int(total[s.DIVERGENT]),
         evaluations=int(total[s.EVALUATIONS]),
@@ -60,37 +70,51 @@ def report(problem: Problem, plan: Plan, sampler: Sampler, judge: Judge, state: 
     sound = total[s.DIVERGENT] <= _DIVERGENT * total[s.TRIED]
     short = shortfall > 1 or kept < (spec.draws or 0)
     result.converged = bool(sound and not short)
-    result.warnings += _about_identifiability(judge)
+    result.termination = _termination(short, bool(sound), state.cut_short)
+    result.warnings += _about_identifiability(convergence)
     result.warnings += _about_trajectories(total)
     if short:
-        result.warnings.append(_not_converged(judge, found, state["late"]))
-    held = parameters.free & ~frame.moving & ~frame.basis
-    result.notes = held_notes(parameters, held, frame.moving & ~parameters.free)
-    assumptions = plan.model.assumptions(frame)
+        result.warnings.append(_not_converged(convergence, found, state.cut_short))
+    held = parameters.free & ~sampled.moving & ~sampled.basis
+    result.notes = held_notes(parameters, held, sampled.moving & ~parameters.free)
+    assumptions = factory.model.assumptions(sampled)
     result.notes += [Message(code="prior", message=text) for text in assumptions]
+    result.notes += _about_upgrade(state.inherited, kept)
     return Outcome(result, posterior)
 
 
-def _representative(plan: Plan, judge: Judge) -> tuple[Vector, float | None]:
+def _termination(short: bool, sound: bool, cut_short: bool) -> Termination:
+    """Chains that diverge have stalled: more draws would not mend them."""
+    if cut_short and (short or not sound):
+        return "max_seconds"
+    return "stalled" if not sound else "max_iterations" if short else "converged"
+
+
+def _representative(
+    factory: SamplerFactory, convergence: Convergence
+) -> tuple[Vector, float | None]:
     """Return the mean if it is a model as good as most draws, else the best draw; and its
     log-likelihood, where that has a closed form."""
-    model, mean = plan.model, plan.space.full(judge.moments[0])
-    arbitrary = judge.free_basis or (judge.blind & ~plan.space.parameters.nuisance).any()
+    model, mean = factory.model, factory.space.full(convergence.moments[0])
+    arbitrary = (
+        convergence.free_basis
+        or (convergence.unidentified & ~factory.space.parameters.nuisance).any()
+    )
     if arbitrary or not model.admits(mean):
-        theta = _about_mean_variances(plan, judge.best, mean)
+        theta = _about_mean_variances(factory, convergence.best, mean)
         return theta, model.log_likelihood(theta)
-    at_best, at_mean = map(model.log_likelihood, (judge.best, mean))
-    if at_best is None or at_mean is None or at_mean > at_best - 2 * plan.space.size - 10:
+    at_best, at_mean = map(model.log_likelihood, (convergence.best, mean))
+    if at_best is None or at_mean is None or at_mean > at_best - 2 * factory.space.size - 10:
         return mean, at_mean
-    return judge.best, at_best
+    return convergence.best, at_best
 
 
-def _about_mean_variances(plan: Plan, best: Vector, mean: Vector) -> Vector:
+def _about_mean_variances(factory: SamplerFactory, best: Vector, mean: Vector) -> Vector:
     """Where part of a covariance is reported by its mean and the rest by the best draw, make the
     two one covariance: the rest keeps its regression on that part."""
     theta = best.copy()
-    for block in plan.space.blocks:
-        known = ~plan.frame.basis[block.diagonal()]
+    for block in factory.space.blocks:
+        known = ~factory.sampled.basis[block.diagonal()]
         if known.any() and not known.all():
             head = block[np.ix_(known, known)]
             gain = np.linalg.solve(best[head], best[block[known]])
@@ -99,45 +123,49 @@ def _about_mean_variances(plan: Plan, best: Vector, mean: Vector) -> Vector:
     return theta
 
 
-def _drawn_summaries(judge: Judge) -> dict[str, Summary]:
+def _drawn_summaries(convergence: Convergence, cut_short: bool) -> dict[str, Summary]:
     summaries = {}
-    for name, column in judge.columns():
+    for name, column in convergence.columns():
         still = np.flatnonzero(column.min(axis=1) == column.max(axis=1))
-        if len(still) and column.shape[1] >= LEAST_ITERATIONS:
+        if len(still) and column.shape[1] >= LEAST_ITERATIONS and not cut_short:
             raise stuck(f"Chain {still[0]} is stuck: {name!r} never changed in it")
         summaries[name] = summarise(column)
     return summaries
 
 
-def _all_summaries(judge: Judge, theta: Vector, drawn: dict[str, Summary]) -> dict[str, Summary]:
-    parameters, frame, summaries = judge.family.parameters, judge.space.frame, {}
+def _all_summaries(
+    convergence: Convergence, theta: Vector, drawn: dict[str, Summary]
+) -> dict[str, Summary]:
+    parameters, sampled, summaries = convergence.family.parameters, convergence.space.sampled, {}
     for entry, (name, value) in enumerate(zip(parameters.names, theta.tolist(), strict=True)):
         if (twin := parameters.names[parameters.mirror[entry]]) in drawn:
             summaries[name] = drawn[twin]
-        elif frame.moving[entry] or frame.basis[entry]:
+        elif sampled.moving[entry] or sampled.basis[entry]:
             summaries[name] = Summary(value=value, std=None, interval=None)
         else:
             summaries[name] = Summary(value=value, std=0.0, interval=(value, value), fixed=True)
     return summaries
 
 
-def _covariance(judge: Judge, names: list[str]) -> Covariance:
-    columns = {name: i for i, name in enumerate(judge.draws.names)}
+def _covariance(convergence: Convergence, names: list[str]) -> Covariance:
+    columns = {name: i for i, name in enumerate(convergence.draws.names)}
     kept = [columns[name] for name in names]
-    return Covariance(names=names, matrix=judge.moments[1][np.ix_(kept, kept)].tolist())
+    return Covariance(names=names, matrix=convergence.moments[1][np.ix_(kept, kept)].tolist())
 
 
-def _derived_summaries(judge: Judge, unsure: list[str]) -> dict[str, Summary]:
-    """The `unsure` ones are not identifiable, unless the user's priors have settled all doubts."""
-    doubtful = (judge.blind & ~judge.family.parameters.nuisance).any()
+def _derived_summaries(
+    convergence: Convergence, undetermined: tuple[str, ...]
+) -> dict[str, Summary]:
+    """The `undetermined` ones have no spread, unless the user's priors have settled all doubts."""
+    doubtful = (convergence.unidentified & ~convergence.family.parameters.nuisance).any()
     summaries = {}
-    for name, draws in judge.derived.items():
+    for name, draws in convergence.derived.items():
         middle = float(np.median(draws))
         if not np.isfinite(middle):
             summaries[name] = Summary(value=None, std=None, interval=None)
         elif not varies(draws):
             summaries[name] = Summary(value=middle, std=0.0, interval=(middle, middle))
-        elif doubtful and name in unsure:
+        elif doubtful and name in undetermined:
             summaries[name] = Summary(value=middle, std=None, interval=None)
         else:
             summaries[name] = summarise(draws)
@@ -148,10 +176,10 @@ def _diagnostics(summary: Summary) -> Diagnostics:
     return Diagnostics(*np.array([summary.ess_bulk, summary.ess_tail, summary.r_hat], float))
 
 
-def _about_identifiability(judge: Judge) -> Iterator[Message]:
-    parameters = judge.family.parameters
-    blind = judge.blind & parameters.independent & ~parameters.nuisance
-    if names := [parameters.names[i] for i in np.flatnonzero(blind)]:
+def _about_identifiability(convergence: Convergence) -> Iterator[Message]:
+    parameters = convergence.family.parameters
+    unidentified = convergence.unidentified & parameters.independent & ~parameters.nuisance
+    if names := [parameters.names[i] for i in np.flatnonzero(unidentified)]:
         yield Message(
             code="not_identifiable",
             message=f"The data do not determine {listed(names)}: their draws follow the default "
@@ -177,15 +205,27 @@ def _about_trajectories(total: Vector) -> Iterator[Message]:
         )
 
 
-def _not_converged(judge: Judge, found: dict[str, Diagnostics], late: bool) -> Message:
-    ess, r_hat, _ = judge.worst(found)
-    failing = [name for name, one in found.items() if judge.worst({name: one})[2] > 1]
-    kept = judge.draws.shape[1]
+def _about_upgrade(inherited: tuple[int, ...], length: int) -> Iterator[Message]:
+    if any(inherited):
+        counts = ", ".join(str(min(count, length)) for count in inherited)
+        yield Message(
+            code="upgraded",
+            message="The service was upgraded during this job. The chains kept their first "
+            f"{counts} draws, and warmed up again from the last before drawing any more of the "
+            "same posterior. A new job with the same seed would give other draws.",
+        )
+
+
+def _not_converged(convergence: Convergence, found: dict[str, Diagnostics], late: bool) -> Message:
+    ess, r_hat, _ = convergence.worst(found)
+    failing = [name for name, one in found.items() if convergence.worst({name: one})[2] > 1]
+    kept = convergence.draws.shape[1]
     cause = "The time ran out" if late else "The chains ended"
     remedy = "Raise max_seconds" if late else "Extend the job"
     message = (
-        f"{cause} after {kept} draws each, with a least ESS of {ess:.0f} ({judge.wanted_ess:.0f} "
-        f"wanted) and a largest R-hat of {r_hat:.3f} (under {R_HAT} wanted)."
+        f"{cause} after {kept} draws each, with a least ESS of {ess:.0f} "
+        f"({convergence.wanted_ess:.0f} wanted) and a largest R-hat of {r_hat:.3f} "
+        f"(under {R_HAT} wanted)."
     )
     if failing:
         message += f" The summaries of {listed(failing)} are not yet reliable."

@@ -2,15 +2,16 @@
 
 import math
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
 from core.arrays import Matrix, Vector
-from core.methods.base import State
-from core.methods.mcmc.posterior import Posterior, Shape
+from core.methods.mcmc.preconditioner import Preconditioner
+from core.methods.mcmc.target import Target
 from core.numerics.compiled import inline
-from core.numerics.random import key_from
+from core.state import State
 
 # The work in one step of a run, by the likelihood's own rough account of its cost.
 STEP_NANOSECONDS = 2e7
@@ -31,18 +32,35 @@ class Stretch(NamedTuple):
     slopes: Matrix | None = None
 
 
-class Sampler(ABC):
-    """An iteration's randomness depends on the chain's key and its own number, and on no more, so
-    a chain is the same however it is cut into stretches. `run` changes the state's arrays in place.
+@dataclass(frozen=True)
+class SamplerState(State):
+    """A chain's point `x`, the `key` of its random numbers, and its `tally` as laid out above."""
 
-    The `guide` is the posterior by which a shape and starting points are found.
+    preconditioner: Preconditioner
+    x: Vector
+    key: int
+    tally: Vector
+
+
+S = TypeVar("S", bound=SamplerState)
+W = TypeVar("W")
+
+
+class Sampler(ABC, Generic[S, W]):
+    """`S` is a chain's state, and `W` what is summed over a window of warm-up.
+
+    An iteration's randomness depends on the chain's key and its own number, and on no more, so a
+    chain is the same however it is cut into stretches.
+
+    The `guide` is the density by which a preconditioner and starting points are found.
     """
 
-    # The shares of warm-up at which a window ends. All but the first and last fit the shape anew.
+    # The shares of warm-up at which a window ends. They double, as Stan's do, and all but the
+    # first and last fit the preconditioner anew.
     windows: tuple[float, ...] = (0.1, 0.15, 0.25, 0.45, 0.85, 1.0)
 
-    def __init__(self, posterior: Posterior) -> None:
-        self.posterior = self.guide = posterior
+    def __init__(self, target: Target) -> None:
+        self.target = self.guide = target
 
     @property
     @abstractmethod
@@ -52,8 +70,11 @@ class Sampler(ABC):
     def default_warmup(self) -> int: ...
 
     @abstractmethod
-    def run(self, state: State, count: int, tuning: bool) -> Stretch:
-        """Take from 1 to `count` iterations, the first of them numbered `state["iteration"]`."""
+    def begin(self, preconditioner: Preconditioner, x: Vector, rng: np.random.Generator) -> S: ...
+
+    @abstractmethod
+    def run(self, state: S, first: int, count: int, tuning: bool) -> tuple[S, Stretch]:
+        """Take from 1 to `count` iterations, which are numbered from `first`."""
 
     def trial_length(self) -> int:
         """Return the iterations of warm-up that show whether the sampler `suits` the posterior."""
@@ -66,39 +87,38 @@ class Sampler(ABC):
         """Whether the last window of a trial went well enough for no other sampler to be tried."""
         return True
 
-    def begin(self, shape: Shape, x: Vector, rng: np.random.Generator) -> State:
-        tally, key = np.zeros(TALLY), key_from(rng)
-        tally[LOG_DENSITY] = self.posterior.density(x, key=key)
-        return vars(shape) | {"x": x, "key": key, "tally": tally}
+    def first_tally(self, x: Vector, key: int, log_step: float = 0.0) -> Vector:
+        tally = np.zeros(TALLY)
+        tally[LOG_DENSITY] = self.target.density(x, key=key)
+        tally[[LOG_STEP, MEAN_LOG_STEP]] = log_step
+        return tally
 
-    def observe(self, state: State, stretch: Stretch) -> None:
-        """Add a stretch of warm-up to the sums that `refit` reads, under keys that begin `sum_`."""
-        return
+    def observe(self, state: S, window: W | None, stretch: Stretch) -> W | None:
+        """Return the window's sums with a stretch of warm-up added."""
+        return None
 
-    def refit(self, state: State) -> None:
-        """Improve the state's shape at the end of a window."""
-        return
+    def refit(self, state: S, window: W | None) -> S:
+        """Improve the preconditioner at the end of a window."""
+        return state
 
-    def review(self, state: State) -> None:
-        """Act on the tally of a window that has ended."""
-        return
+    def review(self, state: S, share: float) -> S:
+        """Act on the tally of a window that has ended at this `share` of warm-up."""
+        return state
 
     def natural(self, rows: Matrix) -> Matrix:
-        return self.posterior.natural(rows)
+        return self.target.natural(rows)
 
     def affordable(self, count: int, cost: float, width: int) -> int:
         """Return the iterations, of `cost` nanoseconds and `width` values, that fit in a step."""
         return max(min(count, int(STEP_NANOSECONDS / cost), _STEP_VALUES // width), 1)
 
 
-def accumulate(state: State, **terms: "Matrix | Vector | float") -> None:
-    for name, term in terms.items():
-        state[f"sum_{name}"] = state.get(f"sum_{name}", 0.0) + term
+AnySampler: TypeAlias = Sampler[Any, Any]
 
 
 @inline
 def tune(tally: Vector, excess: float) -> None:
-    """Move the step size by Robbins and Monro's rule, given acceptance less its target.
+    """Move the step size by Robbins and Monro's (1951) rule, given acceptance less its target.
 
     The mean, which later values dominate, is what the chain keeps when a window ends.
     """

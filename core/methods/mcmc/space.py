@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from core.arrays import Indices, Mask, Vector
-from core.forms.bayesian import Bayesian, Frame
+from core.forms.bayesian import Bayesian, SampledParameters
 from core.language.distributions import Prior
 from core.methods.mcmc import kernels as k
 from core.numerics.densities import encode
@@ -20,24 +20,24 @@ class Space:
     `plain` space the coordinates are the parameters themselves.
     """
 
-    def __init__(self, model: Bayesian, frame: Frame, plain: bool = False) -> None:
-        self.frame, self.parameters = frame, (p := model.parameters)
+    def __init__(self, model: Bayesian, sampled: SampledParameters, plain: bool = False) -> None:
+        self.sampled, self.parameters = sampled, (p := model.parameters)
         upright = p.mirror == np.arange(p.size)
-        self.drawn: Indices = np.flatnonzero(frame.moving & upright)
+        self.drawn: Indices = np.flatnonzero(sampled.moving & upright)
         self.blocks, self.checked = list[Indices](), list[Indices]()
-        scalar, primary = frame.moving & upright, frame.moving & upright
+        scalar, primary = sampled.moving & upright, sampled.moving & upright
         for places in model.covariances():
-            for block in independent_blocks(places, frame.moving | (frame.theta != 0)):
-                if len(block) > 1 and frame.moving[block].all() and (frame.rank or not plain):
+            for block in independent_blocks(places, sampled.moving | (sampled.theta != 0)):
+                if len(block) > 1 and sampled.moving[block].all() and (sampled.rank or not plain):
                     self.blocks.append(block)
                     scalar[block] = primary[block[self.rank(block) :, self.rank(block) :]] = False
-                elif len(block) > 1 and frame.moving[block].any():
+                elif len(block) > 1 and sampled.moving[block].any():
                     self.checked.append(block)
         self.scalars: Indices = np.flatnonzero(scalar)
         self.size = int(primary.sum())
         bounded = np.isfinite(p.lower[self.scalars]) + 2 * np.isfinite(p.upper[self.scalars])
         self._kinds = bounded * (not plain)
-        self._weak = model.default_priors(frame)
+        self._weak = model.default_priors(sampled)
         self.priors: dict[int, Prior | None] = {}
         self.defaults: Mask = np.zeros(p.size, bool)
         stated = {int(p.mirror[entry]): prior for entry, prior in p.priors.items()}
@@ -46,7 +46,7 @@ class Space:
             self.priors[entry] = self._weak[entry] if self.defaults[entry] else stated.get(entry)
 
     def rank(self, block: Indices) -> int:
-        return self.frame.rank or len(block)
+        return self.sampled.rank or len(block)
 
     def table(self) -> list["np.ndarray[Any, Any]"]:
         """Return the arrays of `kernels` from SCALARS on."""
@@ -107,7 +107,7 @@ class Space:
 
     def full(self, drawn: Vector) -> Vector:
         """Return θ for the values of the `drawn` entries."""
-        theta = self.frame.theta.copy()
+        theta = self.sampled.theta.copy()
         theta[self.drawn] = drawn
         return theta[self.parameters.mirror]
 

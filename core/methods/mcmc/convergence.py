@@ -1,6 +1,6 @@
 """Which quantities a job's draws can speak for, and whether the chains have converged on them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -8,7 +8,8 @@ import numpy as np
 from core.arrays import Array, Mask, Matrix, Vector
 from core.errors import EstimationError
 from core.families.base import Family
-from core.methods.mcmc.sampler import MOVES
+from core.methods.mcmc.chain import Kept
+from core.methods.mcmc.sampler import JUMPS, MOVES, TRIED
 from core.methods.mcmc.space import Space
 from core.problem.source import Draws
 from core.reports.derived import invariants
@@ -16,9 +17,12 @@ from core.schema.methods.mcmc import DEFAULT_ESS, McmcSpec
 from core.uncertainty.posterior import Posterior
 from core.uncertainty.summaries import Diagnostics, diagnose
 
+# This limit, and an ESS of 100 a chain, are those of Vehtari and others (2021).
 R_HAT = 1.01
 # In fewer iterations than this, a sound chain may happen not to move.
 LEAST_ITERATIONS = 50
+# A chain that moves in a smaller share of its iterations is stuck.
+_LEAST_MOVES = 1e-3
 # A posterior this wide, beside its default prior, owes too much to that prior.
 _PRIOR_SHARE = 0.4
 _DERIVED_DRAWS = 1000
@@ -33,23 +37,25 @@ def stuck(cause: str) -> EstimationError:
     )
 
 
-def require_movement(tallies: Matrix, iterations: int) -> None:
+def require_movement(chains: Sequence[Kept]) -> None:
     """Raise EstimationError if a chain has stood still, which an ESS can score as perfect."""
-    slowest = int(tallies[:, MOVES].argmin())
-    if iterations >= LEAST_ITERATIONS and (moves := tallies[slowest, MOVES]) < iterations / 1000:
-        raise stuck(
-            f"Chain {slowest} is stuck: it moved {moves:.0f} times in {iterations} iterations"
-        )
+    for number, kept in enumerate(chains):
+        moves, iterations = kept.tally[MOVES], kept.tally[TRIED] + kept.tally[JUMPS]
+        if iterations >= LEAST_ITERATIONS and moves < _LEAST_MOVES * iterations:
+            raise stuck(
+                f"Chain {number} is stuck: it moved {moves:.0f} times "
+                f"in {iterations:.0f} iterations"
+            )
 
 
-class Judge:
+class Convergence:
     """`best` is the θ of the draw with the highest density."""
 
     def __init__(
         self, spec: McmcSpec, family: Family, space: Space, draws: Draws, best: Vector
     ) -> None:
         self.spec, self.family, self.space, self.draws, self.best = spec, family, space, draws, best
-        self.free_basis = bool(space.frame.basis.any())
+        self.free_basis = bool(space.sampled.basis.any())
 
     @property
     def wanted_ess(self) -> float:
@@ -70,24 +76,26 @@ class Judge:
         return origin + total / count, (outer - np.outer(total, total) / count) / max(count - 1, 1)
 
     @cached_property
-    def blind(self) -> Mask:
+    def unidentified(self) -> Mask:
         """The entries of θ that neither the data nor the user's priors determine."""
-        space, blind = self.space, self.space.frame.blind.copy()
+        space, unidentified = self.space, self.space.sampled.unidentified.copy()
         for entry, variance in zip(space.drawn, self.moments[1].diagonal(), strict=True):
             prior = space.priors.get(entry)
             if space.defaults[entry] and prior and prior.name == "normal":
-                blind[entry] |= variance > (_PRIOR_SHARE * prior.arguments[1]) ** 2
-        return blind & ~space.frame.basis
+                unidentified[entry] |= variance > (_PRIOR_SHARE * prior.arguments[1]) ** 2
+        return unidentified & ~space.sampled.basis
 
     def columns(self) -> Iterator[tuple[str, Matrix]]:
         """Yield the draws of each parameter that is identifiable."""
-        hidden = self.blind | self.space.frame.basis
+        hidden = self.unidentified | self.space.sampled.basis
         for entry, name in zip(self.space.drawn, self.draws.names, strict=True):
             if not hidden[entry]:
                 yield name, self.draws.column(name)
 
     def posterior(self, theta: Vector, curves: int) -> Posterior:
-        return Posterior(theta, self.family.parameters, self.space.frame.moving, self.draws, curves)
+        return Posterior(
+            theta, self.family.parameters, self.space.sampled.moving, self.draws, curves
+        )
 
     @cached_property
     def derived(self) -> Mapping[str, Array]:

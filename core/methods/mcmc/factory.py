@@ -1,16 +1,17 @@
 """The sampler that a job's choices describe, built again wherever a run resumes."""
 
 from functools import cached_property
+from typing import Any
 
 from core.errors import SpecError
-from core.forms.bayesian import Bayesian, Frame, Likelihood
+from core.forms.bayesian import Bayesian, Likelihood, SampledParameters
 from core.methods.mcmc.gibbs import Gibbs
 from core.methods.mcmc.metropolis import Metropolis
 from core.methods.mcmc.nuts import Nuts
 from core.methods.mcmc.pgas import HeldParticleGibbs, ParticleGibbs
-from core.methods.mcmc.posterior import Posterior
-from core.methods.mcmc.sampler import Sampler
+from core.methods.mcmc.sampler import AnySampler
 from core.methods.mcmc.space import Space
+from core.methods.mcmc.target import Target
 from core.schema.methods.mcmc import McmcSpec
 
 # The particles that each begins with. To the user, both kinds of particle Gibbs are `pgas`.
@@ -25,14 +26,19 @@ _NEEDS = {
 }
 
 
-class Plan:
-    def __init__(self, spec: McmcSpec, model: Bayesian, frame: Frame) -> None:
-        self.spec, self.model, self.frame = spec, model, frame
-        self._samplers: dict[tuple[str, int], Sampler | None] = {}
+def public_name(name: str) -> Any:
+    """Return a sampler's name as a job gives it."""
+    return name.partition("/")[0]
+
+
+class SamplerFactory:
+    def __init__(self, spec: McmcSpec, model: Bayesian, sampled: SampledParameters) -> None:
+        self.spec, self.model, self.sampled = spec, model, sampled
+        self._samplers: dict[tuple[str, int], AnySampler | None] = {}
 
     @cached_property
     def space(self) -> Space:
-        return Space(self.model, self.frame, plain=self.spec.proposal == "plain")
+        return Space(self.model, self.sampled, plain=self.spec.proposal == "plain")
 
     def candidates(self) -> list[str]:
         """Return the samplers to try, the cheapest first. The last is taken without a trial."""
@@ -50,12 +56,12 @@ class Plan:
             return ["pmmh"]
         if spec.proposal is not None or (spec.target_acceptance or 1) < 0.6:
             return ["metropolis" if self.offered("metropolis") else "pmmh"]
-        names = self.model.preferred(self.frame.theta)
+        names = self.model.preferred(self.sampled.theta)
         if spec.target_acceptance is not None and "nuts" in names and self.offered("nuts"):
             return ["nuts"]
         return list(names)
 
-    def sampler(self, name: str, particles: int = 0) -> Sampler:
+    def sampler(self, name: str, particles: int = 0) -> AnySampler:
         """Raise SpecError if the model lacks what the sampler needs."""
         if (found := self.offered(name, particles)) is None:
             raise SpecError(
@@ -65,46 +71,46 @@ class Plan:
             )
         return found
 
-    def offered(self, name: str, particles: int = 0) -> Sampler | None:
+    def offered(self, name: str, particles: int = 0) -> AnySampler | None:
         if (name, particles) not in self._samplers:
             self._samplers[name, particles] = self._build(name, particles)
         return self._samplers[name, particles]
 
-    def posterior(self, likelihood: Likelihood | None) -> Posterior | None:
-        return None if likelihood is None else self._posterior(likelihood)
+    def target(self, likelihood: Likelihood | None) -> Target | None:
+        return None if likelihood is None else self._target(likelihood)
 
-    def _posterior(self, likelihood: Likelihood) -> Posterior:
-        return Posterior(
-            self.space, self.model.limited(likelihood) if self.frame.limited else likelihood
+    def _target(self, likelihood: Likelihood) -> Target:
+        return Target(
+            self.space, self.model.limited(likelihood) if self.sampled.limited else likelihood
         )
 
-    def _build(self, name: str, particles: int) -> Sampler | None:
-        spec, model, theta = self.spec, self.model, self.frame.theta
-        target = spec.target_acceptance
+    def _build(self, name: str, particles: int) -> AnySampler | None:
+        spec, model, theta = self.spec, self.model, self.sampled.theta
+        acceptance = spec.target_acceptance
         if name == "nuts":
-            posterior = self.posterior(model.differentiable(theta))
-            return Nuts(posterior, target) if posterior else None
+            target = self.target(model.differentiable(theta))
+            return Nuts(target, acceptance) if target else None
         if name == "gibbs":
-            posterior, regression = self.posterior(model.exact(theta)), model.regression(theta)
-            return Gibbs(posterior, regression) if posterior and regression else None
+            target, regression = self.target(model.exact(theta)), model.regression(theta)
+            return Gibbs(target, regression) if target and regression else None
         if name == "pgas/joint":
             if (paths := model.latent_paths(theta, particles)) is None:
                 return None
-            return ParticleGibbs(self._posterior(paths.likelihood), paths, particles, target)
+            return ParticleGibbs(self._target(paths.likelihood), paths, particles, acceptance)
         if name == "pgas":
             paths = model.paths(theta, particles)
-            guide = self.posterior(model.estimated(theta, max(particles, _GUIDE_PARTICLES)))
+            guide = self.target(model.estimated(theta, max(particles, _GUIDE_PARTICLES)))
             if paths is None or guide is None:
                 return None
-            posterior = self._posterior(paths.likelihood)
-            held = HeldParticleGibbs(posterior, paths, particles, target)
+            target = self._target(paths.likelihood)
+            held = HeldParticleGibbs(target, paths, particles, acceptance)
             held.guide = guide
             return held
-        walks = spec.sampler == "metropolis" or target is not None
+        walks = spec.sampler == "metropolis" or acceptance is not None
         proposal = spec.proposal or ("adaptive" if walks else "mixed")
-        posterior = self.posterior(
+        target = self.target(
             model.estimated(theta, particles) if name == "pmmh" else model.exact(theta)
         )
-        if posterior is None:
+        if target is None:
             return None
-        return Metropolis(posterior, proposal, target, spec.step_size)
+        return Metropolis(target, proposal, acceptance, spec.step_size)
