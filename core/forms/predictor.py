@@ -39,10 +39,10 @@ class Chart(NamedTuple):
 class Predictor(ABC):
     """A least-squares problem over points, which are θ unless `encode` and `decode` say otherwise.
 
-    `lower`, `upper` and `nuisance` are laid out like a point. `coloured` says that the errors are
-    not meant to be white, as in a simulation. `interim` marks a problem that only prepares the
-    start of the next. `diagonal` keeps the errors' covariance diagonal. `free_basis` marks the
-    entries of θ that depend on an arbitrary state basis.
+    `lower`, `upper` and `nuisance` are laid out like a point. `coloured` says that the plant's
+    estimate holds whatever the errors' colour, as in a simulation. `interim` marks a problem that
+    only prepares the start of the next. `diagonal` keeps the errors' covariance diagonal.
+    `free_basis` marks the entries of θ that depend on an arbitrary state basis.
     """
 
     lower: Vector

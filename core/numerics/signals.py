@@ -98,11 +98,20 @@ def autoregression(z: Matrix, most: int) -> tuple[Array, Matrix]:
     """
     m, rows = z.shape
     gram = lagged_gram(np.pad(z, ((0, 0), (most, most))), most) / rows
-    gram += np.diag(1e-12 * gram.diagonal() + 1e-300)
+    return yule_walker(gram, m, rows)[:2]
+
+
+def yule_walker(gram: Matrix, m: int, rows: int) -> tuple[Array, Matrix, float]:
+    """Return `autoregression` for a block Toeplitz matrix of autocovariances, and twice the log of
+    its likelihood ratio against white noise."""
+    gram, most = gram + np.diag(1e-12 * gram.diagonal() + 1e-300), len(gram) // m - 1
     L = np.linalg.cholesky(gram[m:, m:])
     loadings = np.linalg.solve(L, gram[m:, :m])
-    noises = [gram[:m, :m] - loadings[: m * n].T @ loadings[: m * n] for n in range(most + 1)]
-    scores = rows * np.linalg.slogdet(np.array(noises))[1] + 2 * m * m * np.arange(most + 1)
-    n = int(scores.argmin())
+    parts = loadings.reshape(most, m, m)
+    explained = np.concatenate([np.zeros((1, m, m)), parts.transpose(0, 2, 1) @ parts]).cumsum(0)
+    noises = gram[:m, :m] - explained
+    deviances = rows * np.linalg.slogdet(noises)[1]
+    n = int((deviances + 2 * m * m * np.arange(most + 1)).argmin())
     stacked = np.linalg.solve(L[: m * n, : m * n].T, loadings[: m * n])
-    return np.ascontiguousarray(stacked.reshape(n, m, m).transpose(0, 2, 1)), noises[n]
+    lags = np.ascontiguousarray(stacked.reshape(n, m, m).transpose(0, 2, 1))
+    return lags, noises[n], float(deviances[0] - deviances[n])

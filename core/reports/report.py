@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from core.arrays import Mask, Matrix, Vector, row_norms
+from core.arrays import Mask, Matrix, Vector
 from core.errors import EstimationError
 from core.families.base import Family
 from core.families.roles import Linear
@@ -71,10 +71,12 @@ def report(problem: Problem, family: Family, estimate: Estimate) -> Result:
             "Give starting values or bounds, or use a lower order.",
         )
     result = describe(problem, family, theta)
-    std = np.where(estimate.undetermined, np.nan, row_norms(estimate.factor))
+    asymptotic = estimate.asymptotic
+    entries = asymptotic.entries()
+    std = np.where(estimate.undetermined, np.nan, entries.std)
     held = parameters.free & (std == 0)
     result.uncertainty, result.algorithm = "asymptotic", estimate.algorithm
-    result.parameters = _summaries(parameters, theta, std)
+    result.parameters = _summaries(parameters, entries, std)
     result.covariance = _covariance(parameters, estimate.factor, std)
     result.log_likelihood = estimate.log_likelihood
     result.criteria = _criteria(problem, estimate, result)
@@ -82,7 +84,6 @@ def report(problem: Problem, family: Family, estimate: Estimate) -> Result:
         result.log_likelihood_mcse = estimate.log_likelihood_mcse
     result.termination, result.iterations = estimate.termination, estimate.iterations
     result.trace = {name: values.tolist() for name, values in estimate.trace.items()}
-    asymptotic = estimate.asymptotic
     add_responses(result, family, asymptotic)
     if (found := invariants(family, theta)) is not None:
         names, function = found
@@ -94,13 +95,9 @@ def report(problem: Problem, family: Family, estimate: Estimate) -> Result:
     return result
 
 
-def _summaries(parameters: Parameters, theta: Vector, std: Vector) -> dict[str, Summary]:
-    normal = Bounds.normal(theta, std)
-    lower, upper = (
-        np.maximum(normal.lower, parameters.lower),
-        np.minimum(normal.upper, parameters.upper),
-    )
-    summaries = Bounds(theta, std, lower, upper).summaries(parameters.names)
+def _summaries(parameters: Parameters, entries: Bounds, std: Vector) -> dict[str, Summary]:
+    lower, upper = np.clip([entries.lower, entries.upper], parameters.lower, parameters.upper)
+    summaries = Bounds(entries.value, std, lower, upper).summaries(parameters.names)
     for i in np.flatnonzero(std == 0):
         summaries[parameters.names[i]].fixed = True
     return summaries

@@ -8,7 +8,8 @@ from core.arrays import Mask, Matrix, Vector, pack
 from core.numerics.optimiser.objective import Termination
 from core.schema.results import Message
 from core.schema.theta import Parameters
-from core.uncertainty.propagation import Asymptotic
+from core.uncertainty.propagation import STORED_NULL_SPACE, Asymptotic
+from core.uncertainty.small_sample import SmallSample
 
 
 @dataclass
@@ -17,7 +18,7 @@ class Estimate:
 
     `undetermined` marks the entries with no meaningful standard error. If `free_basis`, that is
     because the state basis is free, and functions of θ that do not depend on it still have one.
-    Otherwise the data are to blame, and `blind` spans the directions in which they say nothing.
+    Otherwise the data are to blame, and they say nothing along the columns of `null_space`.
     `dof` counts the identifiable parameters. A free entry with a zero row in `factor`, if not
     undetermined, is reported as held at its value.
     """
@@ -33,18 +34,22 @@ class Estimate:
     iterations: int = 0
     trace: dict[str, Vector] = field(default_factory=dict)
     free_basis: bool = False
-    blind: Matrix | None = None
+    null_space: Matrix | None = None
+    small_sample: SmallSample | None = None
     warnings: list[Message] = field(default_factory=list)
     notes: list[Message] = field(default_factory=list)
 
     @property
     def asymptotic(self) -> Asymptotic:
-        blind = np.empty((len(self.theta), 0)) if self.blind is None else self.blind
-        return Asymptotic(self.theta, self.factor, blind)
+        null_space = np.empty((len(self.theta), 0)) if self.null_space is None else self.null_space
+        return Asymptotic(self.theta, self.factor, null_space, self.small_sample)
 
     def pack(self, parameters: Parameters) -> bytes:
         """Return what a `fitted` model needs beyond the result; of mirror entries, only one."""
         rows = parameters.mirror == np.arange(parameters.size)
-        blind = np.empty((parameters.size, 0)) if self.blind is None else self.blind
-        names = np.array(parameters.names)[rows]
-        return pack({"names": names, "factor": self.factor[rows], "blind": blind[rows]})
+        stored = {
+            "names": np.array(parameters.names)[rows],
+            "factor": self.factor[rows],
+            STORED_NULL_SPACE: self.asymptotic.null_space[rows],
+        }
+        return pack(stored | (self.small_sample.stored(rows) if self.small_sample else {}))

@@ -1,6 +1,6 @@
 """The uncertainty of any function of θ."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, Protocol, Self
 
 import numpy as np
@@ -8,13 +8,19 @@ import numpy as np
 from core.arrays import Array, Mask, Matrix, Vector, unpack
 from core.numerics.signals import triangle
 from core.problem.problem import Problem
-from core.uncertainty.bounds import Bounds, Function, batches
+from core.uncertainty.bounds import Z95, Bounds, Function, batches
 from core.uncertainty.posterior import Posterior
+from core.uncertainty.small_sample import NoiseScale, SmallSample, t_quantile
 
 # The step of a difference, in standard deviations.
 _STEP = 1e-4
-# A probability under the asymptotic Gaussian is counted over this many values of θ.
+# A function is undetermined if a unit move in the null space changes its square by more than this
+# share of its variance, beyond the rounding of its value. Both are what differences can resolve.
+_UNSEEN, _ROUNDING = 1e-11, 1e-13
+# A probability under the asymptotic law is counted over this many values of θ.
 GAUSSIAN_DRAWS = 20_000
+# The key of the null space in a stored estimate.
+STORED_NULL_SPACE = "blind"
 
 
 class Uncertainty(Protocol):
@@ -41,11 +47,15 @@ class Uncertainty(Protocol):
 
 @dataclass(frozen=True)
 class Asymptotic:
-    """θ with covariance `factor @ factor.T`, and no information along the columns of `blind`."""
+    """θ with covariance `factor @ factor.T`, and no information along the columns of `null_space`.
+
+    Without a `small_sample` its limits are normal.
+    """
 
     theta: Vector
     factor: Matrix
-    blind: Matrix
+    null_space: Matrix
+    small_sample: SmallSample | None = None
     step: float = _STEP
 
     @classmethod
@@ -54,40 +64,103 @@ class Asymptotic:
 
     @property
     def kind(self) -> Literal["asymptotic", "none"]:
-        return "asymptotic" if self.factor.size + self.blind.size else "none"
+        return "asymptotic" if self.factor.size + self.null_space.size else "none"
+
+    @property
+    def _quantiles(self) -> Vector:
+        small = self.small_sample
+        return np.full(self.factor.shape[1], Z95) if small is None else small.quantiles
+
+    @property
+    def _scale(self) -> NoiseScale | None:
+        """The law of the noise's size, if θ has entries that follow it."""
+        scale = None if self.small_sample is None else self.small_sample.scale
+        return scale if scale is not None and scale.powers.any() else None
+
+    @property
+    def unbiased(self) -> Vector:
+        """θ with its noise raised by what the fit has absorbed. The covariance is about this."""
+        return self.theta if (scale := self._scale) is None else scale.unbiased(self.theta)
+
+    def entries(self) -> Bounds:
+        """Return the bounds of θ itself, with no regard to the null space."""
+        variance = np.einsum("ij,ij->i", self.factor, self.factor)
+        reach = np.sqrt(np.einsum("ij,ij,j->i", self.factor, self.factor, self._quantiles**2))
+        return self._limits(lambda thetas: thetas, self.theta, self.unbiased, variance, reach)
 
     def bounds(self, function: Function) -> Bounds:
         """Return the delta method's answer, with no bounds on what the data do not determine."""
-        value = function(self.theta[None])[0]
-        variance, unseen = np.zeros((2, *value.shape))
+        about = self.unbiased
+        value, centre = function(np.array([self.theta, about][: 1 + bool(self._scale)]))[[0, -1]]
+        variance, squared_reach, unseen = np.zeros((3, *value.shape))
+        first, weights = 0, np.square(self._quantiles)
         for steps in batches(self.factor.T, value.size):
-            change = function(self.theta + self.step * steps) - value
+            change = function(about + self.step * steps) - centre
             if self.step > _STEP:
                 lost = ~np.isfinite(change).reshape(len(steps), -1).all(axis=1)
                 if lost.any():
-                    change[lost] = function(self.theta - self.step * steps[lost]) - value
-            variance += np.square(change / self.step).sum(axis=0)
-        for steps in batches(self.blind.T, value.size):
-            change = function(self.theta + _STEP * steps) - function(self.theta - _STEP * steps)
+                    change[lost] = function(about - self.step * steps[lost]) - centre
+            squares = np.square(change / self.step)
+            variance += squares.sum(axis=0)
+            squared_reach += np.einsum("i,i...", weights[first : first + len(steps)], squares)
+            first += len(steps)
+        for steps in batches(self.null_space.T, value.size):
+            change = function(about + _STEP * steps) - function(about - _STEP * steps)
             unseen += np.square(change / (2 * _STEP)).sum(axis=0)
-        rounding = np.square(1e-13 * value / _STEP)
-        known = (unseen <= 1e-11 * variance + rounding) & (self.kind != "none")
-        return Bounds.normal(value, np.where(known, np.sqrt(variance), np.nan))
+        rounding = np.square(_ROUNDING * value / _STEP)
+        known = (unseen <= _UNSEEN * variance + rounding) & (self.kind != "none")
+        variance, reach = np.where(known, [variance, np.sqrt(squared_reach)], np.nan)
+        return self._limits(function, value, centre, variance, reach)
+
+    def _limits(
+        self, function: Function, value: Array, centre: Array, variance: Array, reach: Array
+    ) -> Bounds:
+        limits = centre - reach, centre + reach
+        follows_noise = (np.abs(centre - value) > _ROUNDING / _STEP * reach).any()
+        if (scale := self._scale) and self.step == _STEP and (follows_noise or scale.bias == 1):
+            limits = scale.limits(function, self.theta, centre, variance, reach)
+        return Bounds(value, np.sqrt(variance), *limits)
+
+    def measured(self, model: Bounds, noise: Array) -> Bounds:
+        """Return the bounds of a new measurement of `model`, for `noise` variances at θ."""
+        scale = None if self.small_sample is None else self.small_sample.scale
+        if self.kind == "none":
+            return Bounds.normal(model.value, np.sqrt(noise))
+        quantile = Z95
+        if scale is not None:
+            noise, quantile = noise * scale.bias, t_quantile(np.array([scale.df]))[0]
+        reach = np.sqrt(np.square((model.upper - model.lower) / 2) + quantile**2 * noise)
+        std = np.sqrt(np.square(model.std) + noise)
+        return Bounds(model.value, std, model.value - reach, model.value + reach)
 
     def sample(self, function: Function, rng: np.random.Generator) -> Array:
         if self.kind == "none":
             return function(self.theta[None])[None]
-        shapes = [(GAUSSIAN_DRAWS // 20, self.factor.shape[1])] * 20
-        parts = [function(self.theta + rng.standard_normal(n) @ self.factor.T) for n in shapes]
+        parts = [function(self._draws(GAUSSIAN_DRAWS // 20, rng)) for _ in range(20)]
         return np.concatenate(parts)[None]
+
+    def _draws(self, count: int, rng: np.random.Generator) -> Matrix:
+        """Return rows of θ from the multivariate t law that has the intervals' quantiles."""
+        moves = rng.standard_normal((count, self.factor.shape[1]))
+        if self.small_sample is not None and (scale := self.small_sample.scale) is not None:
+            moves *= np.sqrt(scale.df / rng.chisquare(scale.df, (count, 1)))
+            moves *= self._quantiles / t_quantile(np.array([scale.df]))
+        return np.asarray(self.unbiased + moves @ self.factor.T)
 
     def without(self, entries: Mask) -> Self:
         rows = ~entries & self.factor.any(axis=1)
         if rows.sum() >= self.factor.shape[1] or not rows.any():
             return self
-        factor = np.zeros((len(self.theta), rows.sum()))
-        factor[rows] = triangle(self.factor[rows].T).T
-        return type(self)(self.theta, factor, self.blind, self.step)
+        factor, small = np.zeros((len(self.theta), rows.sum())), self.small_sample
+        if small is None or np.ptp(small.quantiles) == 0:
+            factor[rows], quantiles = triangle(self.factor[rows].T).T, self._quantiles[: rows.sum()]
+        else:
+            # These columns give both the covariance and that weighted by the squared quantiles.
+            span = np.linalg.qr(self.factor[rows].T)[0]
+            squares, turn = np.linalg.eigh(span.T * np.square(small.quantiles) @ span)
+            factor[rows], quantiles = self.factor[rows] @ span @ turn, np.sqrt(squares)
+        small = None if small is None else replace(small, quantiles=quantiles)
+        return replace(self, factor=factor, small_sample=small)
 
 
 def uncertainty_of(problem: Problem) -> Uncertainty:
@@ -101,5 +174,8 @@ def uncertainty_of(problem: Problem) -> Uncertainty:
     stored = unpack(fit.estimate)
     rows = {name: row for row, name in enumerate(stored["names"].tolist())}
     source = np.array([rows.get(parameters.names[twin], -1) for twin in parameters.mirror])
-    kept = (parameters.inherited & (source >= 0))[:, None]
-    return Asymptotic(theta, stored["factor"][source] * kept, stored["blind"][source] * kept)
+    kept = parameters.inherited & (source >= 0)
+    factor, null_space = (
+        stored[key][source] * kept[:, None] for key in ("factor", STORED_NULL_SPACE)
+    )
+    return Asymptotic(theta, factor, null_space, SmallSample.restored(stored, source, kept))

@@ -103,6 +103,8 @@ def test_maximum_and_errors_of_a_structured_model_are_scipys(local, kind):
     assert result.converged and result.log_likelihood == pytest.approx(-best.fun, abs=1e-4)
     assert [summary.value for summary in found] == pytest.approx(best.x, rel=2e-3)
     std = np.sqrt(np.linalg.inv(np.array(hessian) / 4e-8).diagonal())
+    # Of 370 values the fit absorbs three, which leaves the variances and their errors too small.
+    std *= (370 / 367) ** np.array([0.5, 0.5, 1.5, 1.5])
     assert [summary.std for summary in found] == pytest.approx(std, rel=0.01)
 
 

@@ -39,7 +39,8 @@ class PolynomialPredictor(Predictor):
         simulation: bool = False,
     ) -> None:
         self.lower, self.upper = parameters.lower, parameters.upper
-        self.nuisance, self.coloured = parameters.nuisance, simulation
+        self.nuisance = parameters.nuisance
+        self.coloured = simulation or (bool(data.inputs) and not structure.orders.na)
         self._structure, self._parameters, self._data = structure, parameters, data
         self._records, self._free, self._simulation = records, free, simulation
         n, inputs = structure.orders, len(data.inputs)

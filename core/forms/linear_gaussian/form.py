@@ -94,6 +94,14 @@ class LinearGaussian(ABC):
         declared = self.parameters.declared.values()
         return [self.parameters.indices(array.name) for array in declared if array.covariance]
 
+    def noise_powers(self) -> Vector | None:
+        """Return the power of s by which each entry grows as all the estimated variances do by s,
+        or None if no noise is estimated."""
+        powers = np.zeros(self.parameters.size)
+        for places in self.covariances():
+            powers[places] = self.parameters.free[places]
+        return powers if powers.any() else None
+
     def allows(self, theta: Vector) -> bool:
         inside = (self.parameters.lower <= theta) & (theta <= self.parameters.upper)
         return bool(inside.all()) and all(is_semidefinite(theta[at]) for at in self.covariances())

@@ -9,6 +9,7 @@ from core.arrays import Array, Matrix, Vector
 from core.data.records import Experiment
 from core.forms.linear_gaussian.form import Evaluation, LinearGaussian
 from core.forms.nonlinear.form import Nonlinear
+from core.forms.nonlinear.information import noise_powers
 from core.forms.nonlinear.timeline import Symbolic, by_structure
 from core.language.calculus import gradient, jacobian
 from core.language.graph import Node, depends, dot, symbols
@@ -81,6 +82,9 @@ class Linearised(LinearGaussian):
             noise = both[:, size * n :, None] * np.eye(size)
             models.append(Matrices(G, noise, drive, start[:n], np.diag(start[n:])))
         return models
+
+    def noise_powers(self) -> Vector | None:
+        return noise_powers(self.form.model, self.parameters.free)
 
     def pull_back(self, at: Evaluation) -> Vector:
         constants, score = self.form.constants(at.theta), np.zeros(len(at.theta))

@@ -52,10 +52,10 @@ class Outputs(Analysis):
         if isinstance(uncertainty, Posterior):
             model, total = self._by_draws(uncertainty, _means(centre), Context(state.seed))
         else:
+            assert isinstance(uncertainty, Asymptotic)
             read = uncertainty.without(family.unused_by_mean(theta, simulation=not self._horizon))
             model = read.bounds(each(lambda theta: _means(self._tracks(theta))))
-            known = 0.0 if uncertainty.kind == "none" else np.square(model.std)
-            total = Bounds.normal(model.value, np.sqrt(known + _variances(centre)))
+            total = read.measured(model, _variances(centre))
         result.outputs = {
             name: Output(**dict(total[:, i].band()), model_std=model[:, i].band().std)
             for i, name in enumerate(data.outputs)

@@ -10,7 +10,7 @@ import numpy as np
 from core.arrays import Vector
 from core.families.base import Family
 from core.forms.linear_gaussian.form import LinearGaussian
-from core.methods.maximum_likelihood.exact_covariance import estimate_at
+from core.methods.maximum_likelihood.exact_information import estimate_at
 from core.methods.maximum_likelihood.method import Fitting, MaximumLikelihood
 from core.methods.maximum_likelihood.phases import DescentPhase
 from core.methods.maximum_likelihood.surface import Spot, Surface

@@ -2,19 +2,18 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
-from core.arrays import Matrix, Vector
+from core.arrays import Vector
 from core.families.base import Family
 from core.forms.predictor import Predictor
 from core.methods.maximum_likelihood.least_squares import LeastSquares
-from core.methods.maximum_likelihood.least_squares_covariance import spread
+from core.methods.maximum_likelihood.least_squares_information import information
 from core.methods.maximum_likelihood.method import MaximumLikelihood
 from core.methods.maximum_likelihood.phases import DescentPhase, Role
 from core.methods.own_likelihood import with_own_likelihood
 from core.numerics.optimiser.descent import Iterate
 from core.problem.problem import Problem
 from core.schema.methods.pe import PeSpec
+from core.uncertainty.covariance import estimate_from
 from core.uncertainty.estimate import Estimate
 
 TOLERANCE = 1e-4
@@ -66,33 +65,16 @@ class PredictionError(MaximumLikelihood):
         self.phases = phases
 
     def estimate_at(self, thetas: Sequence[Vector], log_likelihood: float) -> Estimate:
-        factors, blinds = list[Matrix](), list[Matrix]()
-        covered = undetermined = np.zeros(len(thetas[-1]), bool)
-        for phase, theta in reversed(list(zip(self.phases, thetas, strict=True))):
-            if phase.role == "start":
-                continue
-            point = phase.predictor.encode(theta)
-            errors, loss = phase.objective.at(point)
-            part = spread(phase.predictor, point, loss)
-            if not factors:
-                log_likelihood = loss.log_likelihood(errors)
-                exact = phase.predictor.gives_likelihood(point)
-            # An entry that a later phase has estimated again takes its error from there.
-            factors.append(part.factor * ~covered[:, None])
-            blinds.append(part.blind * ~covered[:, None])
-            undetermined = undetermined | (part.undetermined & ~covered)
-            covered = covered | part.factor.any(axis=1)
-        factor, blind = np.hstack(factors), np.hstack(blinds)
-        free_basis = self.phases[-1].predictor.free_basis
-        estimate = Estimate(
-            theta=thetas[-1],
-            factor=factor,
-            undetermined=undetermined if free_basis is None else undetermined | free_basis,
-            log_likelihood=log_likelihood,
-            dof=factor.shape[1] if len(factors) == 1 else min(factor.shape[1], int(covered.sum())),
-            algorithm="Gauss-Newton with Levenberg-Marquardt damping",
-            free_basis=free_basis is not None,
-            blind=blind,
-            warnings=[w for phase in self.phases for w in phase.predictor.warnings(thetas[-1])],
+        stages, theta, last = [], thetas[-1], self.phases[-1].predictor
+        for phase, optimum in zip(self.phases, thetas, strict=True):
+            if phase.role != "start":
+                errors, loss = phase.objective.at(point := phase.predictor.encode(optimum))
+                stages.append(information(phase.predictor, point, loss))
+        algorithm = "Gauss-Newton with Levenberg-Marquardt damping"
+        estimate = estimate_from(
+            theta, stages, loss.log_likelihood(errors), algorithm, last.free_basis
         )
-        return estimate if exact else with_own_likelihood(estimate, self.family)
+        estimate.warnings = [w for phase in self.phases for w in phase.predictor.warnings(theta)]
+        return (
+            estimate if last.gives_likelihood(point) else with_own_likelihood(estimate, self.family)
+        )

@@ -5,21 +5,21 @@ from dataclasses import replace
 
 import numpy as np
 
-from core.arrays import Matrix, Vector
+from core.arrays import Vector
 from core.errors import EstimationError
 from core.families.base import Family
+from core.forms.nonlinear.information import information_of
 from core.forms.nonlinear.likelihood import Kind, Likelihood
 from core.methods.base import Context
 from core.methods.maximum_likelihood.method import MaximumLikelihood
 from core.methods.maximum_likelihood.phases import DescentPhase
 from core.methods.maximum_likelihood.prediction_error import TOLERANCE
 from core.methods.own_likelihood import with_own_likelihood
-from core.numerics.information import invert_information
 from core.numerics.optimiser.descent import Iterate
 from core.numerics.optimiser.scoring import Box, Quadratic, Scoring
 from core.problem.problem import Problem
 from core.schema.methods.pe import PeSpec
-from core.schema.theta import Parameters
+from core.uncertainty.covariance import estimate_from
 from core.uncertainty.estimate import Estimate
 
 # The steps of data that one step of the method goes through, in at most so many iterations.
@@ -92,34 +92,8 @@ class FisherScoring(MaximumLikelihood):
         curvature, outer = likelihood.sandwich(theta)
         what = "the extended Kalman predictor" if self._random else "the exact likelihood"
         robust = likelihood.loss != "quadratic"
-        estimate = estimate_from(
-            theta,
-            self.family.parameters,
-            curvature,
-            outer if robust else None,
-            log_likelihood,
-            f"Fisher scoring on {what}",
+        information = information_of(
+            likelihood.form, self.family.parameters, curvature, outer if robust else None
         )
+        estimate = estimate_from(theta, [information], log_likelihood, f"Fisher scoring on {what}")
         return with_own_likelihood(estimate, self.family) if robust or self._random else estimate
-
-
-def estimate_from(
-    theta: Vector,
-    parameters: Parameters,
-    curvature: Matrix,
-    outer: Matrix | None,
-    log_likelihood: float,
-    algorithm: str,
-) -> Estimate:
-    """The covariance is H⁻¹ for the `curvature` H, or with `outer` products M, H⁻¹ M H⁻¹."""
-    free = parameters.free
-    root, unseen, _ = invert_information(curvature, parameters.nuisance[free])
-    if outer is not None:
-        values, vectors = np.linalg.eigh(root.T @ outer @ root)
-        root = root @ vectors * np.sqrt(values.clip(0))
-    factor, blind = (np.zeros((len(theta), part.shape[1])) for part in (root, unseen))
-    factor[free], blind[free] = root, unseen
-    return Estimate(
-        theta, factor, np.asarray(blind.any(axis=1)), log_likelihood, root.shape[1], algorithm,
-        blind=blind,
-    )  # fmt: skip

@@ -172,7 +172,7 @@ class Preparation:
 
     def _undetermined(self, estimate: Estimate | None) -> tuple[str, ...]:
         """Return the names of the poles and gains that the data do not determine."""
-        if estimate is None or estimate.blind is None or not estimate.blind.any():
+        if estimate is None or estimate.null_space is None or not estimate.null_space.any():
             return ()
         if (found := invariants(self._family, estimate.theta)) is None:
             return ()

@@ -247,7 +247,7 @@ class ParticleEm(Estimator[State]):
         return Estimate(
             theta, factor, np.asarray(undetermined), value, factor.shape[1], algorithm,
             termination="converged" if state["converged"] else "stalled",
-            iterations=len(trace), blind=blind,
+            iterations=len(trace), null_space=blind,
             trace={"log_likelihood": trace},
             warnings=[] if error is None else self._cautions(state),
         )  # fmt: skip

@@ -9,6 +9,7 @@ import numpy as np
 
 from core.arrays import Array, Matrix, Vector
 from core.families.base import Family
+from core.forms.nonlinear.information import information_of
 from core.forms.nonlinear.likelihood import scored
 from core.language.calculus import gradient
 from core.language.evaluate import evaluate
@@ -16,13 +17,13 @@ from core.language.graph import variable
 from core.language.laws import Law
 from core.methods.base import Context, State, Step
 from core.methods.estimator import Estimator
-from core.methods.maximum_likelihood.scoring import estimate_from
 from core.methods.particle.start import wide_starts
 from core.numerics.optimiser.scoring import Quadratic
 from core.numerics.random import key_from
 from core.problem.problem import Problem
 from core.schema.methods.pe import PeSpec
 from core.schema.progress import Progress
+from core.uncertainty.covariance import estimate_from
 from core.uncertainty.estimate import Estimate
 
 MAX_ITERATIONS = 100
@@ -166,9 +167,8 @@ class ParticlePrediction(Estimator[State]):
             raise self._form.failure(run, theta)
         algorithm = f"Fisher scoring on the particle predictor, {self._count} particles"
         sums = state["curvature"], state["outer"]
-        estimate = estimate_from(
-            theta, self.family.parameters, *sums, run.log_likelihood, algorithm
-        )
+        information = information_of(self._form, self.family.parameters, *sums)
+        estimate = estimate_from(theta, [information], run.log_likelihood, algorithm)
         estimate.termination = "converged" if state["averaged"] == _AVERAGED else "max_iterations"
         estimate.iterations, estimate.trace = (
             len(state["trace"]),

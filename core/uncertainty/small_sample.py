@@ -1,0 +1,92 @@
+"""What a short record adds to a covariance: Student's t, and the law of the noise's size."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy.special import chdtri, stdtrit
+
+from core.arrays import Array, Indices, Mask, Matrix, Vector
+
+# The chance that a 95% interval leaves on each side.
+_TAIL = 0.025
+# The relative change of the noise in a difference.
+_STEP = 1e-5
+
+
+def t_quantile(df: Vector) -> Vector:
+    """Return the half-width of a 95% interval in standard errors, for each degrees of freedom."""
+    distinct, places = np.unique(df, return_inverse=True)
+    return np.asarray(stdtrit(distinct, 1 - _TAIL)[places])
+
+
+class NoiseScale(NamedTuple):
+    """The true variances of the noise are s times the estimated ones, and s ~ `bias` `df` / χ²(df).
+
+    That multiplies θ by s ** `powers`: 1 for a variance, ½ for a standard deviation, else 0.
+    """
+
+    powers: Vector
+    bias: float
+    df: float
+
+    def unbiased(self, theta: Vector) -> Vector:
+        return np.asarray(theta * self.bias**self.powers)
+
+    def limits(
+        self,
+        function: Callable[[Matrix], Array],
+        theta: Vector,
+        centre: Array,
+        variance: Array,
+        reach: Array,
+    ) -> tuple[Array, Array]:
+        """Return 95% limits of a function that has the value `centre` at the unbiased θ, and by
+        the delta method that `variance` and the half-width `reach`.
+
+        The part of the variance that s explains is replaced by the function's own values at the
+        χ² limits of s, and joined to the rest on each side as variances are (Graybill and Wang,
+        1980; Zou and Donner, 2008). That is exact for any monotone function of one variance.
+        """
+        ends = self.df / chdtri(self.df, [_TAIL, 1 - _TAIL])
+        scales = self.bias * np.array([1 + _STEP, *ends])
+        near, *far = function(theta * scales[:, None] ** self.powers) - centre
+        explained = np.square(near / _STEP) * 2 / self.df
+        with np.errstate(all="ignore"):
+            share = np.nan_to_num(explained / variance, posinf=0.0)
+        below, above = np.fmin(np.fmin(*far), 0.0), np.fmax(np.fmax(*far), 0.0)
+        # Noise with short tails has a variance that is surer than χ² says.
+        shrink, rest = 1 / np.maximum(share, 1.0), np.maximum(1 - share, 0.0) * np.square(reach)
+        return (
+            centre - np.sqrt(rest + shrink * np.square(below)),
+            centre + np.sqrt(rest + shrink * np.square(above)),
+        )
+
+
+@dataclass(frozen=True)
+class SmallSample:
+    """`quantiles` has the half-width of a 95% interval along each column of a covariance's factor.
+
+    A function of several columns takes their mean square, weighted by its variance from each
+    (after Cochran and Cox, 1950).
+    """
+
+    quantiles: Vector
+    scale: NoiseScale | None = None
+
+    def stored(self, rows: Mask) -> dict[str, Array]:
+        if (scale := self.scale) is None:
+            return {"quantiles": self.quantiles}
+        law = np.array([scale.bias, scale.df])
+        return {"quantiles": self.quantiles, "noise_powers": scale.powers[rows], "noise_law": law}
+
+    @classmethod
+    def restored(cls, stored: Mapping[str, Array], source: Indices, kept: Mask) -> Self | None:
+        """Return None for an estimate that was stored without; its limits are normal."""
+        if "quantiles" not in stored:
+            return None
+        if "noise_law" not in stored:
+            return cls(stored["quantiles"])
+        powers = stored["noise_powers"][source] * kept
+        return cls(stored["quantiles"], NoiseScale(powers, *stored["noise_law"].tolist()))
