@@ -42,7 +42,8 @@ class Predictor(ABC):
     `lower`, `upper` and `nuisance` are laid out like a point. `coloured` says that the plant's
     estimate holds whatever the errors' colour, as in a simulation. `interim` marks a problem that
     only prepares the start of the next. `diagonal` keeps the errors' covariance diagonal.
-    `free_basis` marks the entries of θ that depend on an arbitrary state basis.
+    `free_basis` marks the entries of θ that depend on an arbitrary state basis. Unless it
+    `settles_noise`, `decode` cannot give the errors their covariance, and the likelihood must.
     """
 
     lower: Vector
@@ -51,6 +52,7 @@ class Predictor(ABC):
     coloured = False
     interim = False
     diagonal = False
+    settles_noise = True
     free_basis: Mask | None = None
 
     @abstractmethod

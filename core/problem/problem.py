@@ -1,11 +1,13 @@
 """What a method is given: a model and its parameters, the data, and the options."""
 
+from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
+from core.arrays import Indices
 from core.data.records import Data, Experiment
 from core.errors import SpecError
 from core.problem.source import Fit
@@ -75,11 +77,15 @@ class Problem:
         data = replace(self.data, experiments=tuple(map(_from_first_output, experiments)))
         return replace(self, data=data, whole=self.data)
 
-    def with_start(self, start: Start) -> Self:
+    def holding(self, entries: Sequence[int] | Indices) -> Self:
+        """Return the same problem with some entries of θ no longer free."""
         layout = copy(self.parameters)
         layout.free = layout.free.copy()
-        layout.free[start.held] = False
-        return replace(self, parameters=layout, start=start)
+        layout.free[list(entries)] = False
+        return replace(self, parameters=layout)
+
+    def with_start(self, start: Start) -> Self:
+        return replace(self.holding(start.held), start=start)
 
     def with_model(self, model: Structure) -> Self:
         """Return the same problem for other orders."""

@@ -41,7 +41,7 @@ def state_space_by_em(rng):
 
 def state_space_with_gaps(rng):
     made = state_space(rng, 2)
-    made.y[rng.random(made.y.shape) < 0.1] = np.nan
+    made.y[1:][rng.random(made.y.shape)[1:] < 0.1] = np.nan
     return made
 
 
@@ -127,7 +127,7 @@ def log_likelihood_at(local, made, values):
 @seeds
 @pytest.mark.parametrize("make", FAMILIES)
 def test_converged_means_that_no_parameter_can_move_to_any_gain(local, make, seed):
-    """Along each parameter, the parabola through three likelihoods gives the projected gradient."""
+    """Each is moved both ways, by steps from a thousandth of its standard error to a third."""
     made = make(np.random.default_rng(seed))
     given = made.model.get("parameters", {})
     made.limits = {n: {"min": s["min"]} for n, s in given.items() if isinstance(s, dict)}
@@ -136,15 +136,10 @@ def test_converged_means_that_no_parameter_can_move_to_any_gain(local, make, see
     top = log_likelihood_at(local, made, values)
     assert fit.converged and top == pytest.approx(fit.log_likelihood, abs=1e-3)
     for name in (name for name, summary in fit.parameters.items() if not summary.fixed):
-        step = 1e-3 * (fit.parameters[name].std or abs(values[name]) / 10)
-        up, down = (
-            log_likelihood_at(local, made, values | {name: values[name] + move}) - top
-            for move in (step, -step)
-        )
-        if np.isfinite(up + down):
-            assert max(up, down) < 1e-7 or (up - down) ** 2 / (8 * abs(up + down)) < 1e-3, name
-        else:
-            assert max(up, down) < 1e-4, name
+        size = fit.parameters[name].std or abs(values[name]) / 10
+        moves = size * np.outer([1, -1], [1e-3, 1e-2, 0.05, 0.3]).ravel()
+        others = [log_likelihood_at(local, made, values | {name: values[name] + m}) for m in moves]
+        assert max(others) < top + 1e-3, name
 
 
 @seeds

@@ -150,6 +150,8 @@ class StructuredPredictor(StatePredictor):
         self._moving = moving
         self._coordinates = Coordinates(form.parameters, form.parameters.free, form.covariances())
         self.lower, self.upper = self._coordinates.lower, self._coordinates.upper
+        # A gain leaves more of Π open than its size, if there are several outputs.
+        self.settles_noise = form.layout.p == 1
 
     def _model(self, point: Vector) -> tuple[Vector, Matrix] | None:
         theta = self._coordinates.decode(point)

@@ -90,6 +90,13 @@ def _trial(spot: Spot) -> Trial:
     return Trial(spot.x, spot.theta, -spot.value, -spot.gradient)
 
 
+def exact_phase(form: LinearGaussian, tolerance: float | None) -> DescentPhase:
+    phase = DescentPhase(ExactLikelihood(form), tolerance or TOLERANCE)
+    phase.most_iterations = MOST_ITERATIONS
+    phase.per_step = int(np.clip(_STEP_WORK / form.work(), 1, _MOST_PER_STEP))
+    return phase
+
+
 class QuasiNewton(MaximumLikelihood):
     algorithm = "quasi-Newton on the exact likelihood"
 
@@ -97,10 +104,7 @@ class QuasiNewton(MaximumLikelihood):
         super().__init__(problem, family)
         form = family.linear_gaussian()
         assert form is not None
-        self.form = form
-        self.finish = DescentPhase(ExactLikelihood(form), self.spec.tolerance or TOLERANCE)
-        self.finish.most_iterations = MOST_ITERATIONS
-        self.finish.per_step = int(np.clip(_STEP_WORK / form.work(), 1, _MOST_PER_STEP))
+        self.form, self.finish = form, exact_phase(form, self.spec.tolerance)
         self.phases = [self.finish]
 
     def theta(self, state: Fitting) -> Vector:

@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 
 from core.arrays import Vector
+from core.families import family_for
 from core.families.base import Family
 from core.forms.predictor import Predictor
+from core.methods.maximum_likelihood.exact import exact_phase
 from core.methods.maximum_likelihood.least_squares import LeastSquares
 from core.methods.maximum_likelihood.least_squares_information import information
 from core.methods.maximum_likelihood.method import MaximumLikelihood
-from core.methods.maximum_likelihood.phases import DescentPhase, Role
+from core.methods.maximum_likelihood.phases import DescentPhase, Phase, Role
 from core.methods.own_likelihood import with_own_likelihood
 from core.numerics.optimiser.descent import Iterate
 from core.problem.problem import Problem
@@ -51,8 +53,6 @@ class _Phase(DescentPhase):
 
 
 class PredictionError(MaximumLikelihood):
-    phases: Sequence[_Phase]
-
     def __init__(self, problem: Problem, family: Family) -> None:
         super().__init__(problem, family)
         assert isinstance(problem.method, PeSpec)
@@ -62,11 +62,25 @@ class PredictionError(MaximumLikelihood):
             fitted = bool(phases) and phases[-1].role != "start"
             role: Role = "start" if predictor.interim else "noise" if fitted else "fit"
             phases.append(_Phase(problem, predictor, role, per_step))
-        self.phases = phases
+        self._least_squares, self.phases = phases, phases
+        if not phases[-1].predictor.settles_noise:
+            self.phases = [*phases, self._noise_phase()]
+
+    def _noise_phase(self) -> Phase:
+        """Fit the noise's covariances alone, by the exact likelihood."""
+        exact, held = self.family.linear_gaussian(), self.family.parameters.free.copy()
+        assert exact is not None
+        for places in exact.covariances():
+            held[places] = False
+        form = family_for(self.problem.holding(np.flatnonzero(held))).linear_gaussian()
+        assert form is not None
+        phase = exact_phase(form, self.spec.tolerance)
+        phase.role = "noise"
+        return phase
 
     def estimate_at(self, thetas: Sequence[Vector], log_likelihood: float) -> Estimate:
-        stages, theta, last = [], thetas[-1], self.phases[-1].predictor
-        for phase, optimum in zip(self.phases, thetas, strict=True):
+        stages, theta, last = [], thetas[-1], self._least_squares[-1].predictor
+        for phase, optimum in zip(self._least_squares, thetas, strict=False):
             if phase.role != "start":
                 errors, loss = phase.objective.at(point := phase.predictor.encode(optimum))
                 stages.append(information(phase.predictor, point, loss))
@@ -74,7 +88,9 @@ class PredictionError(MaximumLikelihood):
         estimate = estimate_from(
             theta, stages, loss.log_likelihood(errors), algorithm, last.free_basis
         )
-        estimate.warnings = [w for phase in self.phases for w in phase.predictor.warnings(theta)]
+        estimate.warnings = [
+            w for phase in self._least_squares for w in phase.predictor.warnings(theta)
+        ]
         return (
             estimate if last.gives_likelihood(point) else with_own_likelihood(estimate, self.family)
         )
