@@ -8,7 +8,7 @@ import numpy as np
 from core.arrays import Matrix, Vector
 
 # The step of a difference, in standard deviations.
-_STEP = 1e-3
+STEP = 1e-3
 # One-sided curvatures that differ by more than this factor have a corner between them.
 _CORNER = 2.0
 # A standard deviation is first guessed as this share of the value. It is revised up to so many
@@ -29,7 +29,7 @@ class Differences:
         """Return the Hessian along columns of about one standard deviation."""
         changes = np.zeros(basis.shape)
         for i, column in enumerate(basis.T):
-            changes[:, i] = self.change(_STEP * column, central) / _STEP
+            changes[:, i] = self.change(STEP * column, central) / STEP
         hessian = basis.T @ changes
         return np.asarray((hessian + hessian.T) / 2)
 
@@ -52,7 +52,7 @@ class Differences:
         size = abs(self.x[i]) or 1.0
         deviation, unit = _FIRST_SHARE * size, np.eye(1, len(self.x), i)[0]
         for _ in range(_REVISIONS):
-            step = _STEP * deviation
+            step = STEP * deviation
             curvature = abs(self.change(step * unit)[i]) / step
             found = min(curvature**-0.5 if curvature else np.inf, _MOST_GROWTH * deviation)
             if 0.1 < found / deviation < 10:

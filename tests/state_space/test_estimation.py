@@ -143,9 +143,22 @@ def test_fixed_entries_and_a_diagonal_r_stay(local, plant, method):
     assert result.parameters["A[0,1]"].value == 0.25 and result.parameters["A[0,1]"].fixed
     assert result.parameters["R[0,1]"].value == result.parameters["R[1,0]"].value == 0
     # Neither constraint narrows what the outputs can do.
-    assert result.converged and result.log_likelihood == pytest.approx(
-        free.log_likelihood, abs=0.05
-    )
+    assert result.converged and np.allclose(result.poles, free.poles, atol=1e-3)
+    # A structured noise is fitted by the likelihood, so it may gain on a robust gain's.
+    gained = result.log_likelihood - free.log_likelihood
+    assert gained > -0.05 and (gained < 0.05 or "loss" in method)
+
+
+@pytest.mark.parametrize("options", [{"loss": "huber"}, {"focus": "simulation"}])
+@pytest.mark.parametrize("seed", range(3))
+def test_structured_noise_gives_the_innovations_the_covariance_of_the_errors(local, seed, options):
+    rng = np.random.default_rng(seed)
+    u, y = record(rng, random_system(rng, 3, 1, 2), 600)
+    model = {"order": 3, "parameters": {"R": DIAGONAL, "S": fixed(0)}}
+    result = run(local, u, y * [1e3, 1e-2], model, "pe", **options)
+    for name, score in result.fit.estimation.items():
+        variance = result.derived[f"innovation_covariance[{name},{name}]"].value
+        assert variance == pytest.approx(score.prediction_rmse**2, rel=0.1)
 
 
 @pytest.mark.parametrize("accelerate", [True, False])

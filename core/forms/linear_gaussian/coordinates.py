@@ -1,4 +1,4 @@
-"""Coordinates in which a climb keeps covariances positive semidefinite and can reach their edge."""
+"""Coordinates in which a search keeps covariances positive semidefinite and can reach their edge."""
 
 from collections.abc import Iterator, Sequence
 
@@ -191,14 +191,14 @@ class Coordinates:
             gradient[factor.places] = factor.pull(L, symmetric_score(score, factor.places))
         return gradient
 
-    def bend(self, point: Vector, score: Vector) -> Matrix:
+    def factor_curvature(self, point: Vector, score: Vector) -> Matrix:
         """Return the size of the curvature in the entries that comes from Π being L L'.
 
         At a singular Π it is all the curvature that some entries of L have.
         """
         place = np.full(len(point), -1)
         place[self.entries] = np.arange(len(self.entries))
-        place, bend = place[self.parameters.mirror], np.zeros((len(self.entries),) * 2)
+        place, curvature = place[self.parameters.mirror], np.zeros((len(self.entries),) * 2)
         for factor, L in self.roots(point):
             M = factor.multipliers(L, symmetric_score(score, factor.places))
             scale = np.sqrt(np.abs(M.diagonal()))
@@ -210,8 +210,8 @@ class Coordinates:
             for j in range(len(L)):
                 rows = j + np.flatnonzero(~factor.raw[j:, j])
                 own = place[factor.places[rows, j]]
-                bend[np.ix_(own, own)] = size[np.ix_(rows, rows)]
-        return bend
+                curvature[np.ix_(own, own)] = size[np.ix_(rows, rows)]
+        return curvature
 
     def push(self, point: Vector, moves: Matrix) -> Matrix:
         """Return the changes of θ for changes of the entries, one in each row."""

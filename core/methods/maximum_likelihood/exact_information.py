@@ -85,6 +85,8 @@ def _in_theta(coordinates: Coordinates, point: Vector, moves: Matrix) -> Matrix:
 
 def _observed(surface: Surface, spot: Spot, factor: Matrix) -> Matrix | None:
     """Return a factor corrected by the Hessian along its columns, if that is a maximum's."""
+    if surface.is_on_edge(spot, factor):
+        return None
     values, vectors = np.linalg.eigh(surface.observed(spot, factor))
     if not len(values) or values[0] < _LEAST_OBSERVED:
         return None

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from core.arrays import Vector
 from core.families import family_for
 from core.families.base import Family
@@ -88,9 +90,8 @@ class PredictionError(MaximumLikelihood):
         estimate = estimate_from(
             theta, stages, loss.log_likelihood(errors), algorithm, last.free_basis
         )
-        estimate.warnings = [
-            w for phase in self._least_squares for w in phase.predictor.warnings(theta)
-        ]
+        for phase in self._least_squares:
+            estimate.warnings += phase.predictor.warnings(theta)
         return (
             estimate if last.gives_likelihood(point) else with_own_likelihood(estimate, self.family)
         )

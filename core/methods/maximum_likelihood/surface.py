@@ -7,7 +7,7 @@ import numpy as np
 from core.arrays import Matrix, Vector
 from core.forms.linear_gaussian.coordinates import symmetric_score
 from core.forms.linear_gaussian.form import Curvature, LinearGaussian
-from core.numerics.differences import Differences
+from core.numerics.differences import STEP, Differences
 
 
 @dataclass(slots=True)
@@ -63,8 +63,8 @@ class Surface:
         point = self.point(spot.x)
         if (found := self.form.curvature(self.coordinates, point, spot.theta)) is not None:
             if self.coordinates.has_saddles:
-                bend = self.coordinates.bend(point, self._score(spot))
-                found.information[...] += found.basis.T @ bend @ found.basis
+                extra = self.coordinates.factor_curvature(point, self._score(spot))
+                found.information[...] += found.basis.T @ extra @ found.basis
             return found
         basis = np.diag(list(map(self._differences(spot).deviation, range(len(spot.x)))))
         return Curvature(basis, self.observed(spot, basis), False)
@@ -99,6 +99,11 @@ class Surface:
     def observed(self, spot: Spot, basis: Matrix, central: bool = False) -> Matrix:
         """Return minus the Hessian along columns of about one standard deviation."""
         return self._differences(spot).hessian(basis, central)
+
+    def is_on_edge(self, spot: Spot, basis: Matrix) -> bool:
+        """Whether `observed` would meet the edge of the models, and so measure only rounding."""
+        normals, slack = self.constraints(spot.x)
+        return bool((slack < STEP * np.linalg.norm(normals @ basis, axis=1)).any())
 
     def _differences(self, spot: Spot) -> Differences:
         def gradient_at(x: Vector) -> Vector | None:
