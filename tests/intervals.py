@@ -101,11 +101,14 @@ def two_sensors(local, rng, rows):
     yield from named(result, {"s": 0.1, "r": 0.3}, "noise")
 
 
-def hidden(local, rng, rows):
+def hidden(local, rng, rows, start):
+    """The first state has the standard deviation `start`. If that is 0, the likelihood has a second
+    peak where the sensor's noise is the first row's alone."""
     u, w, e = rng.standard_normal((3, rows))
-    y = lfilter([0, 1], [1, -0.8], u + 0.5 * w) + 0.5 * e
+    x = lfilter([0, 1], [1, -0.8], u + 0.5 * w)
+    y = x + 0.5 * e + (start * rng.standard_normal() * 0.8 ** np.arange(rows) if start else 0)
     parameters = {"a": 0.5, "b": 0.5, "q": models.free(1.0), "r": models.free(1.0)}
-    state = {"x": ("0", "normal(a*x + b*u, sqrt(q))")}
+    state = {"x": (f"normal(0, {start})" if start else "0", "normal(a*x + b*u, sqrt(q))")}
     model = models.equations(parameters, state, {"y": "normal(x, sqrt(r))"})
     result = models.run(local, {"u": u, "y": y}, model, "pe")
     yield from named(result, {"a": 0.8, "b": 1.0})
@@ -204,7 +207,8 @@ SHORT = {
     "equations, proportional noise, 15 rows": partial(proportional, rows=15),
     "equations, counts, 15 rows": partial(counts, rows=15),
     "equations, two sensors, 40 and 10 rows": partial(two_sensors, rows=40),
-    "equations, a hidden state, 60 rows": partial(hidden, rows=60),
+    "equations, a hidden state, 60 rows": partial(hidden, rows=60, start=2),
+    "equations, a hidden state from zero, 60 rows": partial(hidden, rows=60, start=0),
     "AR, 50 rows": partial(series, rows=50),
     "ARX, 30 rows": partial(polynomial, rows=30, kind="arx"),
     "OE, 30 rows": partial(polynomial, rows=30, kind="oe"),

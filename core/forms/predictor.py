@@ -50,6 +50,8 @@ class Predictor(ABC):
     upper: Vector
     nuisance: Mask
     coloured = False
+    # For each output, the estimated coefficients of the filter that whitens the errors.
+    noise_order = 0
     interim = False
     diagonal = False
     settles_noise = True

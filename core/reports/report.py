@@ -8,11 +8,11 @@ from core.families.base import Family
 from core.families.roles import Linear
 from core.problem.problem import Problem
 from core.reports import warnings
-from core.reports.criteria import information_criteria
+from core.reports.criteria import final_prediction_error, information_criteria
 from core.reports.derived import exported, invariants
 from core.reports.plots import add_responses, comparisons
 from core.reports.residuals import Residuals, standardised_errors
-from core.reports.scores import each_scores, scores, tracks
+from core.reports.scores import Tracks, each_scores, scores, tracks
 from core.schema.results import Covariance, Criteria, Fits, Message, Plots, Result, Summary
 from core.schema.theta import Parameters
 from core.uncertainty.bounds import Bounds
@@ -20,10 +20,10 @@ from core.uncertainty.estimate import Estimate
 from core.wording import listed
 
 
-def describe(problem: Problem, family: Family, theta: Vector) -> Result:
+def describe(problem: Problem, family: Family, theta: Vector, run: Tracks | None = None) -> Result:
     """Return what a value of θ alone gives: system, fits, residual tests and their warnings."""
     data = problem.data
-    run = tracks(family, theta, data, own=True)
+    run = run or tracks(family, theta, data, own=True)
     fits = Fits(estimation=(estimation := scores(data, run)))
     plots = Plots(estimation=comparisons(data, run))
     if problem.validation is not None:
@@ -70,16 +70,17 @@ def report(problem: Problem, family: Family, estimate: Estimate) -> Result:
             f"The estimate of {listed(bad)} is not finite.",
             "Give starting values or bounds, or use a lower order.",
         )
-    result = describe(problem, family, theta)
+    run = tracks(family, theta, problem.data, own=True)
+    result = describe(problem, family, theta, run)
     asymptotic = estimate.asymptotic
-    entries = asymptotic.entries()
+    entries = asymptotic.entries(positive=parameters.lower >= 0)
     std = np.where(estimate.undetermined, np.nan, entries.std)
     held = parameters.free & (std == 0)
     result.uncertainty, result.algorithm = "asymptotic", estimate.algorithm
     result.parameters = _summaries(parameters, entries, std)
     result.covariance = _covariance(parameters, estimate.factor, std)
     result.log_likelihood = estimate.log_likelihood
-    result.criteria = _criteria(problem, estimate, result)
+    result.criteria = _criteria(problem, estimate, run)
     if estimate.log_likelihood_mcse is not None:
         result.log_likelihood_mcse = estimate.log_likelihood_mcse
     result.termination, result.iterations = estimate.termination, estimate.iterations
@@ -115,19 +116,16 @@ def _covariance(parameters: Parameters, factor: Matrix, std: Vector) -> Covarian
     return Covariance(names=[parameters.names[i] for i in entries], matrix=matrix.tolist())
 
 
-def _criteria(problem: Problem, estimate: Estimate, result: Result) -> Criteria:
-    """FPE is the product of the outputs' mean squared one-step errors, times (N + k)/(N - k)."""
+def _criteria(problem: Problem, estimate: Estimate, run: Tracks) -> Criteria:
     k, n, deviance = estimate.dof, problem.data.observations, -2 * estimate.log_likelihood
     aic, bic = information_criteria(estimate.log_likelihood, k, n)
-    assert result.fit is not None and result.fit.estimation is not None
-    squares = np.square(
-        np.array([s.prediction_rmse for s in result.fit.estimation.values()], float)
-    )
+    pairs = zip(problem.data.experiments, run.predicted, strict=True)
+    errors = np.concatenate([(part.y - track.mean)[part.settle :] for part, track in pairs])
     return Criteria(
         aic=aic,
         aicc=deviance + 2 * k * n / (n - k - 1) if n > k + 1 else None,
         bic=bic,
-        fpe=np.prod(squares * (n + k) / (n - k)) if n > k else None,
+        fpe=final_prediction_error(errors, k),
         parameters=k,
         observations=n,
     )

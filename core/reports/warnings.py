@@ -109,8 +109,8 @@ def about_whiteness(tests: dict[str, ResidualTests]) -> Iterator[Message]:
     if coloured := [output for output, test in tests.items() if not test.whiteness.passed]:
         yield Message(
             code="residuals_not_white",
-            message=f"The prediction errors in {listed(coloured)} are not white, so standard "
-            "errors are probably too small. Raise the order of the model or of its noise model.",
+            message=f"The prediction errors in {listed(coloured)} are not white, so the model "
+            "misses something. Raise its order, or that of its noise model.",
         )
 
 

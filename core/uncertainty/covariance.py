@@ -37,7 +37,8 @@ class EstimatedNoise(NamedTuple):
 
     When every variance is multiplied by s, θ is multiplied by s ** `powers`. If the noise has no
     part in H, `factor` is a factor of its own covariance, in θ, for white errors.
-    `squared_correlations` is the sum of the errors' ρ² over all lags.
+    `squared_correlations` is the sum of the errors' ρ² over all lags, and `order` the number of
+    estimated coefficients, for each output, of a filter that whitens the errors and the Jacobian.
     """
 
     observations: int
@@ -45,6 +46,7 @@ class EstimatedNoise(NamedTuple):
     powers: Vector
     factor: Matrix | None = None
     squared_correlations: float = 1.0
+    order: int = 0
 
 
 @dataclass(frozen=True)
@@ -165,16 +167,18 @@ def _small_sample(
 
     Residuals are smaller than the errors by what the fit has absorbed: k of N values. As in linear
     regression, variances are raised by N/(N - k), and each output's has its share of N - k degrees
-    of freedom.
+    of freedom. With a noise model of order p, a variance also rests on its spectrum, whose
+    logarithm has on average the variance 2 (1 + p)/N (Ljung, 1999, section 9.4). The degrees of
+    freedom are those of a χ² as variable (Satterthwaite, 1946).
 
-    Coloured errors lose Σλ values instead, for the directions' `ratios` λ. The variance of a
-    direction then rests on an estimated spectrum, whose logarithm has the variance 2 (1 + 2λ)/N
-    at the peak of a first-order one (by the delta method), and up to 4 p/N with p lags (Berk,
-    1974). Its degrees of freedom are those of a χ² as variable (Satterthwaite, 1946). And Yule and
-    Walker's correlation is low by 3ρ/N (Shaman and Stine, 1988), so λ by the share 1.5 (λ - 1)/N.
+    Coloured errors lose Σλ values, not k, for the directions' `ratios` λ. The logarithm of their
+    estimated spectrum has the variance 2 (1 + 2λ)/N at the peak of a first-order one (by the delta
+    method), and up to 4 p/N with p lags (Berk, 1974). And Yule and Walker's correlation is low by
+    3ρ/N (Shaman and Stine, 1988), and so λ by the share 1.5 (λ - 1)/N.
     """
     count, inflation, doubt = noise.observations, np.ones(columns), np.ones(columns)
     left = spare = float(max(count - fitted, 1))
+    doubt[: columns if noise.factor is None else fitted] += noise.order
     if colour is not None:
         left = max(count - float(colour.ratios.sum()), _LEAST_LEFT * spare)
         doubt[:fitted] += 2 * np.maximum(colour.ratios, colour.lags)

@@ -82,11 +82,16 @@ class Asymptotic:
         """θ with its noise raised by what the fit has absorbed. The covariance is about this."""
         return self.theta if (scale := self._scale) is None else scale.unbiased(self.theta)
 
-    def entries(self) -> Bounds:
-        """Return the bounds of θ itself, with no regard to the null space."""
+    def entries(self, positive: Mask) -> Bounds:
+        """Return the bounds of θ itself, with no regard to the null space. The `positive` entries
+        cannot be below zero."""
         variance = np.einsum("ij,ij->i", self.factor, self.factor)
         reach = np.sqrt(np.einsum("ij,ij,j->i", self.factor, self.factor, self._quantiles**2))
-        return self._limits(lambda thetas: thetas, self.theta, self.unbiased, variance, reach)
+        limits, centre = (self.theta - reach, self.theta + reach), self.unbiased
+        if scale := self._scale:
+            is_variance = positive & (scale.powers == 1)
+            limits = scale.limits(np.asarray, self.theta, centre, variance, reach, is_variance)
+        return Bounds(self.theta, np.sqrt(variance), *limits)
 
     def bounds(self, function: Function) -> Bounds:
         """Return the delta method's answer, with no bounds on what the data do not determine."""
@@ -110,11 +115,6 @@ class Asymptotic:
         rounding = np.square(_ROUNDING * value / _STEP)
         known = (unseen <= _UNSEEN * variance + rounding) & (self.kind != "none")
         variance, reach = np.where(known, [variance, np.sqrt(squared_reach)], np.nan)
-        return self._limits(function, value, centre, variance, reach)
-
-    def _limits(
-        self, function: Function, value: Array, centre: Array, variance: Array, reach: Array
-    ) -> Bounds:
         limits = centre - reach, centre + reach
         follows_noise = (np.abs(centre - value) > _ROUNDING / _STEP * reach).any()
         if (scale := self._scale) and self.step == _STEP and (follows_noise or scale.bias == 1):

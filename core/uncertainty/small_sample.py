@@ -41,6 +41,7 @@ class NoiseScale(NamedTuple):
         centre: Array,
         variance: Array,
         reach: Array,
+        is_variance: Mask | bool = False,
     ) -> tuple[Array, Array]:
         """Return 95% limits of a function that has the value `centre` at the unbiased θ, and by
         the delta method that `variance` and the half-width `reach`.
@@ -48,6 +49,9 @@ class NoiseScale(NamedTuple):
         The part of the variance that s explains is replaced by the function's own values at the
         χ² limits of s, and joined to the rest on each side as variances are (Graybill and Wang,
         1980; Zou and Donner, 2008). That is exact for any monotone function of one variance.
+
+        What `is_variance`, as one of several that share the noise, has errors that grow with it.
+        So the rest of its interval is symmetric in its square root, if that stays above zero.
         """
         ends = self.df / chdtri(self.df, [_TAIL, 1 - _TAIL])
         scales = self.bias * np.array([1 + _STEP, *ends])
@@ -57,10 +61,13 @@ class NoiseScale(NamedTuple):
             share = np.nan_to_num(explained / variance, posinf=0.0)
         below, above = np.fmin(np.fmin(*far), 0.0), np.fmax(np.fmax(*far), 0.0)
         # Noise with short tails has a variance that is surer than χ² says.
-        shrink, rest = 1 / np.maximum(share, 1.0), np.maximum(1 - share, 0.0) * np.square(reach)
+        shrink, rest = 1 / np.maximum(share, 1.0), np.sqrt(np.maximum(1 - share, 0.0)) * reach
+        # (√v ± r / 2√v)² = v ± r + r²/4v.
+        with np.errstate(all="ignore"):
+            skew = np.where(is_variance, np.fmin(rest / (4 * centre), 0.5), 0.0)
         return (
-            centre - np.sqrt(rest + shrink * np.square(below)),
-            centre + np.sqrt(rest + shrink * np.square(above)),
+            centre - np.sqrt(np.square(rest * (1 - skew)) + shrink * np.square(below)),
+            centre + np.sqrt(np.square(rest * (1 + skew)) + shrink * np.square(above)),
         )
 
 

@@ -12,7 +12,7 @@ from core.families.polynomial.bayesian import PolynomialBayesian
 from core.families.polynomial.cancellation import cancellations
 from core.families.polynomial.guess import Guesser
 from core.families.polynomial.predictor import PolynomialPredictor
-from core.families.polynomial.structure import Record, Structure, records
+from core.families.polynomial.structure import Record, Structure, monic, records
 from core.families.roles import OrderSet, Searchable, WithPriors
 from core.forms.predictor import Predictor
 from core.numerics.optimiser.restarts import Restarts
@@ -22,6 +22,7 @@ from core.schema.models.polynomial import PolynomialSpec
 from core.schema.results import Candidate, Message
 from core.systems.linear import LinearSystem
 from core.systems.plants import Plants
+from core.uncertainty.edge import about_edge
 from core.uncertainty.propagation import Uncertainty
 
 
@@ -118,7 +119,11 @@ class Polynomial(Searchable, WithPriors):
         return max((nb + nf for nb, nf in zip(n.nb, n.nf, strict=True)), default=0) + n.na
 
     def checks(self, uncertainty: Uncertainty) -> list[Message]:
-        return cancellations(self.structure, uncertainty, self.data.inputs)
+        s, found = self.structure, cancellations(self.structure, uncertainty, self.data.inputs)
+        if uncertainty.kind == "asymptotic" and uncertainty.factor[s.c].any():
+            radius = np.abs(np.roots(monic(uncertainty.theta[s.c]))).max()
+            found += about_edge(radius, self.data.rows)
+        return found
 
     def next_orders(self, tried: Sequence[Candidate]) -> OrderSet | None:
         return orders.next_orders(self.model, self.data, self.records, tried)

@@ -41,6 +41,7 @@ class PolynomialPredictor(Predictor):
         self.lower, self.upper = parameters.lower, parameters.upper
         self.nuisance = parameters.nuisance
         self.coloured = simulation or (bool(data.inputs) and not structure.orders.na)
+        self.noise_order = int(free[structure.c.start : structure.d.stop].sum())
         self._structure, self._parameters, self._data = structure, parameters, data
         self._records, self._free, self._simulation = records, free, simulation
         n, inputs = structure.orders, len(data.inputs)

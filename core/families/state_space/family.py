@@ -29,6 +29,7 @@ from core.schema.results import Candidate, Message
 from core.systems.dynamics import Dynamics
 from core.systems.linear import LinearSystem
 from core.systems.plants import Plants
+from core.uncertainty.edge import about_edge
 from core.uncertainty.propagation import Uncertainty
 
 # These were set on `benchmarks/state_space_study.py`. Other starts are tried unasked only while a
@@ -161,8 +162,13 @@ class StateSpace(Searchable, WithPriors):
 
     def checks(self, uncertainty: Uncertainty) -> list[Message]:
         # What a state adds is measured on the data that the model was fitted to.
-        fitted = self.problem.method.estimates
-        return orders.needless_states(self._form, uncertainty.theta) if fitted else []
+        if not self.problem.method.estimates:
+            return []
+        theta, layout = uncertainty.theta, self.layout
+        found = orders.needless_states(self._form, theta)
+        if uncertainty.kind == "asymptotic" and layout.free_noise and not layout.bilinear:
+            found += about_edge(layout.radius(theta, self._innovations(theta)[0]), self.data.rows)
+        return found
 
     def next_orders(self, tried: Sequence[Candidate]) -> OrderSet | None:
         return orders.next_order(self.data, self._first_order, tried)

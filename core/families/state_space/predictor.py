@@ -30,6 +30,7 @@ class StatePredictor(Predictor):
         self.lower, self.upper = parameters.lower.copy(), parameters.upper.copy()
         self.lower[layout.noise], self.upper[layout.noise] = -np.inf, np.inf
         self.nuisance, self.free_basis = parameters.nuisance, layout.basis_entries
+        self.noise_order = 0 if self.coloured else form.noise_order()
         self._stability: Stability | None = Stability(layout, moving)
         self._last: tuple[Vector, list[Pass]] = np.empty(0), []
 

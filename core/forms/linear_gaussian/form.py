@@ -102,6 +102,13 @@ class LinearGaussian(ABC):
             powers[places] = self.parameters.free[places]
         return powers if powers.any() else None
 
+    def noise_order(self) -> int:
+        """Return how many estimated coefficients shape the noise, for each output: the gain has one
+        for each state, and it depends only on the ratios of the variances."""
+        powers, outputs = self.noise_powers(), len(self.data.outputs)
+        count = 0 if powers is None else np.count_nonzero(powers * self.parameters.independent)
+        return min(len(self.states), max(int(count) // outputs - 1, 0))
+
     def allows(self, theta: Vector) -> bool:
         inside = (self.parameters.lower <= theta) & (theta <= self.parameters.upper)
         return bool(inside.all()) and all(is_semidefinite(theta[at]) for at in self.covariances())

@@ -67,7 +67,9 @@ def _information(surface: Surface, spot: Spot) -> tuple[Information, list[Messag
     powers, noise = form.noise_powers(), None
     if powers is not None:
         factor = None if apart is None else _in_theta(coordinates, point, apart)
-        noise = EstimatedNoise(form.data.observations, len(form.data.outputs), powers, factor)
+        noise = EstimatedNoise(
+            form.data.observations, len(form.data.outputs), powers, factor, order=form.noise_order()
+        )
 
     def to_theta(moves: Matrix) -> Matrix:
         return _in_theta(coordinates, point, basis @ moves)

@@ -50,7 +50,14 @@ def information(predictor: Predictor, point: Vector, loss: Loss) -> Information:
     if not (stated and as_modelled):
         powers = _powers(predictor, point, loss, theta)
         spread = _noise_factor(predictor, point, loss, counts)
-        noise = EstimatedNoise(loss.count, outputs, powers, spread, colour.squared_correlations())
+        noise = EstimatedNoise(
+            loss.count,
+            outputs,
+            powers,
+            spread,
+            colour.squared_correlations(),
+            predictor.noise_order,
+        )
     return Information(
         curvature,
         partial(_to_theta, predictor, chart, point, loss.noise),
