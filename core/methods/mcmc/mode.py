@@ -1,196 +1,153 @@
-"""The posterior's mode and its curvature there, by Newton's method in whitened coordinates.
+"""The posterior's mode and its curvature there: the Laplace approximation, as a preconditioner.
 
 Each round takes the Hessian by differences along the columns of the last round's root, so that it
-is accurate in any units and however strong the correlations are.
+is accurate in any units and however strong the correlations are. It then whitens by that Hessian,
+and lets the optimiser climb. A large Hessian is spread over several steps.
 """
 
-import contextlib
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from core.arrays import Mask, Matrix, Vector
+from core.arrays import Matrix, Vector
 from core.forms.density import GRADIENT
-from core.language.evaluate import evaluate
-from core.language.graph import constant
-from core.language.laws import Law
 from core.methods.mcmc.preconditioner import Preconditioner
 from core.methods.mcmc.sampler import STEP_NANOSECONDS
+from core.methods.mcmc.scales import moved, width
 from core.methods.mcmc.target import Target
-from core.numerics.signals import triangle
+from core.numerics.differences import Differences
+from core.numerics.optimiser.curvature import Dense
+from core.numerics.optimiser.descent import Descent
+from core.numerics.optimiser.objective import Constraints, Expansion, Objective, Trial
 from core.state import State
 
-_ROUNDS = 25
-# The step of a difference, in standard deviations.
+# Warm-up mends what is left, so the mode is found only roughly: in at most so many rounds of so
+# many iterations, each to this tolerance in the log density.
+_ROUNDS, _ITERATIONS, _TOLERANCE = 25, 8, 0.01
+# The search ends with a round that gains less than this, and whose whitened curvatures lie within
+# these limits, which shows that its differences were taken at about the right scale.
+_SETTLED, _LEAST_SETTLED, _MOST_SETTLED = 0.2, 1e-2, 1e3
+# A curvature counts as at least this, so that a round widens no direction over a hundredfold.
+_LEAST_CURVATURE = 1e-4
+# The step of a difference, in standard deviations. It is long enough to difference twice.
 _STEP = 0.01
-
-
-def best_start(target: Target) -> Preconditioner:
-    """Return the point estimate, unless the user's values or a prior's mean are more probable: the
-    likelihood's maximum may be a spike, or a variance of zero that a prior rules out."""
-    sampled, parameters = target.space.sampled, target.space.parameters
-    theta = sampled.theta if target.likelihood.has_mode else sampled.inside(parameters)
-    own = sampled.moving & ~sampled.basis & ~np.isnan(parameters.given)
-    changes: list[tuple[Mask | int, Vector | float]]
-    changes = [(own, parameters.given[own])] if own.any() and not sampled.basis.any() else []
-    for entry, prior in parameters.priors.items():
-        mean = float(evaluate([Law(prior.name, tuple(map(constant, prior.arguments))).mean], {})[0])
-        if sampled.moving[entry] and parameters.lower[entry] == 0:
-            changes.append((entry, mean if mean < np.inf else prior.arguments[-1]))
-    preconditioner = target.first_preconditioner(theta)
-    value = target.density(preconditioner.centre) if changes else 0.0
-    for where, values in changes:
-        trial = theta.copy()
-        trial[where] = values
-        with contextlib.suppress(np.linalg.LinAlgError):
-            other = target.first_preconditioner(trial)
-            # The margin keeps the noise of a particle filter from deciding.
-            if (better := target.density(other.centre)) > value + 10:
-                theta, preconditioner, value = trial, other, better
-    return preconditioner
 
 
 @dataclass(frozen=True)
 class Climb(State):
+    """Round `round` of at most `last` has done so many `columns` of the root. Round 0 finds the
+    scale of each, and later ones a row of the `hessian`."""
+
     preconditioner: Preconditioner
     hessian: Matrix
     last: int
     round: int = 0
-    done: int = 0
+    columns: int = 0
 
 
 def begin(preconditioner: Preconditioner, newton: bool = True) -> Climb:
     return Climb(preconditioner, np.zeros_like(preconditioner.root), _ROUNDS * newton)
 
 
-def probed(target: Target, preconditioner: Preconditioner, factor: Matrix) -> Preconditioner:
-    """Return a shape where there is no peak to climb, or the density is only an estimate.
-
-    It is the covariance of a point estimate, whose `factor` may have no columns, narrowed to the
-    width that the density has along each axis.
-    """
-    x, space, value = preconditioner.centre, target.space, target.density(preconditioner.centre)
-    # A fall of 4 standard deviations stands out from the noise of a particle filter.
-    sds = 4.0 if target.likelihood.particles else 1.0
-    sizes = [
-        width(target, x, value, axis, sds) * axis[j] for j, axis in enumerate(preconditioner.root)
-    ]
-    widths, theta = np.array(sizes), target.theta(x)
-    moves = [space.coordinates(theta + 1e-3 * column) - x for column in factor.T]
-    local = 1e3 * np.array(moves).reshape(-1, len(widths)) / widths
-    precision = np.linalg.pinv(local.T @ local, 1e-10, hermitian=True)
-    precision += np.diag(np.maximum(1 - precision.diagonal(), 0.01))
-    root = widths[:, None] * np.linalg.cholesky(np.linalg.inv(precision))
-    return Preconditioner(x, root, preconditioner.scales)
-
-
-def narrowed(preconditioner: Preconditioner, other: Matrix) -> Preconditioner:
-    """Return the shape with the precision of the root `other` added to its own."""
-    sizes = np.linalg.norm(other, axis=1, keepdims=True)
-    inverses = [np.linalg.inv(root / sizes) for root in (preconditioner.root, other)]
-    return Preconditioner(
-        preconditioner.centre,
-        sizes * np.linalg.inv(triangle(np.vstack(inverses))),
-        preconditioner.scales,
-    )
-
-
 def advance(target: Target, state: Climb) -> tuple[Climb, bool]:
-    """Do a step's work, and return whether the climb has ended. Round 0 finds each scale alone."""
-    x, root, hessian = (
-        state.preconditioner.centre,
-        state.preconditioner.root.copy(),
-        state.hessian.copy(),
-    )
-    size, value, done, rounds = len(root), target.density(x), state.done, state.round
+    """Do a step's work, and return whether the climb has ended."""
+    if not target.admits(state.preconditioner.centre):
+        return state, True
+    size = len(state.hessian)
     cost = (target.cost + 2000) * (6 if target.likelihood.smooth else 4 * size)
-    ended = not np.isfinite(value)
-    for _ in range(max(int(STEP_NANOSECONDS / cost), 1)):
+    affordable = max(int(STEP_NANOSECONDS / cost), 1)
+    while affordable:
+        columns = range(state.columns, min(state.columns + affordable, size))
+        affordable -= len(columns)
+        state = (_curvatures if state.round else _scales)(target, state, columns)
+        if columns.stop < size:
+            return replace(state, columns=columns.stop), False
+        found, settled = _climbed(target, state) if state.round else (state.preconditioner, False)
+        ended = settled or state.round == state.last
+        state = replace(state, preconditioner=found, round=state.round + 1, columns=0)
         if ended:
-            break
-        if rounds == 0:
-            root[:, done] *= width(target, x, value, root[:, done])
+            return state, True
+    return state, False
+
+
+def _scales(target: Target, state: Climb, columns: range) -> Climb:
+    x, root = state.preconditioner.centre, state.preconditioner.root.copy()
+    value = target.density(x)
+    for j in columns:
+        root[:, j] *= width(target, x, value, root[:, j])
+    return replace(state, preconditioner=replace(state.preconditioner, root=root))
+
+
+def _curvatures(target: Target, state: Climb, columns: range) -> Climb:
+    """A row that cannot be measured is the identity's, which leaves its scale as it was."""
+    cost, hessian = _Whitened(target, state.preconditioner), state.hessian.copy()
+    origin, axes = np.zeros(len(hessian)), np.eye(len(hessian))
+    here = cost.gradient(origin)
+    for j in columns:
+        change = origin
+        if here is not None:
+            change = Differences(cost.gradient, origin, here).change(_STEP * axes[j], central=True)
+        hessian[j] = change / _STEP if change.any() else axes[j]
+    return replace(state, hessian=hessian)
+
+
+def _climbed(target: Target, state: Climb) -> tuple[Preconditioner, bool]:
+    """Whiten by the Hessian and climb. Return the outcome, and whether it has settled."""
+    old = state.preconditioner
+    curvatures, axes = np.linalg.eigh((state.hessian + state.hessian.T) / 2)
+    curvatures = np.maximum(np.abs(curvatures), _LEAST_CURVATURE)
+    new = replace(old, root=old.root @ axes / np.sqrt(curvatures))
+    descent = Descent(_Whitened(target, new), _TOLERANCE)
+    first = descent.begin(np.zeros(len(curvatures)))
+    last = descent.run(first, _ITERATIONS)
+    in_scale = curvatures.min() > _LEAST_SETTLED and curvatures.max() < _MOST_SETTLED
+    settled = in_scale and first.cost - last.cost < _SETTLED
+    return replace(new, centre=moved(new.centre, new.root @ last.point)), bool(settled)
+
+
+class _Whitened(Objective):
+    """Minus the log density at centre + root z. Its curvature is taken to be the identity."""
+
+    def __init__(self, target: Target, preconditioner: Preconditioner) -> None:
+        self._target, self._centre, self._root = target, preconditioner.centre, preconditioner.root
+
+    def cost(self, point: Vector) -> float:
+        value = self._target.density(moved(self._centre, self._root @ point))
+        return -value if np.isfinite(value) else np.inf
+
+    def gradient(self, point: Vector) -> Vector | None:
+        """Without derivatives it comes from differences, one-sided beside an edge."""
+        density, root = self._target.density, self._root
+        x = moved(self._centre, root @ point)
+        if self._target.likelihood.smooth:
+            inside = np.isfinite(density(x, GRADIENT))
+            slope = density.slope[: len(root)] @ root
         else:
-            hessian[done] = _curvature(target, x, root, root[:, done])
-        done += 1
-        if done == size and rounds:
-            x, value, root, ended = _newton(target, x, value, root, hessian)
-        if done == size:
-            done, rounds, ended = 0, rounds + 1, ended or rounds == state.last
-    preconditioner = replace(state.preconditioner, centre=x, root=root)
-    return Climb(preconditioner, hessian, state.last, rounds, done), ended
+            inside = np.isfinite(value := density(x))
+            ahead, behind = (
+                (np.array([density(moved(x, step * axis)) for axis in root.T]) - value) / step
+                for step in (_STEP, -_STEP)
+            )
+            ahead = np.where(np.isfinite(ahead), ahead, behind)
+            slope = (ahead + np.where(np.isfinite(behind), behind, ahead)) / 2
+        return -slope if inside and np.isfinite(slope).all() else None
+
+    def expand(self, point: Vector) -> Expansion:
+        return _UnitQuadratic(self, point)
 
 
-def _moved(x: Vector, move: Vector) -> Vector:
-    moved = x.copy()
-    moved[: len(move)] += move
-    return moved
+class _UnitQuadratic(Expansion):
+    """Where there is no gradient it is flat, which ends the climb."""
 
+    def __init__(self, objective: _Whitened, point: Vector) -> None:
+        self._objective, gradient = objective, objective.gradient(point)
+        self.gradient = np.zeros(len(point)) if gradient is None else gradient
+        self.origin = Trial(point, point, objective.cost(point), self.gradient)
+        self.curvature = Dense(np.eye(len(point)))
 
-def width(target: Target, x: Vector, value: float, direction: Vector, sds: float = 1.0) -> float:
-    """Return the multiple of `direction` that is about a standard deviation, judged at `sds`."""
-    length = 1.0
-    for _ in range(30):
-        changes = [abs(target.density(_moved(x, s * direction)) - value) for s in (length, -length)]
-        change = max((c for c in changes if c < np.inf), default=np.inf) / sds**2
-        if 0.25 < change < 1:
-            break
-        length *= min(max((0.5 / max(change, 1e-12)) ** 0.5, 0.03), 30.0)
-    return length / sds
+    def trial(self, x: Vector, repair: bool) -> Trial | None:
+        cost = self._objective.cost(x)
+        return Trial(x, x, cost) if cost < np.inf else None
 
-
-def _slope(target: Target, x: Vector, root: Matrix) -> Vector:
-    """Return the gradient along the columns of `root`; it is not finite beyond a wall."""
-    density = target.density
-    if target.likelihood.smooth:
-        inside = np.isfinite(density(x, GRADIENT))
-        return density.slope[: len(root)] @ root if inside else np.full(len(root), np.nan)
-    sides = np.array([[density(_moved(x, s * move)) for move in root.T] for s in (_STEP, -_STEP)])
-    if not np.isfinite(sides).all():
-        halves = (sides - density(x)) * [[1], [-1]] / _STEP
-        return np.asarray(np.where(np.isfinite(halves[0]), halves[0], halves[1]))
-    slope: Vector = (sides[0] - sides[1]) / (2 * _STEP)
-    return slope
-
-
-def _curvature(target: Target, x: Vector, root: Matrix, direction: Vector) -> Vector:
-    """Return a row of minus the Hessian, from one side if there is a wall on the other."""
-    ahead, behind = (_slope(target, _moved(x, s * direction), root) for s in (_STEP, -_STEP))
-    if np.isfinite(row := (behind - ahead) / (2 * _STEP)).all():
-        return np.asarray(row)
-    here = _slope(target, x, root)
-    return np.asarray(here - ahead if np.isfinite(ahead).all() else behind - here) / _STEP
-
-
-def _newton(
-    target: Target, x: Vector, value: float, root: Matrix, hessian: Matrix
-) -> tuple[Vector, float, Matrix, bool]:
-    """Whiten by the Hessian and climb with it; return x, its value, the root, and if it ends."""
-    hessian = np.where(np.isfinite(hessian), hessian, np.eye(len(root)))
-    curvatures, axes = np.linalg.eigh((hessian + hessian.T) / 2)
-    curvatures = np.maximum(np.abs(curvatures), 1e-4)
-    root, first = root @ axes / np.sqrt(curvatures), value
-    for _ in range(8):
-        slope = _slope(target, x, root)
-        if not slope @ slope > 0.02:
-            break
-        x, gain = _search(target, x, value, root @ slope)
-        value += gain
-        if gain < 0.01:
-            break
-    return x, value, root, value - first < 0.2 and 0.01 < curvatures.min() <= curvatures.max() < 1e3
-
-
-def _search(target: Target, x: Vector, value: float, move: Vector) -> tuple[Vector, float]:
-    """Return the best of a halving or doubling series of moves, and what it gains."""
-    best, gain, length = x, 0.0, 1.0
-    for _ in range(30):
-        trial = _moved(x, length * move)
-        if (change := target.density(trial) - value) > gain:
-            best, gain = trial, change
-            length *= 2.0 if length >= 1 else 0.5
-        elif gain > 0:
-            break
-        else:
-            length /= 2
-    return best, gain
+    def constraints(self, at: Trial) -> Constraints:
+        return Constraints(np.empty((0, len(at.x))), np.empty(0))

@@ -9,7 +9,7 @@ import numpy as np
 
 from core.arrays import Vector
 from core.forms.bayesian import Paths
-from core.methods.mcmc import mode
+from core.methods.mcmc import scales
 from core.methods.mcmc.nuts import Nuts, NutsState, NutsWindow, matrix_power
 from core.methods.mcmc.preconditioner import Preconditioner
 from core.methods.mcmc.sampler import Stretch
@@ -55,7 +55,7 @@ class HeldParticleGibbs(ParticleGibbs):
         # With no path the chain cannot move, and is reported as stuck.
         self._paths.path[1:] = np.nan if path is None else path
         value, axes = target.density(x), np.diag(np.linalg.norm(preconditioner.root, axis=1))
-        root = axes * [mode.width(target, x, value, axis) for axis in axes]
+        root = axes * [scales.width(target, x, value, axis) for axis in axes]
         state = super().begin(replace(preconditioner, root=root), x, rng)
         return replace(state, path=self._paths.path.copy())
 

@@ -13,7 +13,7 @@ from core.forms.bayesian import Bayesian, SampledParameters
 from core.methods.base import Context
 from core.methods.choice import estimator_for
 from core.methods.estimator import Estimator
-from core.methods.mcmc import chain, mode, particles
+from core.methods.mcmc import chain, mode, particles, scales
 from core.methods.mcmc.chain import Chain
 from core.methods.mcmc.factory import PARTICLE_SAMPLERS, SamplerFactory, public_name
 from core.methods.mcmc.particles import ParticleTuning
@@ -201,7 +201,7 @@ class Preparation:
         guide = self.sampler(setup).guide
         if len(setup.preconditioner.centre) == guide.size and name != "pmmh":
             return state
-        state = _with(state, start := mode.best_start(guide))
+        state = _with(state, start := scales.best_start(guide))
         if name == "pmmh":
             return replace(state, phase=ParticleTuning())
         if not guide.likelihood.has_mode:
@@ -224,7 +224,7 @@ class Preparation:
         if not guide.admits(start.centre):
             raise self._model.impossible(guide.point(start.centre))
         factor = state.factor[:, : 0 if len(guide.likelihood.hidden) else None]
-        return replace(_with(state, mode.probed(guide, start, factor)), phase=Trial())
+        return replace(_with(state, scales.probed(guide, start, factor)), phase=Trial())
 
     def _surrogate(self, sampled: SampledParameters, index: int) -> Target | None:
         if index not in self._surrogates:
@@ -240,7 +240,7 @@ class Preparation:
         found, first_root = search.preconditioner, phase.first_root
         if (ended or self._late(context)) and real.admits(found.centre):
             # A sharp surrogate is flat right up to a cliff, which the first one feels from afar.
-            found = found if first_root is None else mode.narrowed(found, first_root)
+            found = found if first_root is None else scales.narrowed(found, first_root)
             return replace(_with(state, found), phase=Trial())
         if not ended:
             return replace(state, phase=replace(phase, search=search))
