@@ -2,6 +2,9 @@
 
 Parameters are drawn from their priors and a record from them. If a sampler is right, the rank of
 each true value among independent draws from the posterior is uniform.
+
+Ranks become normal scores. Their sum shows a posterior that is shifted, and the sum of their
+squares one that is too narrow or too wide, which a χ² test of bins needs many more records to see.
 """
 
 import numpy as np
@@ -12,6 +15,8 @@ from core.local import Local
 from tests.mcmc import posteriors
 
 RANKS = 40
+# The chance that right samplers fail any test of any study.
+LEVEL = 0.01
 
 
 def _output_error(rng, noise):
@@ -72,20 +77,35 @@ STUDIES = {
 }
 
 
-def ranks(study, replications, seed):
-    """Return for each parameter the ranks, from 0 to RANKS - 1, of its true values."""
-    (simulate, method), found = STUDIES[study], {}
+def replicate(study, replications, seed):
+    """Return the parameters' names, and (replications, RANKS, parameters): truth, then draws."""
+    (simulate, method), found = STUDIES[study], []
     for replication in range(replications):
         rng, local = np.random.default_rng([seed, replication]), Local()
         truth, columns, model = simulate(rng)
         own = int(rng.integers(2**53))
         posteriors.sample(local, columns, model, seed=own, chains=1, draws=RANKS - 1, **method)
-        for name, draws in posteriors.draws_of(local).items():
-            found.setdefault(name, []).append(int((draws < truth[name]).sum()))
-    return found
+        draws = posteriors.draws_of(local)
+        found.append([[value, *draws[name][0]] for name, value in truth.items()])
+    return list(truth), np.array(found).transpose(0, 2, 1)
 
 
-def p_value(found):
-    """Return that of a χ² test of uniform ranks, in bins that expect at least five each."""
-    bins = max(size for size in (2, 4, 5, 8, 10) if 5 * size <= len(found))
-    return stats.chisquare(np.bincount(np.array(found) * bins // RANKS, minlength=bins)).pvalue
+def p_values(values):
+    """Return two-sided ones for each parameter's centre, each one's width, and all widths pooled.
+
+    Under a right sampler a true θ is exchangeable with the draws, so each replication adds to a sum
+    the term of one of its rows at random. The sum's first three cumulants follow, however the
+    parameters are correlated, and Pearson's type III law with those gives the tails.
+    """
+    scores = stats.norm.ppf((stats.rankdata(values, axis=1) - 0.5) / values.shape[1])
+    terms = np.concatenate([scores, scores**2, (scores**2).sum(axis=2, keepdims=True)], axis=2)
+    terms -= terms.mean(axis=1, keepdims=True)
+    variance, third = ((terms**power).mean(axis=1).sum(axis=0) for power in (2, 3))
+    below = stats.pearson3.cdf(terms[:, 0].sum(axis=0) / np.sqrt(variance), third / variance**1.5)
+    return 2 * np.minimum(below, 1 - below)
+
+
+def passes(values):
+    """Whether no p-value of a study is below its share of the level, by Bonferroni's rule."""
+    found = p_values(values)
+    return found.min() > LEVEL / len(STUDIES) / len(found)

@@ -8,8 +8,8 @@ from scipy.signal import lfilter
 from core.families import family_for
 from core.forms.density import GRADIENT, PythonDensity
 from core.forms.linear_gaussian.sampling import draw_states
-from core.methods.mcmc.target import Target
 from core.methods.mcmc.space import Space
+from core.methods.mcmc.target import Target
 from core.numerics.kalman.smoother import Matrices, smooth
 from core.problem.resolve import resolve
 from core.schema.job import JobSpec
