@@ -7,6 +7,7 @@ from core.errors import SpecError
 from core.problem.problem import Problem, channels_of, require_rows
 from core.problem.selection import select
 from core.problem.source import Fit, Source
+from core.problem.stored_noise import mended_noise
 from core.schema.job import JobSpec
 from core.schema.models import Structure
 from core.schema.models.fitted import FittedSpec
@@ -63,6 +64,7 @@ def _inheritance(spec: JobSpec, fit: Fit, data: Data) -> dict[str, float]:
     """Return a fit's values. A new estimation about another mean input finds its own levels."""
     summaries = fit.result.parameters or {}
     values = {name: s.value for name, s in summaries.items() if s.value is not None}
+    values |= mended_noise(fit, data)
     inputs = [s for name, s in summaries.items() if name.partition("[")[0] == "input_offset"]
     means = [summary.value for summary in inputs if summary.fixed]
     if spec.method.estimates and 0 < len(means) == len(inputs):

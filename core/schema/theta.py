@@ -196,6 +196,18 @@ def is_semidefinite(matrix: Matrix) -> bool:
     return bool(np.isfinite(scaled).all() and np.linalg.eigvalsh(scaled)[0] > -1e-12)
 
 
+def with_block(covariance: Matrix, rows: Mask, block: Matrix) -> Matrix:
+    """Return a covariance with a new `block` in these `rows` and columns.
+
+    The other variables keep their regression on these and what it leaves over, so the whole stays
+    semidefinite and keeps its rank.
+    """
+    old = covariance[np.ix_(rows, rows)]
+    gain = np.linalg.solve(old, covariance[rows])
+    change = gain.T @ (block - old) @ gain
+    return np.asarray(covariance + (change + change.T) / 2)
+
+
 def _entry_names(array: Declared) -> list[str]:
     if not array.shape:
         return [array.name]

@@ -16,6 +16,7 @@ from core.problem.problem import Problem
 from core.reports import plots
 from core.reports.report import describe, held_notes
 from core.schema.results import Covariance, Message, Sampling, Summary
+from core.schema.theta import with_block
 from core.uncertainty.summaries import Diagnostics, summarise
 from core.wording import listed
 
@@ -116,10 +117,7 @@ def _about_mean_variances(factory: SamplerFactory, best: Vector, mean: Vector) -
     for block in factory.space.blocks:
         known = ~factory.sampled.basis[block.diagonal()]
         if known.any() and not known.all():
-            head = block[np.ix_(known, known)]
-            gain = np.linalg.solve(best[head], best[block[known]])
-            change = gain.T @ (mean[head] - best[head]) @ gain
-            theta[block] = best[block] + (change + change.T) / 2
+            theta[block] = with_block(best[block], known, mean[block[np.ix_(known, known)]])
     return theta
 
 
