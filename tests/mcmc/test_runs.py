@@ -37,6 +37,7 @@ def test_the_stopping_rule_meets_its_targets_and_changes_no_draw(local):
     result = sample(local, COLUMNS, BJ, target_ess=2500)
     ruled, summaries = draws_of(local), [s for s in result.parameters.values() if s.std]
     assert min(s.ess_bulk for s in summaries) >= 2500 and max(s.r_hat for s in summaries) < 1.01
+    assert result.converged and result.termination == "converged"
     sample(local, COLUMNS, BJ, draws=result.sampling.draws)
     np.testing.assert_equal(draws_of(local), ruled)
 
@@ -45,12 +46,32 @@ def test_a_job_that_runs_out_of_time_says_so(local):
     result = sample(local, COLUMNS, BJ, target_ess=1e9, warmup=10**8, max_seconds=0.3)
     assert result.converged is False and result.parameters["b1"].value is not None
     assert any("time ran out" in warning.message for warning in result.warnings)
+    assert result.termination == "max_seconds"
+
+
+@pytest.mark.parametrize("case", posteriors.EVERY_SAMPLER)
+def test_with_no_time_at_all_a_chain_keeps_one_draw_and_claims_no_spread(local, case):
+    columns, model, method = posteriors.EVERY_SAMPLER[case]
+    result = sample(local, columns, model, chains=1, thin=10**6, max_seconds=1e-9, **method)
+    assert (result.converged, result.termination) == (False, "max_seconds")
+    assert result.sampling.draws == 1 and "not_converged" in codes(result)
+    summaries = result.parameters | (result.derived or {})
+    assert all(summary.std is None or summary.fixed for summary in summaries.values())
+
+
+@pytest.mark.parametrize("draws", [None, 100])
+def test_a_chain_that_had_no_time_to_tune_itself_is_cut_short_and_not_stuck(local, draws):
+    """Steps this long are never taken, as those of a slow chain may not be before it is tuned."""
+    method = {"sampler": "metropolis", "proposal": "plain", "step_size": 1e6, "warmup": 10**9}
+    result = sample(local, COLUMNS, BJ, draws=draws, max_seconds=0.3, **method)
+    assert (result.converged, result.termination) == (False, "max_seconds")
 
 
 def test_too_few_draws_are_not_called_converged(local):
     for draws in (1, 30):
         result = sample(local, COLUMNS, BJ, draws=draws)
         assert result.converged is False and "not_converged" in codes(result)
+        assert result.termination == "max_iterations"
 
 
 @pytest.mark.parametrize("draws", [None, 200])
@@ -70,7 +91,7 @@ def test_divergences_in_a_funnel_are_reported(local):
     model = equations(block, {"x": ("0", "x")}, outputs)
     result = sample(local, {"y": np.array([0.0, 1.0, -1.0])}, model, sampler="nuts", draws=1000)
     assert result.sampling.divergences > 0 and "divergences" in codes(result)
-    assert result.converged is False
+    assert (result.converged, result.termination) == (False, "stalled")
 
 
 UNIFORM = BJ | {"noise": {"distribution": "uniform"}}

@@ -127,7 +127,8 @@ def _drawn_summaries(convergence: Convergence, cut_short: bool) -> dict[str, Sum
         still = np.flatnonzero(column.min(axis=1) == column.max(axis=1))
         if len(still) and column.shape[1] >= LEAST_ITERATIONS and not cut_short:
             raise stuck(f"Chain {still[0]} is stuck: {name!r} never changed in it")
-        summaries[name] = summarise(column)
+        alone = Summary(value=float(column[0, 0]), std=None, interval=None)
+        summaries[name] = summarise(column) if np.ptp(column) else alone
     return summaries
 
 
@@ -162,7 +163,10 @@ def _derived_summaries(
         if not np.isfinite(middle):
             summaries[name] = Summary(value=None, std=None, interval=None)
         elif not varies(draws):
-            summaries[name] = Summary(value=middle, std=0.0, interval=(middle, middle))
+            # Draws that are all the same say nothing of any spread.
+            exact = convergence.moments[1].any()
+            std, interval = (0.0, (middle, middle)) if exact else (None, None)
+            summaries[name] = Summary(value=middle, std=std, interval=interval)
         elif doubtful and name in undetermined:
             summaries[name] = Summary(value=middle, std=None, interval=None)
         else:
