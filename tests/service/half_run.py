@@ -21,7 +21,7 @@ import numpy as np
 from app.settings import Settings
 from app.store import migrate, schema
 from core import methods
-from tests.equations.models import equations
+from tests.equations.models import equations, linear
 from tests.mcmc import posteriors
 from tests.service.deployment import Deployment
 from tests.service.jobs import BJ, OE, bj_plant, plant
@@ -65,7 +65,7 @@ ESTIMATORS = {
         _VOLATILITY,
         {"type": "smooth", "smoother": "exact", "particles": 100},
     ),
-    "path smoother": (_SERIES, _VOLATILITY, {"type": "smooth", "particles": 3000}),
+    "path smoother": (*linear("sum"), {"type": "smooth", "particles": 300}),
 }
 CHAINS = {
     "metropolis": (_PLANT, OE, {"sampler": "metropolis", "thin": 10}),
@@ -171,11 +171,17 @@ def main():
         module = vars(importlib.import_module(found.name))
         module.update({name: size for name, size in _SHORT_STEPS.items() if name in module})
     with tempfile.TemporaryDirectory() as folder, Deployment(folder, "sqlite", ()) as service:
-        # In format 1, about half of such posteriors have a noise covariance that is indefinite.
+        # In format 1, some such posteriors have a noise covariance that is indefinite.
         spec = job_of(service, "nuts, free basis")
-        spec["method"]["draws"] = 20
-        for seed in range(1, 5):
+        spec["method"]["draws"] = 2
+        for seed in range(1, 7):
             service.submit(spec | _labels("nuts, free basis", "fitted") | {"seed": seed})
+        spec = job_of(service, "time series")
+        fit = service.submit(spec | {"method": {"type": "pe"}})
+        Stepper(service).work()
+        service.submit(
+            spec | {"model": {"type": "fitted", "job": fit}} | _labels("time series", "refitted")
+        )
         Stepper(service).work()
         fill(service, ESTIMATORS | CHAINS)
         tables = {

@@ -147,6 +147,13 @@ def test_a_run_that_overstays_its_allowance_fails(database):
     assert runs.claim(database, "worker", 1) is None
 
 
+def test_a_job_that_an_upgrade_restarts_has_its_whole_allowance_again(database):
+    job = submit(database)
+    for piece in (PAUSED, replace(PAUSED, restarted=True)):
+        commit(database, claim(database), piece, seconds=60)
+    assert (stored(database, job).status, stored(database, job).seconds) == ("running", 120)
+
+
 def test_a_cancel_beats_a_result_that_comes_later(database):
     job = submit(database)
     running = claim(database)

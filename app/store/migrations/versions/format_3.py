@@ -1,0 +1,84 @@
+"""Keep of each checkpoint only what stored draws need: their provenance.
+
+From this format on a method's state is a cache. Jobs with no draws keep their old checkpoints,
+which are found stale. Those of a job with draws become the line of `core.jobs.checkpoint`, with
+the records of `core.methods.mcmc.provenance` as they are in this format.
+"""
+
+import json
+import logging
+from typing import Any
+
+import numpy as np
+import sqlalchemy as sa
+from alembic import op
+
+from core.arrays import unpack
+
+revision = "3"
+down_revision = "2"
+
+# The counts in an old chain's tally begin here.
+_FIRST_COUNT = 6
+_PART = 4 * 2**20
+_NAMED = "FROM blobs WHERE parent = :job AND name = :name"
+
+log = logging.getLogger(__name__)
+
+
+def upgrade() -> None:
+    names = (
+        "SELECT DISTINCT parent, name FROM blobs JOIN jobs ON id = parent "
+        "WHERE draw_names IS NOT NULL AND name LIKE 'checkpoint/%'"
+    )
+    for job, name in _execute(names).all():
+        parts = _execute(f"SELECT data {_NAMED} ORDER BY part", job=job, name=name).scalars().all()
+        try:
+            line = _line(job, name.removeprefix("checkpoint/"), unpack(b"".join(parts)))
+        except (ValueError, KeyError, EOFError):
+            # One damaged checkpoint must not keep the service from starting.
+            log.warning("a checkpoint is unreadable", extra={"job_id": job})
+            continue
+        _execute(f"DELETE {_NAMED}", job=job, name=name)
+        insert = "INSERT INTO blobs (parent, name, part, data) VALUES (:job, :name, :part, :data)"
+        for part, start in enumerate(range(0, len(line), _PART)):
+            _execute(insert, job=job, name=name, part=part, data=line[start : start + _PART])
+
+
+def _execute(sql: str, **values: Any) -> sa.CursorResult[Any]:
+    return op.get_bind().execute(sa.text(sql), values)
+
+
+def _line(job: str, branch: str, state: dict[str, Any]) -> bytes:
+    book = json.loads(state["_book"])
+    findings = {name: book.get(name) for name in ("chosen", "search", "start")}
+    record = _posterior(state) if branch == "lead" else _chain(job, int(branch), state)
+    provenance = record and json.dumps(record, default=np.ndarray.tolist)
+    return json.dumps({"findings": findings, "provenance": provenance}).encode()
+
+
+def _posterior(state: dict[str, Any]) -> dict[str, Any]:
+    return {name: state[name] for name in ("theta", "std", "moving", "basis", "rank")} | {
+        "unidentified": state["blind"],
+        "limited": state.get("limited", False),
+        "undetermined": state["unsure"].splitlines(),
+        "sampler": state["sampler"].partition("/")[0],
+    }
+
+
+def _chain(job: str, chain: int, state: dict[str, Any]) -> dict[str, Any] | None:
+    if not (count := state.get("kept")):
+        return None
+    last_tiles = (
+        'SELECT "first", "last", data FROM draws '
+        'WHERE job = :job AND chain = :chain AND stop = :count ORDER BY "first"'
+    )
+    last = [
+        np.frombuffer(data, "<f8").reshape(stop - first, -1)[:, -1]
+        for first, stop, data in _execute(last_tiles, job=job, chain=chain, count=count)
+    ]
+    return {name: state[name] for name in ("best", "best_value", "warmup")} | {
+        "count": count,
+        "last": np.concatenate(last),
+        "counts": state["tally"][_FIRST_COUNT:],
+    }
