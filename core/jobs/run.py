@@ -30,9 +30,10 @@ from core.methods.stages import Stage
 from core.numerics.threads import one_thread
 from core.problem.resolve import resolve
 from core.problem.source import Draws, Source
-from core.reports.checks import checked
+from core.reports.checks import check
 from core.reports.criteria import with_final_criteria
 from core.schema.job import JobSpec
+from core.schema.models.fitted import FittedSpec
 from core.schema.progress import Progress
 from core.schema.results import Result, Timing
 
@@ -87,6 +88,7 @@ class Run:
             raise ValueError("a run needs a job whose seed has been recorded")
         self._seed, self._branch, self._draws = spec.seed, branch, draws
         self._saved, self._stale = checkpoint, False
+        self._source = spec.model.job if isinstance(spec.model, FittedSpec) else None
         self._provenances = [
             one.provenance if one else None for one in map(read_metadata, branches)
         ]
@@ -214,10 +216,11 @@ class Run:
         with self._timed("compute" if isinstance(self._method, Analysis) else "summary"):
             outcome = self._method.result(self._state, self._draws)
         with self._timed("summary"):
-            warnings = checked(self._method.family, outcome.result, outcome.uncertainty)
+            check(self._method.family, outcome.result, outcome.uncertainty)
         result = outcome.result
         result.model, result.channels = problem.model, problem.channels
-        result.warnings = warnings
+        if self._source is not None and not problem.method.estimates:
+            result.source = self._source
         if problem.start is not None:
             result.notes = problem.start.notes + result.notes
         if metadata.findings.search is not None:

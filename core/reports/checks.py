@@ -6,9 +6,12 @@ import numpy as np
 
 from core.families.base import Family
 from core.problem.problem import Problem
+from core.reports.verdict import verdict
 from core.schema.results import Message, Result
 from core.uncertainty.propagation import Asymptotic, Uncertainty
 
+# The level of the intervals.
+_SURE = 0.95
 _UNCONVERGED = {
     "stalled": "After {} iterations the search found no way on, and yet it is not shown to be at "
     "an optimum. Check for a root, logarithm or division at the edge of its domain, and guard it "
@@ -20,19 +23,40 @@ _UNCONVERGED = {
 }
 
 
-def checked(family: Family, result: Result, uncertainty: Uncertainty | None) -> list[Message]:
-    """Return the method's own warnings, those about the model, and those of the fit it rests on.
+def check(family: Family, result: Result, uncertainty: Uncertainty | None) -> None:
+    """Give a result its verdict, and all its warnings: the method's own, those about the model,
+    and those of the fit that it rests on.
 
     With no `uncertainty` the result is an analysis, and the model is checked at its given values.
     """
-    problem = family.problem
+    problem, inherited = family.problem, None
     if uncertainty is None:
         uncertainty = Asymptotic.exact(np.nan_to_num(problem.parameters.given))
     found = [*result.warnings, *family.checks(uncertainty), *_about_termination(problem, result)]
+    found += _about_loop(result)
     if problem.fit is not None and not problem.method.estimates:
-        codes = {warning.code for warning in found}
-        found += [warning for warning in problem.fit.result.warnings if warning.code not in codes]
-    return found
+        fit, codes = problem.fit.result, {warning.code for warning in found}
+        found += [warning for warning in fit.warnings if warning.code not in codes]
+        inherited = fit.verdict or verdict((w.code for w in fit.warnings), fit.converged)
+    result.warnings = found
+    result.verdict = verdict((warning.code for warning in found), result.converged, inherited)
+
+
+def _about_loop(result: Result) -> Iterator[Message]:
+    """A loop that is probably stable, but not surely so or not surely within its requirements."""
+    if any(warning.code == "unstable_loop" for warning in result.warnings):
+        return
+    for chance, claim in (
+        (result.probability_stable, "the loop is stable"),
+        (result.probability_met, "the requirements are met"),
+    ):
+        if chance is not None and chance < _SURE:
+            message = (
+                f"The probability that {claim} is only {chance:.2g}. Use a gentler controller, or "
+                "more data."
+            )
+            yield Message(code="loop_in_doubt", message=message)
+            return
 
 
 def _about_termination(problem: Problem, result: Result) -> Iterator[Message]:

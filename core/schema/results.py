@@ -8,6 +8,7 @@ from core.schema.models import AnyStructure
 
 Value = float | None
 Values = list[Value]
+Level = Literal["good", "caution", "unusable"]
 
 
 class Part(BaseModel):
@@ -125,6 +126,14 @@ class Message(Part):
     message: str
 
 
+class Verdict(Part):
+    level: Level
+    """`good`: use the model and its intervals with no person looking. `caution`: use it once a
+    person has read the warnings. `unusable`: do not use it."""
+    summary: str
+    """One plain sentence."""
+
+
 class Timing(Part):
     compile_seconds: float
     compute_seconds: float
@@ -228,6 +237,9 @@ class Channels(Part):
 
 
 class Result(Part):
+    verdict: Verdict | None = None
+    source: str | None = None
+    """The ID of the fit that an analysis rests on."""
     model: AnyStructure | None = None
     """The structure that was used, with any search resolved."""
     channels: Channels | None = None
