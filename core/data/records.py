@@ -1,6 +1,6 @@
 """Measured records, as the numerics see them: time is the first axis, NaN a missing output."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -13,16 +13,25 @@ class Experiment:
     """Inputs `u` (rows, nu) and outputs `y` (rows, ny), both C-ordered and writable.
 
     `first_row` is the dataset's number for row 0, for messages. With `settle`, only that many rows
-    may be used to estimate the initial state, and they are left out of scores.
+    may be used to estimate the initial state, and they are left out of scores. `before` is given
+    if the plant is known to have been at rest, at those inputs, until row 0.
     """
 
     u: Matrix
     y: Matrix
     first_row: int = 0
     settle: int | None = None
+    before: Vector | None = None
 
     def __len__(self) -> int:
         return len(self.y)
+
+    @property
+    def inputs_at_rest(self) -> Vector:
+        """The inputs before row 0: `before`, or else those of row 0, or zeros with no rows."""
+        if self.before is not None:
+            return self.before
+        return self.u[0] if len(self.u) else np.zeros(self.u.shape[1])
 
 
 @dataclass(frozen=True)
@@ -72,11 +81,25 @@ class Data:
         """The mean and scale of each output."""
         return _moments(self.y)
 
+    def with_rest(self, rows: int = 1) -> "Data":
+        """Return the data with so many unmeasured rows ahead of each experiment that has `before`,
+        so that a step at its first row shows in the inputs."""
+        if all(experiment.before is None for experiment in self.experiments):
+            return self
+        parts = (e if e.before is None else _after_rest(e, rows) for e in self.experiments)
+        return replace(self, experiments=tuple(parts))
+
     def row_name(self, row: int) -> str:
         """Return how a message names a row of `u` and `y`."""
         i = next(i for i, span in enumerate(self.spans) if row < span.stop)
         name = f"row {self.experiments[i].first_row + row - self.spans[i].start}"
         return name if len(self.experiments) == 1 else f"{name} of experiment {i}"
+
+
+def _after_rest(experiment: Experiment, rows: int) -> Experiment:
+    u = np.vstack([np.tile(experiment.inputs_at_rest, (rows, 1)), experiment.u])
+    y = np.vstack([np.full((rows, experiment.y.shape[1]), np.nan), experiment.y])
+    return replace(experiment, u=u, y=y, first_row=experiment.first_row - rows)
 
 
 def _join(parts: list[Matrix]) -> Matrix:

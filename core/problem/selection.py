@@ -151,7 +151,21 @@ def _experiment(
             u[:, i] = filled(u[:, i], hold=spec.fill_inputs == "hold")
     if grid:
         u, y = grid.applied(u, linear=spec.fill_inputs == "linear"), grid.measured(y)
-    return Experiment(u, y, start, spec.settle)
+    return Experiment(u, y, start, spec.settle, _before(spec, place, inputs, u[0]))
+
+
+def _before(spec: DataSpec, place: str, inputs: dict[str, str], first: Vector) -> Vector | None:
+    """Return `inputs_before`, in which an input goes by the model's name or by its column's."""
+    if spec.inputs_before is None:
+        return None
+    before = first.copy()
+    places = {name: i for names in (inputs.values(), inputs) for i, name in enumerate(names)}
+    for name, value in spec.inputs_before.items():
+        if name not in places:
+            remedy = suggest(name, places) if places else "Leave it out."
+            raise SpecError(f"{place}.inputs_before", f"There is no input {name!r}.", remedy)
+        before[places[name]] = value
+    return before
 
 
 def _grid(spec: DataSpec, table: Table, place: str, rows: slice, step: float) -> Grid | None:

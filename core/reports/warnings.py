@@ -19,6 +19,7 @@ _OUTLIER = 10.0
 
 def about_channels(data: Data) -> Iterator[Message]:
     """Constant channels, and channels that others determine."""
+    data = data.with_rest()
     kinds = (
         ("input", data.inputs, data.u, data.input_moments, 1e-6),
         ("output", data.outputs, data.y, data.output_moments, 1e-10),
@@ -49,6 +50,7 @@ def about_channels(data: Data) -> Iterator[Message]:
 def about_excitation(data: Data, needed: int) -> Iterator[Message]:
     """Inputs with too few frequencies to determine `needed` coefficients."""
     needed = min(needed, 60, data.rows // (3 * len(data.experiments)))
+    data = data.with_rest(needed)
     mean, scale = data.input_moments
     for i, name in enumerate(data.inputs if needed > 1 else ()):
         # A row of ones takes out the mean of each lag.
