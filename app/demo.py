@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from rich.console import Console
 from rich.table import Table
-from sysid_client import Client
+from sysid_client import Client, wording
 
 from app.temporary import temporary_service
 
@@ -68,6 +68,7 @@ def _show(console: Console, result: dict[str, Any], expected: dict[str, float]) 
         console.print(f"Simulation of {name} on other rows: {score['simulation']:.1f}% fit")
     for warning in result["warnings"]:
         console.print(f"Warning: {warning['message']}")
+    console.print(wording.verdict(result["verdict"]))
 
 
 def main() -> None:

@@ -24,7 +24,7 @@ from core.schema.base import Spec
 from core.schema.job import MAX_DRAWN_SEED, JobSpec
 from core.schema.methods.base import Natural
 from core.schema.progress import Progress
-from core.schema.results import Result
+from core.schema.results import Result, Verdict
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
 log = logging.getLogger(__name__)
@@ -53,6 +53,8 @@ class Job(BaseModel):
     spec: JobSpec
     """The job as it was submitted, with its seed."""
     error: Fault | None
+    verdict: Verdict | None
+    """Null until the job has ended. One that has no result is `unusable`."""
     created_at: datetime
     started_at: datetime | None
     finished_at: datetime | None
@@ -79,6 +81,7 @@ def view(job: jobs.Job) -> dict[str, Any]:
         "progress": orjson.Fragment(job.progress),
         "spec": orjson.Fragment(job.spec),
         "error": job.error and orjson.Fragment(job.error),
+        "verdict": job.verdict and orjson.Fragment(job.verdict),
         **{name: time and datetime.fromtimestamp(time, UTC) for name, time in times.items()},
         "seconds": job.seconds,
     }
@@ -177,7 +180,7 @@ async def get_result(caller: Caller, id: str, wait: Wait = 0) -> Response:
     result = await to_thread.run_sync(results.text, caller.database, id)
     if result is None:
         raise errors.not_found("job")
-    return Response(result, media_type="application/json")
+    return Response(results.with_verdict(result, job.verdict), media_type="application/json")
 
 
 def require_succeeded(job: jobs.Job) -> None:

@@ -71,6 +71,7 @@ async def get_matlab_file(caller: Caller, id: str) -> Response:
     if job.status in ACTIVE:
         raise Conflict("id", f"The job is still {job.status}.", "Wait for it to end.")
     require_succeeded(job)
-    content = await to_thread.run_sync(lambda: matlab.saved(_result(caller, job)))
+    verdict = orjson.loads(job.verdict)
+    content = await to_thread.run_sync(lambda: matlab.saved(_result(caller, job), verdict))
     headers = {"Content-Disposition": f'attachment; filename="{id}.mat"'}
     return Response(content, headers=headers, media_type="application/x-matlab-data")

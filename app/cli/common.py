@@ -29,7 +29,7 @@ class Exit(IntEnum):
     FAILED = 1
     REFUSED = 2
     UNAVAILABLE = 3
-    NOT_CONVERGED = 4
+    UNUSABLE = 4
     NOT_ENDED = 5
     INTERRUPTED = 130
 
@@ -128,7 +128,9 @@ def print_result(result: "Result", as_json: bool) -> None:
 
 
 def exit_for(result: "Result") -> NoReturn:
-    raise typer.Exit(Exit.NOT_CONVERGED if result.converged is False else 0)
+    # A service of an earlier release gives no verdict.
+    unusable = result.verdict.level == "unusable" if result.verdict else result.converged is False
+    raise typer.Exit(Exit.UNUSABLE if unusable else 0)
 
 
 def pairs(items: list[str] | None, option: str) -> list[tuple[str, str]]:

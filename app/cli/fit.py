@@ -84,7 +84,7 @@ def fit(
 ) -> None:
     """Fit a model to a file, and print it.
 
-    Exit codes: 0 done, 1 the job failed, 2 bad input, 3 no service, 4 not converged.
+    Exit codes: 0 done, 1 the job failed, 2 bad input, 3 no service, 4 the result is unusable.
     """
     from app.cli import recipes
 

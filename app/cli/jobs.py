@@ -28,6 +28,8 @@ def _print_jobs(shown: list["Job"]) -> None:
         state: str = job.status
         if job.status == "running":
             state = f"{job.raw['progress']['fraction']:.0%} {wording.progress(job.raw)}"
+        elif job.status == "succeeded" and job.verdict:
+            state += f", {job.verdict.level}"
         labels = [f"{name}={value}" for name, value in spec.get("labels", {}).items()]
         what = "\n".join([wording.title(spec["model"], spec["method"]), *labels])
         return [job.id, f"{began:%m-%d %H:%M}", state, what]
@@ -75,7 +77,9 @@ def status(
     common.print_json(seen.raw) if as_json else _print_jobs([seen])
     if error := seen.raw["error"]:
         common.stop(Exit.FAILED, "{field}: {cause} {remedy}".format_map(error))
-    raise typer.Exit(Exit.FAILED if seen.status == "cancelled" else 0)
+    if seen.status == "cancelled":
+        raise typer.Exit(Exit.FAILED)
+    raise typer.Exit(Exit.UNUSABLE if seen.verdict and seen.verdict.level == "unusable" else 0)
 
 
 @commands.command()

@@ -8,7 +8,7 @@ from sysid_client import wording
 from sysid_client.wording import Json
 
 
-def saved(result: Json) -> bytes:
+def saved(result: Json, verdict: Json) -> bytes:
     """Return a version 5 file. Names are the values of cell arrays, since they can be any text."""
     import scipy.io
 
@@ -19,6 +19,7 @@ def saved(result: Json) -> bytes:
         "OutputName": _cells(channels["outputs"]),
         "parameters": _table(result.get("parameters") or {}),
         "quantities": _table(wording.quantities(result)),
+        "verdict": dict(verdict),
         "warnings": _cells([warning["message"] for warning in result.get("warnings", [])]),
     }
     if system := result.get("system"):

@@ -29,7 +29,7 @@ _RAISED = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 @dataclass(frozen=True)
 class Verdict:
-    """`tone` is good, caution, bad or busy."""
+    """The card at the top. `tone` is a verdict's level, or busy."""
 
     tone: str
     headline: str
@@ -48,32 +48,19 @@ class Section:
 
 def verdict(job: Json, result: Json | None) -> Verdict:
     if error := job["error"]:
-        return Verdict("bad", "The job failed", ["{field}: {cause} {remedy}".format_map(error)])
+        return Verdict(
+            "unusable", "The job failed", ["{field}: {cause} {remedy}".format_map(error)]
+        )
     if job["status"] == "cancelled":
-        return Verdict("caution", "The job was cancelled", ["It has no result."])
+        return Verdict("unusable", "The job was cancelled", ["It has no result."])
     if result is None:
         done = f"{job['progress']['fraction']:.0%} done: {wording.progress(job)}."
         return Verdict("busy", f"The job is {job['status']}", [done])
     warnings = [warning["message"] for warning in result.get("warnings", [])]
-    shown = _headline_figures(result)
-    for name, claim in (("stable", "the loop is stable"), ("met", "the requirements are met")):
-        if (chance := result.get(f"probability_{name}")) is not None and chance < 0.95:
-            warnings.insert(0, f"The probability that {claim} is only {chance:.2g}.")
-    if result.get("converged") is False:
-        return Verdict("bad", "Not converged: do not rely on this estimate", warnings, shown)
-    if warnings:
-        return Verdict("caution", "Use with care", warnings, shown)
-    if result.get("converged") is None:
-        return Verdict("good", "Done, with no warnings", [], shown)
-    tests = (result.get("residuals") or {}).values()
-    reasons = ["The residuals pass their tests."] * (
-        bool(tests) and all(t["passed"] for t in tests)
-    )
-    if not (result.get("fit") or {}).get("validation"):
-        reasons.append("The model has not been tried on other data.")
-    return Verdict(
-        "good", "Converged, with no warnings", [" ".join(reasons)] * bool(reasons), shown
-    )
+    level, summary = job["verdict"]["level"], job["verdict"]["summary"]
+    untried = result.get("converged") and not (result.get("fit") or {}).get("validation")
+    reasons = warnings or ["The model has not been tried on other data."] * bool(untried)
+    return Verdict(level, f"{level.capitalize()}. {summary}", reasons, _headline_figures(result))
 
 
 def _headline_figures(result: Json) -> dict[str, str]:

@@ -12,8 +12,10 @@ from app.store import accounts, blobs, needs, schema
 from app.store.database import Conflict, Database, Now, new_id
 from app.store.schema import ACTIVE, LEAD, Status, draws, jobs, labels, owners, runs
 from core.errors import JobError, SpecError
+from core.reports.verdict import without_result
 from core.schema.job import JobSpec
 from core.schema.progress import Progress
+from core.schema.results import Verdict
 
 # New work goes ahead of any that has waited less than this, so that old work cannot starve.
 HEAD_START = 600.0
@@ -158,6 +160,7 @@ def end(
     status: Status,
     error: JobError | None = None,
     spent: float = 0.0,
+    verdict: Verdict | None = None,
 ) -> None:
     """End a locked job that is active. One with draws keeps its checkpoints, to be extended."""
     progress = Progress.model_validate_json(job.progress)
@@ -167,6 +170,7 @@ def end(
     cause = error and json.dumps(dict(zip(("field", "cause", "remedy"), error.args, strict=True)))
     this = {"job_id": job.id}
     outcome = {"status": status, "error": cause, "progress": progress.model_dump_json()}
+    outcome["verdict"] = (verdict or without_result(status)).model_dump_json()
     connection.execute(_END, this | outcome | {"seconds": job.seconds + spent})
     if status != "succeeded":
         connection.execute(_REVOKE, this)
@@ -208,7 +212,11 @@ def extend(database: Database, seen: Job, spec: JobSpec, quota: int) -> Job | No
             connection.execute(runs.delete().where(_OF_JOB), this)
             connection.execute(_NEW_LEAD, {"job": job.id, "owner": job.owner})
         progress = Progress(draws=Progress.model_validate_json(job.progress).draws)
-        resumed = jobs.update().where(_ID).values(status="queued", finished=None, error=None)
+        resumed = (
+            jobs.update()
+            .where(_ID)
+            .values(status="queued", finished=None, error=None, verdict=None)
+        )
         resumed = resumed.values(spec=spec_text(spec), progress=progress.model_dump_json())
         return connection.execute(resumed.returning(jobs), this).one()
 

@@ -30,6 +30,14 @@ def text(database: Database, job: str) -> bytes | None:
         return blobs.read(connection, job, "result")
 
 
+def with_verdict(stored: bytes, verdict: str) -> bytes:
+    """Return a result's text, which begins with its verdict unless an earlier release wrote it."""
+    opening = b'{"verdict":'
+    if stored.startswith(opening):
+        return stored
+    return b"".join([opening, verdict.encode(), b",", memoryview(stored)[1:]])
+
+
 def outline(database: Database, job: str) -> dict[str, Any] | None:
     """Each signal has its `rows` beside its curves."""
     with database.read() as connection:

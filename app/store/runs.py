@@ -17,6 +17,7 @@ from app.store.jobs import HEAD_START, Job
 from app.store.schema import LEAD, owners, runs
 from core.errors import JobError
 from core.schema.progress import Progress
+from core.schema.results import Verdict
 
 if TYPE_CHECKING:
     from core.jobs.run import Slice
@@ -161,16 +162,20 @@ def commit(
         elif full:
             _fail(connection, job, claim, _OUT_OF_ROOM)
         else:
-            _succeed(connection, job, outcome, seconds)
+            _succeed(connection, job, outcome, seconds, piece.result and piece.result.verdict)
     return True
 
 
 def _succeed(
-    connection: sa.Connection, job: Job, outcome: dict[str, bytes | None], seconds: float
+    connection: sa.Connection,
+    job: Job,
+    outcome: dict[str, bytes | None],
+    seconds: float,
+    verdict: Verdict | None,
 ) -> None:
     # Only a job with draws keeps its blobs when it ends, and can have succeeded before.
     size = -accounts.blob_bytes(connection, job.id) if job.draw_names else 0
-    jobs.end(connection, job, "succeeded", spent=seconds)
+    jobs.end(connection, job, "succeeded", spent=seconds, verdict=verdict)
     for name, data in outcome.items():
         (blobs.replace if job.draw_names else blobs.add)(connection, job.id, name, data or b"")
         size += len(data or b"")

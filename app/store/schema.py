@@ -53,6 +53,7 @@ jobs = Table(
     Column("error", Text),
     Column("draw_names", Text),
     Column("spec", Text, nullable=False),
+    Column("verdict", Text),
     Index("jobs_by_owner", "owner", "id"),
     Index("jobs_by_status", "owner", "status", "id"),
     Index("jobs_by_key", "owner", "idempotency_key", unique=True),

@@ -8,7 +8,7 @@ from sysid_client.client import Client
 from sysid_client.datasets import Column, Dataset, Message
 from sysid_client.errors import JobFailed, ServiceError, SysidError, Unreachable
 from sysid_client.jobs import Job
-from sysid_client.results import Result, Score, Summary
+from sysid_client.results import Result, Score, Summary, Verdict
 
 __all__ = [
     "Client",
@@ -23,4 +23,5 @@ __all__ = [
     "Summary",
     "SysidError",
     "Unreachable",
+    "Verdict",
 ]

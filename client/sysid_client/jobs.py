@@ -12,7 +12,7 @@ from sysid_client.connection import Connection, StrPath, path_of
 from sysid_client.datasets import Vector
 from sysid_client.errors import JobFailed, ServiceError
 from sysid_client.progress import display
-from sysid_client.results import Result
+from sysid_client.results import Result, Verdict, verdict_of
 
 if TYPE_CHECKING:
     import arviz
@@ -42,6 +42,11 @@ class Job:
     def status(self) -> Status:
         status: Status = self.raw["status"]
         return status
+
+    @property
+    def verdict(self) -> Verdict | None:
+        """None until the job has ended."""
+        return verdict_of(self.raw)
 
     @property
     def ended(self) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -46,11 +46,27 @@ class Score:
     prediction_rmse: float | None
 
 
+@dataclass(frozen=True)
+class Verdict:
+    """`good`: use the result with no person looking. `caution`: read its warnings first.
+    `unusable`: do not use it."""
+
+    level: Literal["good", "caution", "unusable"]
+    summary: str
+
+
+def verdict_of(raw: Mapping[str, Any]) -> Verdict | None:
+    """Return the verdict of a result or a job, which has none until it ends."""
+    return built(Verdict, raw["verdict"]) if raw.get("verdict") else None
+
+
 class Result(Mapping[str, Any]):
     """The service's answer as a mapping, with its usual fields also as typed attributes."""
 
     def __init__(self, job: "Job", raw: dict[str, Any]) -> None:
         self.job, self.raw = job, raw
+        self.verdict = verdict_of(raw)
+        self.source: str | None = raw.get("source")
         self.equation: str | None = raw.get("equation")
         self.converged: bool | None = raw.get("converged")
         self.log_likelihood: float | None = raw.get("log_likelihood")

@@ -12,6 +12,7 @@ from sysid_client import wording
 from sysid_client.wording import Json
 
 MOST_ROWS = 40
+_COLOURS = {"good": "green", "caution": "yellow", "unusable": "red"}
 
 
 def safe(words: str, style: str = "") -> Text:
@@ -51,6 +52,8 @@ def paragraphs(result: Json, method: Json) -> Iterator[RenderableType]:
         yield safe(f"Note: {note['message']}", "dim")
     for warning in result.get("warnings", []):
         yield safe(f"Warning: {warning['message']}", "yellow")
+    if verdict := result.get("verdict"):
+        yield safe(wording.verdict(verdict), f"bold {_COLOURS[verdict['level']]}")
 
 
 def show(console: Console, result: Json, method: Json) -> None:

@@ -68,6 +68,10 @@ def equation(result: Json) -> str:
     return "\n".join(lines)
 
 
+def verdict(found: Json) -> str:
+    return f"Verdict: {found['level']}. {found['summary']}"
+
+
 def progress(job: Json) -> str:
     """Return words such as `sampling, 2,000 draws, 0:01:05 left`."""
     made = job["progress"]

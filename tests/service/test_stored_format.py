@@ -34,12 +34,20 @@ def test_a_database_of_each_format_is_served_resumed_and_extended(stack, tmp_pat
         def named(name):
             return body(service.http.get(f"/v1/jobs?label=is={name}"), 200)["items"][0]["id"]
 
+        for item in body(service.http.get("/v1/jobs"), 200)["items"]:
+            if item["status"] == "succeeded":
+                result = service.result(item["id"])
+                assert item["verdict"] == result["verdict"]
+                assert (item["verdict"]["level"] == "good") == (not result["warnings"])
+        assert service.job(named("cancelled"))["verdict"]["level"] == "unusable"
         for name in ("running", "queued"):
             b1 = service.result(named(name))["parameters"]["b1"]
             assert abs(b1["value"] - 0.2) < 4 * b1["std"]
         for name in ("pe", "em", "mcmc"):
             model = {"type": "fitted", "job": named(name)}
             steps = service.run({"model": model, "method": {"type": "step_response"}})
+            assert steps["source"] == model["job"]
+            assert steps["verdict"]["level"] == service.job(model["job"])["verdict"]["level"]
             step = steps["step_response"]["channels"]["y"]["u"]
             assert abs(step["value"][1] - 0.2) < 4 * step["std"][1]
         before = service.samples(named("mcmc"))["b1"]

@@ -10,6 +10,7 @@ from sysid_client import Client
 
 from app.pages import report
 from app.pages.charts import Chart
+from core.reports.verdict import verdict
 from tests.service.harness import Service
 from tests.users.heater import ENDLESS, HEATER, OE, TEMP, job
 
@@ -110,6 +111,7 @@ def test_the_list_and_the_report_ask_for_the_key_and_names_stay_text(page, keyed
     give_key(page, KEY)
     row = page.locator("tr", has_text=done.id)
     expect(row).to_contain_text(f"heater → {NAME}")
+    expect(row.locator(".status")).to_have_text("succeeded: good")
     assert not page.locator("img").count()
     with page.expect_download() as download:
         row.get_by_role("button", name=".mat").click()
@@ -126,7 +128,7 @@ def test_a_link_to_a_report_shows_nothing_until_it_has_the_key(page, keyed):
     assert answer.status == 401
     assert "heater" not in answer.text()
     give_key(page, KEY)
-    expect(page.locator("#verdict")).to_contain_text("Converged")
+    expect(page.locator("#verdict")).to_contain_text("Good")
 
 
 def test_the_list_shows_live_progress_and_cancels(page, service, client, record):
@@ -169,5 +171,6 @@ def test_any_values_can_be_charted(values, log):
 
 def test_a_result_that_has_not_converged_is_not_called_good():
     result = {"converged": False, "warnings": [{"message": "Ran out."}]}
-    verdict = report.verdict({"error": None, "status": "succeeded"}, result)
-    assert (verdict.tone, verdict.reasons) == ("bad", ["Ran out."])
+    ended = {"error": None, "status": "succeeded", "verdict": verdict([], False).model_dump()}
+    card = report.verdict(ended, result)
+    assert (card.tone, card.reasons) == ("unusable", ["Ran out."])

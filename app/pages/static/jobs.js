@@ -28,6 +28,7 @@ function channels({ data }) {
 
 function detail(job) {
   if (job.error) return `${job.error.cause} ${job.error.remedy}`;
+  if (job.status === "succeeded" && job.verdict.level !== "good") return job.verdict.summary;
   if (!isActive(job)) return duration(job.seconds);
   const { fraction, phase, iteration, draws, ess, eta_seconds: left } = job.progress;
   return [
@@ -68,10 +69,12 @@ function newRow(job) {
 
 function updatedRow(job) {
   const row = rows.get(job.id) ?? newRow(job);
-  Object.assign($(".status", row), { textContent: job.status, className: `status ${job.status}` });
+  const done = job.status === "succeeded";
+  const state = done ? { textContent: `succeeded: ${job.verdict.level}`, className: `status ${job.verdict.level}` }
+    : { textContent: job.status, className: `status ${job.status}` };
+  Object.assign($(".status", row), state);
   Object.assign($("progress", row), { value: job.progress.fraction, hidden: !isActive(job) });
   $(".detail", row).textContent = detail(job);
-  const done = job.status === "succeeded";
   const offered = { html: !isActive(job), json: done, mat: done, csv: job.spec.method.type === "mcmc" };
   for (const button of row.querySelectorAll("[data-save]")) button.hidden = !offered[button.dataset.ending];
   $(".cancel", row).hidden = !isActive(job);

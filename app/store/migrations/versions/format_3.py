@@ -1,4 +1,5 @@
-"""Keep of each checkpoint only what stored draws need: their provenance.
+"""Give each ended job a verdict, and keep of each checkpoint only what stored draws need: their
+provenance.
 
 From this format on a method's state is a cache. Jobs with no draws keep their old checkpoints,
 which are found stale. Those of a job with draws become the line of `core.jobs.checkpoint`, with
@@ -10,10 +11,13 @@ import logging
 from typing import Any
 
 import numpy as np
+import orjson
 import sqlalchemy as sa
 from alembic import op
 
 from core.arrays import unpack
+from core.reports.verdict import verdict, without_result
+from core.schema.results import Verdict
 
 revision = "3"
 down_revision = "2"
@@ -27,14 +31,46 @@ log = logging.getLogger(__name__)
 
 
 def upgrade() -> None:
+    _add_verdicts()
+    _reduce_checkpoints()
+
+
+def _add_verdicts() -> None:
+    """A stored result stays as it is, and its job's verdict follows from its warnings."""
+    op.add_column("jobs", sa.Column("verdict", sa.Text))
+    for status in ("failed", "cancelled"):
+        text = without_result(status).model_dump_json()
+        _execute("UPDATE jobs SET verdict = :text WHERE status = :status", text=text, status=status)
+    found: dict[str, Verdict] = {}
+    # IDs rise with time, so a fit comes before its analyses.
+    for job, spec in _execute(
+        "SELECT id, spec FROM jobs WHERE status = 'succeeded' ORDER BY id"
+    ).all():
+        try:
+            result = orjson.loads(_blob(job, "outline") or _blob(job, "result"))
+        except ValueError:
+            log.warning("a result is unreadable", extra={"job_id": job})
+            found[job] = without_result("failed")
+        else:
+            source = None if result.get("parameters") else json.loads(spec)["model"].get("job")
+            codes = [warning["code"] for warning in result.get("warnings", [])]
+            found[job] = verdict(codes, result.get("converged"), found.get(source or ""))
+        text = found[job].model_dump_json()
+        _execute("UPDATE jobs SET verdict = :text WHERE id = :job", text=text, job=job)
+
+
+def _blob(job: str, name: str) -> bytes:
+    return b"".join(_execute(f"SELECT data {_NAMED} ORDER BY part", job=job, name=name).scalars())
+
+
+def _reduce_checkpoints() -> None:
     names = (
         "SELECT DISTINCT parent, name FROM blobs JOIN jobs ON id = parent "
         "WHERE draw_names IS NOT NULL AND name LIKE 'checkpoint/%'"
     )
     for job, name in _execute(names).all():
-        parts = _execute(f"SELECT data {_NAMED} ORDER BY part", job=job, name=name).scalars().all()
         try:
-            line = _line(job, name.removeprefix("checkpoint/"), unpack(b"".join(parts)))
+            line = _line(job, name.removeprefix("checkpoint/"), unpack(_blob(job, name)))
         except (ValueError, KeyError, EOFError):
             # One damaged checkpoint must not keep the service from starting.
             log.warning("a checkpoint is unreadable", extra={"job_id": job})
