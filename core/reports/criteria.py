@@ -27,8 +27,11 @@ def final_prediction_error(errors: Matrix, parameters: int) -> float | None:
     rows = float(known.sum(axis=0).mean())
     if rows <= parameters:
         return None
-    errors, measured = np.where(known, errors, 0.0), known.astype(float)
-    covariance = errors.T @ errors / np.maximum(measured.T @ measured, 1)
+    if known.all():
+        covariance = errors.T @ errors / rows
+    else:
+        errors, measured = np.where(known, errors, 0.0), known.astype(float)
+        covariance = errors.T @ errors / np.maximum(measured.T @ measured, 1)
     return max(float(np.linalg.det(covariance)), 0.0) * (rows + parameters) / (rows - parameters)
 
 

@@ -13,11 +13,9 @@ import numpy as np
 
 from core.arrays import Mask, Matrix, Vector, row_norms
 from core.numerics.information import ROUNDING, invert_information
+from core.uncertainty.corrections import EstimatedNoise, corrections
 from core.uncertainty.estimate import Estimate
 from core.uncertainty.small_sample import NoiseScale, SmallSample, t_quantile
-
-# However slow the errors seem, the residuals are taken to hold this share of them.
-_LEAST_LEFT = 0.25
 
 
 class Sandwich(NamedTuple):
@@ -30,23 +28,6 @@ class Sandwich(NamedTuple):
     outer: Matrix
     lags: int = 0
     white: float = 1.0
-
-
-class EstimatedNoise(NamedTuple):
-    """The size of the noise was estimated too, from `observations` values of `outputs` channels.
-
-    When every variance is multiplied by s, θ is multiplied by s ** `powers`. If the noise has no
-    part in H, `factor` is a factor of its own covariance, in θ, for white errors.
-    `squared_correlations` is the sum of the errors' ρ² over all lags, and `order` the number of
-    estimated coefficients, for each output, of a filter that whitens the errors and the Jacobian.
-    """
-
-    observations: int
-    outputs: int
-    powers: Vector
-    factor: Matrix | None = None
-    squared_correlations: float = 1.0
-    order: int = 0
 
 
 @dataclass(frozen=True)
@@ -124,25 +105,31 @@ def _covariance(information: Information) -> _Covariance:
     root, null, _ = invert_information(
         information.curvature, information.nuisance, information.precision
     )
-    rank, colour = root.shape[1], None
+    rank, ratios, lags = root.shape[1], None, 0
+    if noise is not None and noise.unequal is not None:
+        # Directions that different outputs inform are kept apart, to have their own corrections.
+        per_count = np.tensordot(1 / noise.unequal.counts, noise.unequal.curvatures, 1)
+        root = root @ np.linalg.eigh(root.T @ per_count @ root)[1]
+    directions = root
     if sandwich is not None:
-        ratios, directions = np.linalg.eigh(root.T @ sandwich.outer @ root)
-        ratios = np.maximum(ratios, 0.0)
-        root = root @ directions * np.sqrt(ratios)
-        colour = _Colour(ratios / sandwich.white, sandwich.lags) if sandwich.lags else None
+        values, turn = np.linalg.eigh(root.T @ sandwich.outer @ root)
+        values = np.maximum(values, 0.0)
+        if sandwich.lags:
+            directions, ratios, lags = root @ turn, values / sandwich.white, sandwich.lags
+            root = directions * np.sqrt(values)
+        else:
+            root = root @ (turn * np.sqrt(values)) @ turn.T
     changes = information.to_theta(np.hstack([root, null]))
     factor, null_space, scale = changes[:, :rank], changes[:, rank:], None
     df = np.full(rank, np.inf)
     if noise is not None:
-        if noise.factor is None:
-            # One direction for each output is the size of the noise, which absorbs nothing.
-            fitted = max(rank - noise.outputs, 0)
-        else:
-            fitted, factor = rank, np.hstack([factor, noise.factor])
-        inflation, df, scale = _small_sample(noise, fitted, factor.shape[1], colour)
-        # The errors of a variance grow with it, and it is itself too small by `bias`.
-        rows = (scale.bias**scale.powers)[:, None]
-        factor, null_space = factor * np.sqrt(inflation) * rows, null_space * rows
+        inflation, df, scale = corrections(noise, directions, ratios, lags)
+        factor = factor if noise.factor is None else np.hstack([factor, noise.factor])
+        factor *= np.sqrt(inflation)
+        # The errors of a variance grow with it, and its estimate is too small.
+        growth = scale.unbiased(np.ones(len(factor)))[:, None]
+        factor *= growth
+        null_space *= growth
     null_space *= _undetermined(factor, null_space, information.precision)[:, None]
     return _Covariance(factor, null_space, t_quantile(df), scale)
 
@@ -151,38 +138,3 @@ def _undetermined(factor: Matrix, null_space: Matrix, precision: float) -> Mask:
     """The null space may hide information as large as `precision`. An entry is undetermined if,
     even with that much, it would get more of its variance from there than from all the rest."""
     return np.asarray(row_norms(null_space) > np.sqrt(precision) * row_norms(factor))
-
-
-class _Colour(NamedTuple):
-    """For each direction, its variance over that under white errors of the same size."""
-
-    ratios: Vector
-    lags: int
-
-
-def _small_sample(
-    noise: EstimatedNoise, fitted: int, columns: int, colour: _Colour | None
-) -> tuple[Vector, Vector, NoiseScale]:
-    """Return each direction's factor of variance and degrees of freedom, and the noise's own.
-
-    Residuals are smaller than the errors by what the fit has absorbed: k of N values. As in linear
-    regression, variances are raised by N/(N - k), and each output's has its share of N - k degrees
-    of freedom. With a noise model of order p, a variance also rests on its spectrum, whose
-    logarithm has on average the variance 2 (1 + p)/N (Ljung, 1999, section 9.4). The degrees of
-    freedom are those of a χ² as variable (Satterthwaite, 1946).
-
-    Coloured errors lose Σλ values, not k, for the directions' `ratios` λ. The logarithm of their
-    estimated spectrum has the variance 2 (1 + 2λ)/N at the peak of a first-order one (by the delta
-    method), and up to 4 p/N with p lags (Berk, 1974). And Yule and Walker's correlation is low by
-    3ρ/N (Shaman and Stine, 1988), and so λ by the share 1.5 (λ - 1)/N.
-    """
-    count, inflation, doubt = noise.observations, np.ones(columns), np.ones(columns)
-    left = spare = float(max(count - fitted, 1))
-    doubt[: columns if noise.factor is None else fitted] += noise.order
-    if colour is not None:
-        left = max(count - float(colour.ratios.sum()), _LEAST_LEFT * spare)
-        doubt[:fitted] += 2 * np.maximum(colour.ratios, colour.lags)
-        inflation[:fitted] += 1.5 * np.maximum(colour.ratios - 1, 0.0) * noise.outputs / count
-        inflation[fitted:] = doubt[fitted:] = noise.squared_correlations
-    df = np.maximum(spare / noise.outputs / np.append(doubt, noise.squared_correlations), 1.0)
-    return inflation * count / left, df[:-1], NoiseScale(noise.powers, count / left, df[-1])

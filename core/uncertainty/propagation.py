@@ -17,6 +17,8 @@ _STEP = 1e-4
 # A function is undetermined if a unit move in the null space changes its square by more than this
 # share of its variance, beyond the rounding of its value. Both are what differences can resolve.
 _UNSEEN, _ROUNDING = 1e-11, 1e-13
+# Quantiles that differ by less than this are taken as one, which is quicker.
+_SAME_QUANTILE = 1e-9
 # A probability under the asymptotic law is counted over this many values of θ.
 GAUSSIAN_DRAWS = 20_000
 # The key of the null space in a stored estimate.
@@ -117,18 +119,22 @@ class Asymptotic:
         variance, reach = np.where(known, [variance, np.sqrt(squared_reach)], np.nan)
         limits = centre - reach, centre + reach
         follows_noise = (np.abs(centre - value) > _ROUNDING / _STEP * reach).any()
-        if (scale := self._scale) and self.step == _STEP and (follows_noise or scale.bias == 1):
+        if (
+            (scale := self._scale)
+            and self.step == _STEP
+            and (follows_noise or (scale.bias == 1).all())
+        ):
             limits = scale.limits(function, self.theta, centre, variance, reach)
         return Bounds(value, np.sqrt(variance), *limits)
 
     def measured(self, model: Bounds, noise: Array) -> Bounds:
-        """Return the bounds of a new measurement of `model`, for `noise` variances at θ."""
+        """Return the bounds of a new measurement of `model`, for variances (rows, ny) at θ."""
         scale = None if self.small_sample is None else self.small_sample.scale
         if self.kind == "none":
             return Bounds.normal(model.value, np.sqrt(noise))
-        quantile = Z95
+        quantile = np.array(Z95)
         if scale is not None:
-            noise, quantile = noise * scale.bias, t_quantile(np.array([scale.df]))[0]
+            noise, quantile = noise * scale.bias, t_quantile(scale.df)
         reach = np.sqrt(np.square((model.upper - model.lower) / 2) + quantile**2 * noise)
         std = np.sqrt(np.square(model.std) + noise)
         return Bounds(model.value, std, model.value - reach, model.value + reach)
@@ -143,8 +149,8 @@ class Asymptotic:
         """Return rows of θ from the multivariate t law that has the intervals' quantiles."""
         moves = rng.standard_normal((count, self.factor.shape[1]))
         if self.small_sample is not None and (scale := self.small_sample.scale) is not None:
-            moves *= np.sqrt(scale.df / rng.chisquare(scale.df, (count, 1)))
-            moves *= self._quantiles / t_quantile(np.array([scale.df]))
+            df = scale.df.max(keepdims=True)
+            moves *= np.sqrt(df / rng.chisquare(df, (count, 1))) * self._quantiles / t_quantile(df)
         return np.asarray(self.unbiased + moves @ self.factor.T)
 
     def without(self, entries: Mask) -> Self:
@@ -152,8 +158,9 @@ class Asymptotic:
         if rows.sum() >= self.factor.shape[1] or not rows.any():
             return self
         factor, small = np.zeros((len(self.theta), rows.sum())), self.small_sample
-        if small is None or np.ptp(small.quantiles) == 0:
-            factor[rows], quantiles = triangle(self.factor[rows].T).T, self._quantiles[: rows.sum()]
+        if small is None or np.ptp(small.quantiles) < _SAME_QUANTILE:
+            factor[rows] = triangle(self.factor[rows].T).T
+            quantiles = np.full(rows.sum(), self._quantiles.max())
         else:
             # These columns give both the covariance and that weighted by the squared quantiles.
             span = np.linalg.qr(self.factor[rows].T)[0]

@@ -11,7 +11,7 @@ from scipy.special import chdtr, chdtrc
 
 from core.arrays import Array, Matrix, Vector
 from core.numerics.compiled import kernel
-from core.numerics.signals import lagged_gram, yule_walker
+from core.numerics.signals import dot, lagged_gram, yule_walker
 
 # The chance that a right assumption is given up. Set by benchmarks/coverage.py, between short
 # records of white errors and of coloured ones.
@@ -41,11 +41,18 @@ class Colour(NamedTuple):
     def filtered(self, values: Array, history: Array | None = None) -> Matrix:
         """Return X, with X X' = J' cov(ψ) J, for the columns of J as `values` (columns, rows,
         outputs). `history` carries the filter from one block of rows to the next."""
-        if history is None:
-            history = np.zeros((len(values), len(self.lags), len(self.root)))
-        values = np.array(values, order="C")
-        _recolour(values, self.lags, history)
-        return np.asarray(values.reshape(-1, len(self.root)) @ self.root).reshape(len(values), -1)
+        order, (columns, rows, outputs) = len(self.lags), values.shape
+        joined = np.zeros((columns, order + rows, outputs))
+        joined[:, order:] = values
+        if history is not None:
+            joined[:, :order] = history
+        if order:
+            weights = self.lags[::-1].reshape(-1, outputs).T.copy()
+            _recur(joined.reshape(columns, -1), weights)
+        if history is not None:
+            history[:] = joined[:, rows:]
+        X = joined[:, order:] * self.root if outputs == 1 else joined[:, order:] @ self.root
+        return np.asarray(X).reshape(columns, -1)
 
     def squared_correlations(self) -> float:
         """Return Σ ρ² over all lags, by which colour raises the variance of a sample variance
@@ -123,23 +130,19 @@ def kurtoses(residuals: Matrix, counts: Vector) -> Vector:
     """
     squares = np.square(residuals)
     sums = np.maximum(np.square(squares.sum(axis=0)), np.finfo(float).tiny)
-    excess = counts * np.square(squares).sum(axis=0) / sums - 3 * (counts - 1) / (counts + 1)
+    excess = counts * np.einsum("ti,ti->i", squares, squares) / sums - 3 * (counts - 1) / (
+        counts + 1
+    )
     chance = 4 * 24 / counts
     return np.asarray(3 + excess * (1 - chance / np.maximum(np.square(excess), chance)))
 
 
 @kernel
-def _recolour(values: Array, lags: Array, history: Array) -> None:
-    """x[t] += Σ lags[k]' x[t - 1 - k] for each column x of a block; `history` is newest first."""
-    order, rows, outputs = len(lags), values.shape[1], values.shape[2]
-    for column in range(len(values)):
-        x, past = values[column], history[column]
-        for t in range(rows):
-            for k in range(order):
-                for i in range(outputs):
-                    earlier = x[t - 1 - k, i] if k < t else past[k - t, i]
-                    for j in range(outputs):
-                        x[t, j] += lags[k, i, j] * earlier
-        for k in range(order - 1, -1, -1):
-            for i in range(outputs):
-                past[k, i] = x[rows - 1 - k, i] if k < rows else past[k - rows, i]
+def _recur(series: Matrix, weights: Matrix) -> None:
+    """Add to each row of outputs, in each flat series, `weights` times the rows just before it."""
+    outputs, span = weights.shape
+    for start in range(0, series.shape[1] - span, outputs):
+        # Going across the series lets one sum begin before the last has ended.
+        for x in series:
+            for j in range(outputs):
+                x[start + span + j] += dot(weights[j], x[start : start + span])

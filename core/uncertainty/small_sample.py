@@ -11,28 +11,29 @@ from core.arrays import Array, Indices, Mask, Matrix, Vector
 
 # The chance that a 95% interval leaves on each side.
 _TAIL = 0.025
-# The relative change of the noise in a difference.
-_STEP = 1e-5
+# The step of a difference, in standard deviations.
+_STEP = 1e-4
 
 
 def t_quantile(df: Vector) -> Vector:
     """Return the half-width of a 95% interval in standard errors, for each degrees of freedom."""
-    distinct, places = np.unique(df, return_inverse=True)
-    return np.asarray(stdtrit(distinct, 1 - _TAIL)[places])
+    return np.asarray(stdtrit(df, 1 - _TAIL))
 
 
 class NoiseScale(NamedTuple):
-    """The true variances of the noise are s times the estimated ones, and s ~ `bias` `df` / χ²(df).
+    """An output's true variance is s times the estimated one, with s ~ `bias` `df` / χ²(df).
 
-    That multiplies θ by s ** `powers`: 1 for a variance, ½ for a standard deviation, else 0.
+    That multiplies the entries of θ whose `owners` it is by s ** `powers`: 1 for a variance, ½ for
+    a standard deviation, else 0.
     """
 
     powers: Vector
-    bias: float
-    df: float
+    owners: Indices
+    bias: Vector
+    df: Vector
 
     def unbiased(self, theta: Vector) -> Vector:
-        return np.asarray(theta * self.bias**self.powers)
+        return np.asarray(theta * self.bias[self.owners] ** self.powers)
 
     def limits(
         self,
@@ -53,10 +54,10 @@ class NoiseScale(NamedTuple):
         What `is_variance`, as one of several that share the noise, has errors that grow with it.
         So the rest of its interval is symmetric in its square root, if that stays above zero.
         """
-        ends = self.df / chdtri(self.df, [_TAIL, 1 - _TAIL])
-        scales = self.bias * np.array([1 + _STEP, *ends])
-        near, *far = function(theta * scales[:, None] ** self.powers) - centre
-        explained = np.square(near / _STEP) * 2 / self.df
+        ends = self.df / chdtri(self.df, [[_TAIL], [1 - _TAIL]])
+        scales = self.bias * np.vstack([1 + _STEP * np.sqrt(2 / self.df), ends])
+        near, *far = function(theta * scales[:, self.owners] ** self.powers) - centre
+        explained = np.square(near / _STEP)
         with np.errstate(all="ignore"):
             share = np.nan_to_num(explained / variance, posinf=0.0)
         below, above = np.fmin(np.fmin(*far), 0.0), np.fmax(np.fmax(*far), 0.0)
@@ -85,8 +86,12 @@ class SmallSample:
     def stored(self, rows: Mask) -> dict[str, Array]:
         if (scale := self.scale) is None:
             return {"quantiles": self.quantiles}
-        law = np.array([scale.bias, scale.df])
-        return {"quantiles": self.quantiles, "noise_powers": scale.powers[rows], "noise_law": law}
+        return {
+            "quantiles": self.quantiles,
+            "noise_powers": scale.powers[rows],
+            "noise_owners": scale.owners[rows],
+            "noise_law": np.array([scale.bias, scale.df]),
+        }
 
     @classmethod
     def restored(cls, stored: Mapping[str, Array], source: Indices, kept: Mask) -> Self | None:
@@ -95,5 +100,7 @@ class SmallSample:
             return None
         if "noise_law" not in stored:
             return cls(stored["quantiles"])
-        powers = stored["noise_powers"][source] * kept
-        return cls(stored["quantiles"], NoiseScale(powers, *stored["noise_law"].tolist()))
+        powers, owners = stored["noise_powers"][source] * kept, stored["noise_owners"][source]
+        return cls(
+            stored["quantiles"], NoiseScale(powers, owners.astype(int), *stored["noise_law"])
+        )

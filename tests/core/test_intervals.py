@@ -120,14 +120,19 @@ def test_coloured_errors_widen_an_output_error_fit_as_their_true_covariance_says
     assert found.std == pytest.approx(exact, rel=15 / np.sqrt(rows))
 
 
-def test_an_output_that_is_seldom_read_has_errors_by_its_own_count():
-    rng, u = np.random.default_rng(0), np.linspace(0, 1, 4000)
-    y, z = u + rng.standard_normal((2, 4000))
-    z[np.arange(4000) % 10 > 0] = np.nan
-    model = models.equations({"a": 0.5, "b": 0.5}, {}, {"y": "a*u", "z": "b*u"})
-    found = models.run(Local(), {"u": u, "y": y, "z": z}, model, "pe").parameters["b"]
-    exact = np.sqrt(np.nanmean(np.square(z - found.value * u)) / np.square(u[::10]).sum())
-    assert found.std == pytest.approx(exact, rel=0.02)
+def test_an_output_that_is_seldom_read_has_intervals_by_its_own_count():
+    rng, u = np.random.default_rng(0), np.linspace(0, 1, 400)
+    y, z = u + rng.standard_normal((2, 400))
+    z[np.arange(400) % 50 > 0] = np.nan
+    parameters = dict.fromkeys("abc", 0.5) | {"v": models.free(1.0), "w": models.free(1.0)}
+    outputs = {"y": "normal(a*u, sqrt(v))", "z": "normal(b*u + c, sqrt(w))"}
+    model = models.equations(parameters, {}, outputs)
+    found = models.run(Local(), {"u": u, "y": y, "z": z}, model, "pe").parameters
+    alone = stats.linregress(u[::50], z[::50])
+    exact = stats.t.interval(0.95, 6, alone.slope, alone.stderr)
+    assert found["b"].interval == pytest.approx(exact, rel=1e-3)
+    exact = 8 * found["w"].value / stats.chi2.ppf([0.975, 0.025], 6)
+    assert found["w"].interval == pytest.approx(exact, rel=1e-3)
 
 
 def test_leaving_entries_out_changes_no_interval():

@@ -8,7 +8,8 @@ from core.language.evaluate import evaluate
 from core.language.graph import Node, constant, depends, ordered, substitute
 from core.language.model import Model
 from core.schema.theta import Parameters
-from core.uncertainty.covariance import EstimatedNoise, Information, Sandwich, placing
+from core.uncertainty.corrections import EstimatedNoise
+from core.uncertainty.covariance import Information, Sandwich, placing
 
 # The value put for all else in a spread, which may be any above zero; and a row that doubles.
 _ALL_ELSE, _DOUBLING = 0.7, np.array([0.1, 0.2, 0.4, 0.8])

@@ -10,7 +10,8 @@ from core.forms.linear_gaussian.form import LinearGaussian
 from core.methods.maximum_likelihood.surface import Spot, Surface
 from core.numerics.information import invert_information
 from core.schema.results import Message
-from core.uncertainty.covariance import EstimatedNoise, Information, estimate_from
+from core.uncertainty.corrections import EstimatedNoise
+from core.uncertainty.covariance import Information, estimate_from
 from core.uncertainty.estimate import Estimate
 
 # The nanoseconds that may be spent on a Hessian by differences where there is an approximation.

@@ -5,12 +5,13 @@ from functools import partial
 
 import numpy as np
 
-from core.arrays import Mask, Matrix, Vector
+from core.arrays import Array, Indices, Mask, Matrix, Vector
 from core.forms.losses import Loss
 from core.forms.predictor import Block, Chart, Predictor
 from core.methods.maximum_likelihood.least_squares import scatter, whitened
 from core.numerics.information import invert_information
-from core.uncertainty.covariance import EstimatedNoise, Information, Sandwich
+from core.uncertainty.corrections import EstimatedNoise, Unequal
+from core.uncertainty.covariance import Information, Sandwich
 from core.uncertainty.residuals import Colour, colour_of, has_unit_variance, kurtoses
 
 # The step of a difference, in standard errors.
@@ -20,6 +21,11 @@ _LEAST_KURTOSIS = 1.1
 # A Jacobian of up to so many values is held whole, to allow for what the fit took from the errors'
 # colour. On longer records that is little.
 _HELD = 2**18
+# Fitting k of N white values shifts a correlation by up to k/√N of its standard error. If that is
+# less than this, or a noise model has been fitted, colour can be ruled out with no such allowance.
+_LITTLE = 0.25
+# The outputs' parts of the curvature are kept apart only while they have so few values in all.
+_APART = 2**22
 
 
 def information(predictor: Predictor, point: Vector, loss: Loss) -> Information:
@@ -33,7 +39,7 @@ def information(predictor: Predictor, point: Vector, loss: Loss) -> Information:
     influence, slopes = loss.influence()
     rows, outputs = influence.shape
     counts = np.full(outputs, rows) if loss.known is None else loss.known.sum(axis=0)
-    blocks, colour = _coloured(chart, loss, influence, counts, predictor.coloured)
+    blocks, colour = _coloured(chart, loss, influence, counts, predictor)
     stated = np.array_equal(predictor.noise(2 * loss.noise), loss.noise)
     as_modelled = (
         loss.name == "quadratic"
@@ -41,25 +47,28 @@ def information(predictor: Predictor, point: Vector, loss: Loss) -> Information:
         and (outputs == 1 or not loss.diagonal)
         and (not stated or has_unit_variance(influence, max(loss.count - chart.size, 1)))
     )
-    curvature, outer = _products(blocks, chart.size, slopes, None if as_modelled else colour)
+    apart = loss.diagonal and np.ptp(counts) > 0 and outputs * chart.size**2 <= _APART
+    parts = outputs if apart else 1
+    curvatures, outer = _products(
+        blocks, chart.size, slopes, None if as_modelled else colour, parts
+    )
     white = float(np.vdot(influence, influence) / (counts @ slopes))
     nuisance = predictor.nuisance[chart.entries]
     if chart.basis is not None:
         nuisance = np.count_nonzero(chart.basis[~nuisance], axis=0) == 0
     noise = None
     if not (stated and as_modelled):
-        powers = _powers(predictor, point, loss, theta)
-        spread = _noise_factor(predictor, point, loss, counts)
         noise = EstimatedNoise(
             loss.count,
             outputs,
-            powers,
-            spread,
+            _powers(predictor, point, loss, theta),
+            _noise_factor(predictor, point, loss, counts),
             colour.squared_correlations(),
             predictor.noise_order,
+            Unequal(counts, curvatures, _owners(predictor, point, loss, theta)) if apart else None,
         )
     return Information(
-        curvature,
+        curvatures.sum(axis=0),
         partial(_to_theta, predictor, chart, point, loss.noise),
         nuisance,
         sandwich=None if as_modelled else Sandwich(outer, len(colour.lags), white),
@@ -68,17 +77,20 @@ def information(predictor: Predictor, point: Vector, loss: Loss) -> Information:
 
 
 def _coloured(
-    chart: Chart, loss: Loss, influence: Matrix, counts: Vector, in_time: bool
+    chart: Chart, loss: Loss, influence: Matrix, counts: Vector, predictor: Predictor
 ) -> tuple[Iterable[Block], Colour]:
     """Return the Jacobian of the residuals and the colour of ψ, in the rows that have some."""
     blocks: Iterable[Block] = whitened(chart, loss)
     if loss.known is not None:
         measured = np.asarray(loss.known.any(axis=1))
         blocks, influence = _in_rows(blocks, measured), influence[measured]
-    if not in_time:
+    if not predictor.coloured:
         return blocks, Colour.white(influence, counts)
-    if chart.size * influence.size > _HELD:
-        return blocks, colour_of(influence, counts, None)
+    large = chart.size * influence.size > _HELD
+    if large or predictor.noise_order or chart.size < _LITTLE * np.sqrt(influence.size):
+        colour = colour_of(influence, counts, None)
+        if large or not len(colour.lags):
+            return blocks, colour
     J = np.zeros((chart.size, *influence.shape))
     for rows, columns, values in blocks:
         J[columns, rows] = values
@@ -95,22 +107,24 @@ def _in_rows(blocks: Iterable[Block], kept: Mask) -> Iterator[Block]:
 
 
 def _products(
-    blocks: Iterable[Block], size: int, slopes: Vector, colour: Colour | None
-) -> tuple[Matrix, Matrix]:
-    """Return H, and M if there is a `colour`, from one pass over the Jacobian."""
-    curvature, outer = np.zeros((2, size, size))
+    blocks: Iterable[Block], size: int, slopes: Vector, colour: Colour | None, parts: int
+) -> tuple[Array, Matrix]:
+    """Return H in one part or in one for each output, and M if there is a `colour`."""
+    curvatures, outer = np.zeros((parts, size, size)), np.zeros((size, size))
     past, row = np.zeros((size, len(colour.lags) if colour else 0, len(slopes))), 0
     for rows, columns, values in blocks:
         if not values.size:
             continue
-        J = (values * np.sqrt(slopes) if colour else values).reshape(len(columns), -1)
-        scatter(curvature, J @ J.T, columns)
+        J = (values * np.sqrt(slopes) if colour else values).reshape(len(columns), -1, parts)
+        for part, curvature in enumerate(curvatures):
+            own = np.ascontiguousarray(J[:, :, part])
+            scatter(curvature, own @ own.T, columns)
         if colour is not None:
             history = past[columns] * (rows.start == row)
             X = colour.filtered(values, history)
             past[columns], row = history, rows.stop
             scatter(outer, X @ X.T, columns)
-    return curvature, outer
+    return curvatures, outer
 
 
 def _to_theta(
@@ -129,6 +143,13 @@ def _powers(predictor: Predictor, point: Vector, loss: Loss, theta: Vector) -> V
     grown = predictor.decode(point, predictor.noise(loss.noise * (1 + _STEP)))
     slopes = np.divide(grown - theta, _STEP * theta, out=np.zeros(len(theta)), where=theta != 0)
     return np.asarray(np.rint(2 * slopes).clip(0, 2) / 2)
+
+
+def _owners(predictor: Predictor, point: Vector, loss: Loss, theta: Vector) -> Indices:
+    """Return for each entry of θ the output whose variance moves it most."""
+    grown = [loss.noise * (1 + _STEP * np.diag(one)) for one in np.eye(len(loss.noise))]
+    moved = [predictor.decode(point, predictor.noise(noise)) for noise in grown]
+    return np.asarray(np.abs(np.array(moved) - theta).argmax(axis=0))
 
 
 def _noise_factor(predictor: Predictor, point: Vector, loss: Loss, counts: Vector) -> Matrix:
