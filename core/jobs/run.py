@@ -114,8 +114,10 @@ class Run:
         found = [read_metadata(saved) for saved in checkpoints]
         if self._draws is not None and self._draws.names and None in found:
             raise cannot_continue()
-        if found[0] is None or not any(self._provenances):
+        if not any(self._provenances):
             return Metadata()
+        if found[0] is None or found[0].provenance is None:
+            raise cannot_continue()
         return Metadata(findings=found[0].findings, provenance=found[0].provenance)
 
     def _begin(self, own: Checkpoint, branches: list[Checkpoint]) -> None:

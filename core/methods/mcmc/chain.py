@@ -13,7 +13,7 @@ from core.methods.mcmc.sampler import AnySampler, SamplerState
 from core.methods.mcmc.target import Target
 from core.state import State
 
-# A window with fewer iterations than this says nothing of the posterior's shape.
+# A window with fewer iterations than this says nothing of the posterior's covariance.
 _LEAST_WINDOW = 10
 
 

@@ -41,7 +41,7 @@ def best_start(target: Target) -> Preconditioner:
 
 
 def probed(target: Target, preconditioner: Preconditioner, factor: Matrix) -> Preconditioner:
-    """Return a shape where there is no peak to climb, or the density is only an estimate.
+    """Return a preconditioner where there is no mode to find, or the density is only an estimate.
 
     It is the covariance of a point estimate, whose `factor` may have no columns, narrowed to the
     width that the density has along each axis.
@@ -62,7 +62,7 @@ def probed(target: Target, preconditioner: Preconditioner, factor: Matrix) -> Pr
 
 
 def narrowed(preconditioner: Preconditioner, other: Matrix) -> Preconditioner:
-    """Return the shape with the precision of the root `other` added to its own."""
+    """Return the preconditioner with the precision of the root `other` added to its own."""
     sizes = np.linalg.norm(other, axis=1, keepdims=True)
     inverses = [np.linalg.inv(root / sizes) for root in (preconditioner.root, other)]
     return Preconditioner(

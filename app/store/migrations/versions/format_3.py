@@ -24,6 +24,7 @@ down_revision = "2"
 
 # The counts in an old chain's tally begin here.
 _FIRST_COUNT = 6
+_LINEAR = ("polynomial", "arx", "armax", "oe", "bj", "state_space", "bilinear")
 _PART = 4 * 2**20
 _NAMED = "FROM blobs WHERE parent = :job AND name = :name"
 
@@ -88,9 +89,17 @@ def _execute(sql: str, **values: Any) -> sa.CursorResult[Any]:
 def _line(job: str, branch: str, state: dict[str, Any]) -> bytes:
     book = json.loads(state["_book"])
     findings = {name: book.get(name) for name in ("chosen", "search", "start")}
+    findings["chosen"] = findings["chosen"] or _model_as_it_ran(job)
     record = _posterior(state) if branch == "lead" else _chain(job, int(branch), state)
     provenance = record and json.dumps(record, default=np.ndarray.tolist)
     return json.dumps({"findings": findings, "provenance": provenance}).encode()
+
+
+def _model_as_it_ran(job: str) -> dict[str, Any] | None:
+    """Until this format, a time series too had a free initial state unless it said otherwise."""
+    spec = _execute("SELECT spec FROM jobs WHERE id = :job", job=job).scalar_one()
+    model = json.loads(spec)["model"]
+    return {"initial_state": "estimate"} | model if model["type"] in _LINEAR else None
 
 
 def _posterior(state: dict[str, Any]) -> dict[str, Any]:
