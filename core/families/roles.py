@@ -92,6 +92,11 @@ class Searchable(Linear):
         """Whether the candidates of a search can describe coloured noise."""
         return True
 
+    @property
+    def integrates_start(self) -> bool:
+        """Whether the likelihood has no fitted initial state, so that BIC itself can rank."""
+        return False
+
     @abstractmethod
     def search_skips(self) -> int:
         """Return the number of first rows that some candidate's initial state could fit exactly."""

@@ -44,6 +44,7 @@ class Predictor(ABC):
     only prepares the start of the next. `diagonal` keeps the errors' covariance diagonal.
     `free_basis` marks the entries of θ that depend on an arbitrary state basis. Unless it
     `settles_noise`, `decode` cannot give the errors their covariance, and the likelihood must.
+    The likelihood is `conditioned` on so many measured values, whose errors are NaN.
     """
 
     lower: Vector
@@ -55,6 +56,7 @@ class Predictor(ABC):
     interim = False
     diagonal = False
     settles_noise = True
+    conditioned = 0
     free_basis: Mask | None = None
 
     @abstractmethod

@@ -125,13 +125,14 @@ class Search(Stage[Searching]):
             raise EstimationError("model", "The predictions are not finite.", "")
         unknowns = problem.model.unknowns(data, problem.parameters)
         aic, bic = information_criteria(estimator.log_likelihood(fit), unknowns, data.observations)
+        score = deviance + np.log(rows) * (size + 2 * lasting)
         return Candidate(
             orders=orders,
             parameters=unknowns,
             loss=np.exp(log_loss),
             aic=aic,
             bic=bic,
-            score=deviance + np.log(rows) * (size + 2 * lasting),
+            score=bic if family.integrates_start else score,
         )
 
     def conclude(self, state: Searching, findings: Findings) -> None:

@@ -28,6 +28,7 @@ def resolve(spec: JobSpec, source: Source) -> Problem:
             raise SpecError("validation", "Only an estimation is validated.", "Leave it out.")
         validation = select(spec.validation, source, "validation", channels_of(data))
         _require_outputs(validation, "validation")
+    model = model.settled(data, spec.method, spec.model.parameters if fit else None)
     if fit:
         values = _inheritance(spec, fit, data)
         layout = Parameters(model.declare(data), model.parameters, values, spec.model.parameters)

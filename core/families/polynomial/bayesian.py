@@ -10,6 +10,8 @@ from core.data.records import Data
 from core.errors import EstimationError, JobError
 from core.families.polynomial import density as d
 from core.families.polynomial import kernels as k
+from core.families.polynomial import series_density
+from core.families.polynomial.stationary import StationaryStart
 from core.families.polynomial.structure import Record, Structure
 from core.forms.bayesian import Bayesian, Likelihood, SampledParameters, weak_normal, weak_variance
 from core.forms.density import Density
@@ -32,8 +34,10 @@ class PolynomialBayesian(Bayesian):
         data: Data,
         records: list[Record],
         noise: str,
+        start: StationaryStart | None,
     ) -> None:
         super().__init__(parameters)
+        self._start = start
         self._s, self._data, self._records, self._noise = structure, data, records, _NOISES[noise]
         n = structure.orders
         self._spreading = data.observations < data.rows and n.na + n.nc + n.nd > 0
@@ -42,11 +46,15 @@ class PolynomialBayesian(Bayesian):
 
     def assumptions(self, sampled: SampledParameters) -> list[str]:
         n = self._s.orders
-        names = " and ".join(name for name, degree in (("F", sum(n.nf)), ("C", n.nc)) if degree)
+        degrees = {"F": sum(n.nf), "C": n.nc}
+        for name, part in (("A", self._s.a), ("D", self._s.d)):
+            degrees[name] = self._start is not None and self.parameters.free[part].any()
+        names = " and ".join(name for name, degree in degrees.items() if degree)
         return [f"The prior keeps the roots of {names} inside the unit circle."] if names else []
 
     def admits(self, theta: Vector) -> bool:
-        return k.is_stable(theta, self._s.layout, False, self._radius, np.empty(len(theta)))
+        stable = k.is_stable(theta, self._s.layout, False, self._radius, np.empty(len(theta)))
+        return stable and (self._start is None or self._start.exists(theta))
 
     def preferred(self, theta: Vector) -> tuple[str, ...]:
         if self._noise == d.UNIFORM:
@@ -109,9 +117,26 @@ class PolynomialBayesian(Bayesian):
             "Mark that value as missing, raise or free noise_variance, or use student_t noise.",
         )
 
+    def _series(self, start: StationaryStart) -> Likelihood:
+        s, data, size = self._s, self._data, self.parameters.size
+        moving = np.flatnonzero(self.parameters.free[: s.coefficients])
+        level = s.offset != k.ABSENT and not start.hides_level
+        entries = np.append(moving, [s.offset] * level).astype(np.int64)
+        recipes = s.recipes[np.append(moving, [s.coefficients] * level).astype(np.int64)]
+        settings = [self._radius, len(self._records), data.observations - start.count]
+        settings += [s.variance, len(moving), start.log_scale]
+        arrays: list[Any] = [s.layout, np.array(settings), start.differenced, entries, recipes]
+        arrays += [np.array([level]), np.empty(size)]
+        for record in self._records:
+            arrays += [record.u, record.y, record.gaps, np.empty((k.PER_INPUT, len(record.y)))]
+        cost = 1000 * len(self._records) + data.rows * (10 + 2 * s.coefficients)
+        return Likelihood(Density(series_density.log_likelihood, size, arrays), cost, smooth=True)
+
     def _likelihood(
         self, theta: Vector, noise: int, bridged: bool = False, power: float = 0.0
     ) -> Likelihood:
+        if self._start is not None:
+            return self._series(self._start)
         s, data, size = self._s, self._data, self.parameters.size
         treatment = (d.BRIDGED if bridged else d.HIDDEN) if self._spreading else d.DROPPED
         count = data.rows if treatment == d.HIDDEN else data.observations
@@ -129,7 +154,7 @@ class PolynomialBayesian(Bayesian):
         guesses = [np.empty(0)]
         for record in self._records:
             rows = len(record.y)
-            missing = np.zeros(rows, bool) if record.missing is None else record.missing
+            missing = record.gaps
             work = np.empty((k.PER_INPUT + 2 * len(record.u), rows))
             arrays += [record.u, record.y.copy(), missing, np.flatnonzero(missing)]
             arrays += [work, np.empty((4, rows))]

@@ -196,7 +196,8 @@ def log_likelihood(handle: int, mode: int, key: int) -> float:
         e = work[k.E]
         if treatment == BRIDGED and len(gaps):
             missing = mask(handle, row + MISSING)
-            log_scale += bridge_gaps(e, missing, gap_polynomials(theta, layout), work[:0])
+            polynomials = gap_polynomials(theta, layout)
+            log_scale += bridge_gaps(e, missing, polynomials, work[:0], work[:0])
         for j in range(len(gaps) - hidden):
             e[gaps[j]] = 0.0
         loss += _loss(noise, variance, shape, e)

@@ -12,6 +12,7 @@ from core.families.polynomial.bayesian import PolynomialBayesian
 from core.families.polynomial.cancellation import cancellations
 from core.families.polynomial.guess import Guesser
 from core.families.polynomial.predictor import PolynomialPredictor
+from core.families.polynomial.stationary import StationaryStart
 from core.families.polynomial.structure import Record, Structure, monic, records
 from core.families.roles import OrderSet, Searchable, WithPriors
 from core.forms.predictor import Predictor
@@ -20,6 +21,7 @@ from core.problem.problem import Problem
 from core.schema.methods.pe import PeSpec
 from core.schema.models.polynomial import PolynomialSpec
 from core.schema.results import Candidate, Message
+from core.systems.dynamics import Dynamics
 from core.systems.linear import LinearSystem
 from core.systems.plants import Plants
 from core.uncertainty.edge import about_edge
@@ -38,8 +40,15 @@ class Polynomial(Searchable, WithPriors):
         return records(self.data)
 
     @cached_property
+    def _start(self) -> StationaryStart | None:
+        if self.model.initial_state != "stationary":
+            return None
+        differenced = self.model.differencing(self.parameters, self.problem.method)
+        return StationaryStart(self.structure, differenced, self.parameters.given, self.records)
+
+    @cached_property
     def _guesser(self) -> Guesser:
-        return Guesser(self.structure, self.parameters, self.data, self.records)
+        return Guesser(self.structure, self.parameters, self.data, self.records, self._start)
 
     @cached_property
     def _prediction(self) -> PolynomialPredictor:
@@ -58,14 +67,18 @@ class Polynomial(Searchable, WithPriors):
 
     def _predictor(self, free: Mask, simulation: bool = False) -> PolynomialPredictor:
         s, parameters = self.structure, self.parameters
-        return PolynomialPredictor(s, parameters, self.data, self.records, free, simulation)
+        return PolynomialPredictor(
+            s, parameters, self.data, self.records, free, simulation, self._start
+        )
 
     def predictors(self, method: PeSpec) -> Sequence[Predictor]:
         return self._simulation if method.focus == "simulation" else (self._prediction,)
 
     def bayesian(self) -> PolynomialBayesian:
         noise = self.model.noise.distribution
-        return PolynomialBayesian(self.structure, self.parameters, self.data, self.records, noise)
+        return PolynomialBayesian(
+            self.structure, self.parameters, self.data, self.records, noise, self._start
+        )
 
     def start(self, index: int, make_rng: RngFactory) -> Vector:
         simulation = getattr(self.problem.method, "focus", None) == "simulation"
@@ -77,8 +90,10 @@ class Polynomial(Searchable, WithPriors):
     def system(self, theta: Vector) -> LinearSystem:
         return realisation.realise(self.structure, theta)
 
-    def dynamics(self, theta: Vector) -> LinearSystem:
-        return self.system(theta)
+    def dynamics(self, theta: Vector) -> Dynamics:
+        if self._start is None or not self._start.exists(theta):
+            return self.system(theta)
+        return realisation.series(self.structure, theta, self._start)
 
     def plants(self, thetas: Matrix) -> Plants:
         return realisation.plants(self.structure, thetas)
@@ -131,6 +146,10 @@ class Polynomial(Searchable, WithPriors):
     @property
     def models_noise(self) -> bool:
         return any(self.model.asked(name, 1) != [0] for name in ("na", "nc", "nd"))
+
+    @property
+    def integrates_start(self) -> bool:
+        return self._start is not None
 
     def search_skips(self) -> int:
         return orders.skipped_rows(self.model, self.data, self.records)

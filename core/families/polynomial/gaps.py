@@ -7,7 +7,8 @@ observer form, integrates the missing values out. With T the state's transition,
 
 In a gap, T has the poles of A D, q = A D - C, w = 1 and s is the raw error. Elsewhere T has the
 poles of C, q = T P[0], w = -1/f and s = v/f, for the innovation v of variance f = 1 + P[0, 0].
-`polynomials` is (2, n): C and then A D, without their leading 1.
+`polynomials` is (2, n): C and then A D, without their leading 1. A `start` is (1 + n, n): the
+mean in the first row, which is minus that of a random x0, and then P. A known x0 has no rows.
 """
 
 import numpy as np
@@ -34,19 +35,40 @@ def gap_polynomials(theta: Vector, layout: Indices) -> Matrix:
     return both
 
 
+@kernel
+def polynomial_slopes(theta: Vector, layout: Indices, entries: Indices) -> Array:
+    """Return the slopes of `gap_polynomials` in θ's `entries`, in each of which it is linear."""
+    before = gap_polynomials(theta, layout)
+    changes = np.empty((len(entries), 2, before.shape[1]))
+    for e in range(len(entries)):
+        moved = theta.copy()
+        moved[entries[e]] += 1.0
+        after = gap_polynomials(moved, layout)
+        for i in range(2):
+            for j in range(before.shape[1]):
+                changes[e, i, j] = after[i, j] - before[i, j]
+    return changes
+
+
 @inline
 def _flushed(value: float) -> float:
     return 0.0 if abs(value) < NEGLIGIBLE else value
 
 
 @kernel
-def bridge_gaps(e: Vector, missing: Mask, polynomials: Matrix, trail: Matrix) -> float:
+def bridge_gaps(
+    e: Vector, missing: Mask, polynomials: Matrix, start: Matrix, trail: Matrix
+) -> float:
     """Turn e into v/√f in place, and return Σ log f. Fill `trail`, if it has rows."""
     n = np.uint64(polynomials.shape[1])
     # One spare row and column of zeros is what the shift brings in. Only j ≥ i of P is kept.
     mean, P = np.zeros(n + _ONE), np.zeros((n + _ONE, n + _ONE))
     h, q = np.empty(n), np.empty(n)
-    log_scale, scale, live = 0.0, 1.0, False
+    log_scale, scale, live = 0.0, 1.0, len(start) > 0
+    for j in range(start.shape[1] if live else 0):
+        mean[j] = start[0, j]
+        for i in range(j + 1):
+            P[i, j] = start[1 + i, j]
     for t in range(len(e)):
         raw, head, gap = e[t], _flushed(mean[0]), np.uint64(missing[t])
         e[t], live = raw + head, live or missing[t]
@@ -87,14 +109,20 @@ def bridge_slopes(
     trail: Matrix,
     columns: Indices,
     changes: Array,
+    start_changes: Array,
 ) -> Vector:
     """Turn J (rows, directions) from the Jacobian of the `raw` errors into that of v/√f, in place,
     and return the slopes of Σ log f. The directions `columns` also bring `changes` of the
-    polynomials."""
+    polynomials and, if it has any, `start_changes`."""
     n, count = np.uint64(polynomials.shape[1]), J.shape[1]
     mean, P = np.zeros((n + _ONE, count)), np.zeros((len(columns), n + _ONE, n + _ONE))
     heads, kicks, by_scale = np.empty(count), np.empty(count), np.zeros(count)
     h, q, dh, r = np.empty(n), np.empty(n), np.empty(n), np.empty(n)
+    for d in range(len(start_changes)):
+        for j in range(start_changes.shape[2]):
+            mean[j, columns[d]] = start_changes[d, 0, j]
+            for i in range(j + 1):
+                P[d, i, j] = start_changes[d, 1 + i, j]
     for t in range(len(J)):
         gap, live = np.uint64(missing[t]), trail[t, LIVE]
         head, variance = trail[t, MEAN], trail[t, FIRST]

@@ -11,6 +11,7 @@ from core.families.base import RngFactory
 from core.families.polynomial import start
 from core.families.polynomial.filters import divide, roots_within
 from core.families.polynomial.kernels import ABSENT
+from core.families.polynomial.stationary import StationaryStart
 from core.families.polynomial.structure import Record, Structure, monic
 from core.numerics.optimiser.restarts import Restarts
 from core.schema.theta import Parameters
@@ -25,6 +26,26 @@ _IF_SLOW = Restarts(least=7, most=MOST_STARTS, confirmations=2, budget=500)
 _IF_POOR_CANDIDATE = Restarts(least=4, most=MOST_STARTS, confirmations=2, budget=60)
 # Of a long record, the first start reads only this many rows. If they mislead, others follow.
 _WINDOW = 50_000
+# The long ARX model has three times the largest order, or 2.5 N^¼ lags, a rate at which it is
+# consistent (Ljung and Wahlberg, 1992), and a few more. Its cost grows as the square.
+_LONG_TIMES, _LONG_GROWTH, _LONG_SPARE, _LONGEST = 3, 2.5, 4, 60
+# It must leave so many values to each coefficient, and rows of an experiment to each lag.
+_VALUES_EACH, _ROWS_EACH = 4, 3
+# Steiglitz-McBride passes for the first two starts, and in turn for the random ones, which many
+# passes would all bring to one place. `benchmarks/random_polynomials.py` measures the whole.
+_FIRST_PASSES, _RANDOM_PASSES = (3, 6), (1, 1, 0, 3)
+# A level this many deviations from the mean comes of dividing by an A(1) near zero.
+_FARTHEST_LEVEL = 3
+# The degrees of freedom of a Student's t: heavy tails, and still a fourth moment.
+_FIRST_DF = 5.0
+# A polynomial that the user's values made unstable is moved well clear of the edge.
+_REPAIRED = 0.98
+# Random roots. Pairs have radii in this range, since faster ones barely shape a response; real
+# ones are sines of these angles, which crowd towards ±1 as sampled poles do.
+_RADII, _ANGLES = (0.5, 0.97), (-1.2, 1.45)
+# Slow ones have these logs of a rate per row, and pairs these angles in the s-plane, which are
+# damping ratios of 0.95 to 0.17.
+_LOG_RATES, _SLOW_ANGLES = (-4.1, -1.1), (0.3, 1.4)
 
 
 def standardised(data: Data, records: list[Record], centre: bool) -> tuple[Matrix, Indices]:
@@ -44,16 +65,24 @@ def standardised(data: Data, records: list[Record], centre: bool) -> tuple[Matri
 
 class Guesser:
     def __init__(
-        self, structure: Structure, parameters: Parameters, data: Data, records: list[Record]
+        self,
+        structure: Structure,
+        parameters: Parameters,
+        data: Data,
+        records: list[Record],
+        initial: StationaryStart | None,
     ) -> None:
+        self._stationary = initial.parts if initial else []
+        self._differenced = initial is not None and initial.count > 0
         self._s, self._parameters, self._data = structure, parameters, data
         self._z, self._edges = standardised(data, records, structure.offset != ABSENT)
         n = structure.orders
         self._linear = sum(n.nf) + n.nc + n.nd == 0
         shortest = data.rows // len(records) - max(n.nk, default=0)
-        wanted = max(3 * max(n.na, n.nc, n.nd, *n.nf), int(2.5 * data.rows**0.25)) + 4
-        room = min(data.observations // (4 * (1 + len(n.nb))), shortest // 3)
-        self._order = max(min(max(min(wanted, 60), *n.nb, n.na), room), 1)
+        largest = max(n.na, n.nc, n.nd, *n.nf)
+        wanted = max(_LONG_TIMES * largest, int(_LONG_GROWTH * data.rows**0.25)) + _LONG_SPARE
+        room = min(data.observations // (_VALUES_EACH * (1 + len(n.nb))), shortest // _ROWS_EACH)
+        self._order = max(min(max(min(wanted, _LONGEST), *n.nb, n.na), room), 1)
 
     @cached_property
     def _long(self) -> tuple[Vector, float]:
@@ -77,7 +106,7 @@ class Guesser:
                     theta[f] = (_random_stable if index % 2 else _random_slow)(
                         f.stop - f.start, rng
                     )
-            passes = (3, 6)[index] if index < 2 else (1, 1, 0, 3)[index % 4]
+            passes = _FIRST_PASSES[index] if index < 2 else _RANDOM_PASSES[index % 4]
             start.fit_denominators(theta, s.layout, z, edges, model, whiten, passes)
             if whiten and n.na == 0:
                 prefilter = model[: self._order]
@@ -105,19 +134,20 @@ class Guesser:
             theta[b] *= y_scale[0] / scale
         theta[s.variance] = y_scale[0] ** 2
         if "noise_df" in parameters.slices:
-            theta[s.variance + 1] = 5.0
+            theta[s.variance + 1] = _FIRST_DF
         if s.offset != ABSENT:
             shift = constant / (1 + theta[s.a].sum())
-            theta[s.offset] = y_mean[0] + (shift * y_scale[0] if abs(shift) < 3 else 0.0)
+            near = abs(shift) < _FARTHEST_LEVEL and not self._differenced
+            theta[s.offset] = y_mean[0] + (shift * y_scale[0] if near else 0.0)
             theta[s.offset + 1 : s.offset + 1 + len(u_mean)] = u_mean
-        if simulation:
-            start.stabilise(theta[s.a], 0.9995)
+        for part in [s.a] if simulation else self._stationary:
+            start.stabilise(theta[part], start.SLOWEST)
         imposed = parameters.impose(theta)
         if not keep:
             guessed = theta.clip(parameters.lower, parameters.upper)
             imposed = np.where(parameters.free, guessed, imposed)
         if (imposed[: s.coefficients] != theta[: s.coefficients]).any():
-            for part in (*s.f, s.a if simulation else s.c):
+            for part in (*s.f, s.a if simulation else s.c, *self._stationary):
                 self._steady(imposed, part)
         return imposed
 
@@ -132,7 +162,7 @@ class Guesser:
 
         def excess(x: Vector) -> float:
             values[free] = x
-            return float(np.maximum(np.abs(np.roots(monic(values))) - 0.98, 0).sum())
+            return float(np.maximum(np.abs(np.roots(monic(values))) - _REPAIRED, 0).sum())
 
         bounds = list(zip(p.lower[part][free], p.upper[part][free], strict=True))
         excess(minimize(excess, values[free], method="Nelder-Mead", bounds=bounds).x)
@@ -158,14 +188,14 @@ class Guesser:
 def _random_stable(degree: int, rng: np.random.Generator) -> Vector:
     """Return a polynomial with roots spread over the unit disc."""
     pairs = rng.integers(degree // 2 + 1)
-    upper = rng.uniform(0.5, 0.97, pairs) * np.exp(1j * np.pi * rng.random(pairs) ** 2)
-    return _with_roots(upper, np.sin(rng.uniform(-1.2, 1.45, degree - 2 * pairs)))
+    upper = rng.uniform(*_RADII, pairs) * np.exp(1j * np.pi * rng.random(pairs) ** 2)
+    return _with_roots(upper, np.sin(rng.uniform(*_ANGLES, degree - 2 * pairs)))
 
 
 def _random_slow(degree: int, rng: np.random.Generator) -> Vector:
     """Return a polynomial with time constants of 3 to 60 rows, as of a plant sampled fast."""
-    pairs, rates = rng.integers(degree // 2 + 1), np.exp(rng.uniform(-4.1, -1.1, degree))
-    upper = np.exp(-rates[:pairs] * np.exp(1j * rng.uniform(0.3, 1.4, pairs)))
+    pairs, rates = rng.integers(degree // 2 + 1), np.exp(rng.uniform(*_LOG_RATES, degree))
+    upper = np.exp(-rates[:pairs] * np.exp(1j * rng.uniform(*_SLOW_ANGLES, pairs)))
     return _with_roots(upper, np.exp(-rates[2 * pairs :]))
 
 

@@ -14,7 +14,15 @@ from core.families.polynomial.coordinates import (
     integrating_input,
     smooth_signals,
 )
-from core.families.polynomial.gaps import FIRST, bridge_gaps, bridge_slopes, gap_polynomials
+from core.families.polynomial.gaps import (
+    FIRST,
+    bridge_gaps,
+    bridge_slopes,
+    gap_polynomials,
+    polynomial_slopes,
+)
+from core.families.polynomial.inflation import Inflation
+from core.families.polynomial.stationary import StationaryStart
 from core.families.polynomial.structure import Record, Structure, monic
 from core.forms.predictor import Block, Chart, Predictor
 from core.numerics.signals import solve_normal
@@ -27,7 +35,11 @@ _TRANSIENT = 5000
 
 
 class PolynomialPredictor(Predictor):
-    """Points are θ. Only the entries in `free` move, and the level as `_level` chooses."""
+    """Points are θ. Only the entries in `free` move, and the level as `_level` chooses.
+
+    Where gaps or a random `start` make the errors' variance change, they are `_bridged`: a Kalman
+    filter standardises them, and an `Inflation` puts the rest of the likelihood into their size.
+    """
 
     def __init__(
         self,
@@ -37,6 +49,7 @@ class PolynomialPredictor(Predictor):
         records: list[Record],
         free: Mask,
         simulation: bool = False,
+        start: StationaryStart | None = None,
     ) -> None:
         self.lower, self.upper = parameters.lower, parameters.upper
         self.nuisance = parameters.nuisance
@@ -51,9 +64,16 @@ class PolynomialPredictor(Predictor):
         self._scratch = np.empty(parameters.size)
         self._evaluated: Vector | None = None
         gaps = any(record.missing is not None for record in records)
-        self._bridged = gaps and not simulation and n.na + n.nc + n.nd > 0
-        self._inflation = 1.0
+        self._bridged = (gaps or start is not None) and not simulation and n.na + n.nc + n.nd > 0
+        self._start, self.conditioned = start, start.count if start else 0
+        at = structure.variance
+        limits = (
+            (self.lower[at], self.upper[at]) if parameters.free[at] else (parameters.given[at],) * 2
+        )
+        self._inflation = Inflation(data.observations - self.conditioned, *limits)
         self._denominators = [*structure.f, structure.a if simulation else structure.c]
+        if start is not None:
+            self._denominators[:0] = [part for part in start.parts if free[part].any()]
         self._rim = 1 - 1e-3 / max(data.rows, 1)
         # An integrator that the user has fixed lies on the unit circle itself.
         self._radius = 1.0 if free[: structure.coefficients].all() else 1 + 1e-6
@@ -69,11 +89,14 @@ class PolynomialPredictor(Predictor):
         )
         self._moving = free.copy()
         self._moving[structure.variance :][: 1 + ("noise_df" in parameters.slices)] = False
+        if start is not None and start.hides_level:
+            self._moving[structure.levels] = False
         self._coordinates: dict[Choice, Coordinates] = {}
 
     def is_stable(self, point: Vector) -> bool:
         layout = self._structure.layout
-        return k.is_stable(point, layout, self._simulation, self._radius, self._scratch)
+        stable = k.is_stable(point, layout, self._simulation, self._radius, self._scratch)
+        return stable and (self._start is None or self._start.exists(point))
 
     def errors(self, point: Vector) -> Matrix | None:
         return self._errors(point)[:, None] if self.is_stable(point) else None
@@ -83,16 +106,20 @@ class PolynomialPredictor(Predictor):
         for i, (record, work) in enumerate(zip(self._records, self._work, strict=True)):
             k.prediction_errors(point, s.layout, self._simulation, i, record.u, record.y, work)
             parts.append(e := work[k.E].copy())
+            if self._bridged and (self._start or record.missing is not None):
+                law = self._start.law(point, work[k.Y])[0] if self._start else work[:0]
+                polynomials = gap_polynomials(point, s.layout)
+                log_scale += bridge_gaps(e, record.gaps, polynomials, law, work[:0])
             if record.missing is not None:
-                if self._bridged:
-                    polynomials = gap_polynomials(point, s.layout)
-                    log_scale += bridge_gaps(e, record.missing, polynomials, work[:0])
                 e[record.missing] = np.nan
+            if self._start:
+                e[self._start.conditioned[i]] = np.nan
         self._evaluated = point
         errors: Vector = parts[0] if len(parts) == 1 else np.concatenate(parts)
         if self._bridged:
-            self._inflation = np.exp(log_scale / self._data.observations)
-            errors *= np.sqrt(self._inflation)
+            log_scale -= self._start.log_scale if self._start else 0.0
+            self._inflation = self._inflation.at(float(np.nansum(errors**2)), log_scale)
+            errors *= np.sqrt(self._inflation.factor)
         return errors
 
     def chart(self, point: Vector) -> Chart:
@@ -149,32 +176,36 @@ class PolynomialPredictor(Predictor):
     def _bridged_blocks(self, point: Vector, local: Coordinates) -> Iterator[Block]:
         """The Jacobian is held whole, since the scale of all errors depends on every gap."""
         self._evaluate(point)
-        s, entries, root = self._structure, local.entries, np.sqrt(self._inflation)
+        s, entries, root = self._structure, local.entries, np.sqrt(self._inflation.factor)
         noisy = np.flatnonzero((entries < s.a.stop) | (entries >= s.c.start) & (entries < s.d.stop))
         polynomials = gap_polynomials(point, s.layout)
-        # The polynomials are linear in each coefficient.
-        changes = np.empty((len(noisy), *polynomials.shape))
-        for change, entry in zip(changes, entries[noisy], strict=True):
-            moved = point + (np.arange(len(point)) == entry)
-            change[:] = gap_polynomials(moved, s.layout) - polynomials
-        by_scale, found = np.zeros(local.shared), []
+        changes = polynomial_slopes(point, s.layout, entries[noisy])
+        by_scale, by_squares, found = np.zeros(len(entries)), np.zeros(len(entries)), []
         for i, (record, own) in enumerate(zip(self._records, local.experiments, strict=True)):
             work, signals, rows = self._work[i], self._signals[i], len(record.y)
             k.sensitivities(point, s.layout, False, local.levels, work, signals, self._lengths)
             J, white = np.empty((rows, len(own.places))), work[k.E].copy()
             for part in _parts(rows, len(own.places)):
                 J[part] = k.gather(signals, self._lengths, own.recipes, part.start, part.stop).T
-            if record.missing is not None:
+            if self._start or record.missing is not None:
+                law = np.empty((1, 0, 0))
+                if self._start:
+                    law = self._start.law(point, work[k.Y], entries[noisy])
                 trail = np.empty((rows, FIRST + 1 + polynomials.shape[1]))
-                bridge_gaps(white, record.missing, polynomials, trail)
-                gaps = record.missing, polynomials, trail
-                by_scale += bridge_slopes(J, work[k.E], *gaps, noisy, changes)[: local.shared]
+                bridge_gaps(white, record.gaps, polynomials, law[0], trail)
+                gaps = record.gaps, polynomials, trail
+                by_scale[own.places] += bridge_slopes(J, work[k.E], *gaps, noisy, changes, law[1:])
+                white[record.gaps] = 0.0
+            by_squares[own.places] += 2 * white @ J
             found.append((J, white))
-        weights = by_scale[noisy, None] * 0.5 * root / self._data.observations
+        weights = 0.5 * root * self._inflation.log_slopes(by_squares, by_scale)
+        # A state's column covers its own experiment alone, so its weight is gathered there.
         for span, own, (J, white) in zip(self._data.spans, local.experiments, found, strict=True):
+            shares = weights[own.places, None]
+            shares[local.shared :] *= self._inflation.squares / (white @ white or 1.0)
             for part in _parts(*J.shape):
                 values = np.multiply(J[part].T, root, order="C")
-                values[noisy] += weights * white[part]
+                values += shares * white[part]
                 yield own.block(values, span.start + part.start)
 
     def constraints(self, point: Vector) -> tuple[Matrix, Vector]:
@@ -214,7 +245,7 @@ class PolynomialPredictor(Predictor):
         if self._parameters.free[at] and not self._simulation:
             if self._bridged:
                 self._evaluate(point)
-            theta[at] = min(max(noise[0, 0] / self._inflation, self.lower[at]), self.upper[at])
+            theta[at] = self._inflation.variance(noise[0, 0])
         return theta
 
     def canonical(self, point: Vector) -> Vector:

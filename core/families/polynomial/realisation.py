@@ -4,10 +4,14 @@ import numpy as np
 
 from core.arrays import Array, Matrix, Vector
 from core.data.records import Data
+from core.families.polynomial.gaps import gap_polynomials
 from core.families.polynomial.kernels import ABSENT
+from core.families.polynomial.stationary import StationaryStart
 from core.families.polynomial.structure import Structure, monic
+from core.numerics.kalman.steady import innovations_noise
 from core.systems.linear import LinearSystem
 from core.systems.plants import Plants, convolve
+from core.systems.series import Series
 
 
 def realise(s: Structure, theta: Vector) -> LinearSystem:
@@ -24,6 +28,18 @@ def realise(s: Structure, theta: Vector) -> LinearSystem:
         y0=levels[:1],
         plant_order=plant,
     )
+
+
+def series(s: Structure, theta: Vector, start: StationaryStart) -> Series:
+    """Return a time series with the observer form of C/(A D) as its filter."""
+    system, (c, phi) = realise(s, theta), gap_polynomials(theta, s.layout)
+    G = np.vstack([np.eye(len(c), k=1), np.eye(1, len(c))])
+    G[:-1, 0] = -phi
+    # A model that is given no variance still has a gain.
+    variance = theta[s.variance] or np.finfo(float).tiny ** 0.25
+    noise = innovations_noise((c - phi)[:, None], np.array([[variance]]))
+    covariance = variance * start.law(theta, np.zeros(len(c)))[0, 1:]
+    return Series(system, G, noise, covariance, bool(start.differenced.any()))
 
 
 def plants(s: Structure, thetas: Matrix) -> Plants:

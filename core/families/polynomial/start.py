@@ -15,6 +15,8 @@ from core.numerics.signals import dot, lagged_gram, solve_normal
 # Signals are rows of one array: the output, the innovations, then the inputs. Experiments lie end
 # to end between `edges`, and no filter or regression reaches across an edge.
 OUTPUT, INNOVATION, FIRST_INPUT = range(3)
+# The slowest pole of a guess: a time constant of 2,000 rows.
+SLOWEST = 0.9995
 
 
 @kernel
@@ -128,7 +130,7 @@ def _steiglitz_mcbride(
         solution, _ = regress(data, edges, first, count)
         for j in range(len(f)):
             f[j] = -solution[j]
-        stabilise(f, 0.9995)
+        stabilise(f, SLOWEST)
 
 
 @kernel

@@ -21,6 +21,10 @@ class Record:
     y: Vector
     missing: Mask | None
 
+    @cached_property
+    def gaps(self) -> Mask:
+        return np.zeros(len(self.y), bool) if self.missing is None else self.missing
+
 
 def records(data: Data) -> list[Record]:
     found = []

@@ -134,6 +134,8 @@ class StateSpaceBayesian(Bayesian):
             texts.append("The state basis is pinned: entries of A and C with no prior are held.")
         if sampled.rank:
             texts.append("The noise is in innovations form, Q = S R⁻¹ S', which loses no model.")
+        if self._form.stationary:
+            texts.append("The prior keeps the poles inside the unit circle.")
         if self._start == "diffuse":
             texts.append(
                 f"The diffuse initial state is normal, {_DIFFUSE:g} times the states' size."
@@ -167,7 +169,9 @@ class StateSpaceBayesian(Bayesian):
             layout.u0[None],
             layout.x0,
         ]
-        arrays += [layout.floor, *self._initial(theta), np.array([int(self._steady)])]
+        start = density.FILTER if self._steady else density.AS_GIVEN
+        start = density.STATIONARY if self._form.stationary else start
+        arrays += [layout.floor, *self._initial(theta), np.array([start])]
         arrays += [signal for part in data.experiments for signal in (part.u, part.y)]
         cost = (self._form.work() - 1.8e5) / 2
         return Likelihood(Density(density.log_likelihood, len(theta), arrays), cost, smooth=True)
@@ -192,6 +196,9 @@ class _Regression(Regression):
         self.cost = form.work()
 
     def initial_covariance(self, theta: Vector) -> Matrix:
+        if self._form.stationary:
+            exists = self._form.can_start(theta)
+            return self._form.initial_covariance(theta) if exists else self._covariance * np.nan
         steady = self._form.steady(theta) if self._steady else None
         return self._covariance if steady is None else steady.P
 

@@ -12,9 +12,10 @@ from core.numerics.kalman.smoother import smoother_pass
 from core.numerics.kalman.steady import Steady, steady_state
 
 # The rows of the table: places in θ as in `Layout`, those of the levels as one row each; what is
-# added to Π; the initial means where θ has none; the initial covariance, to which the steady one is
-# added if STEADY[0]. Then u and y of each experiment.
+# added to Π; the initial means where θ has none; their covariance, to which the steady filter's
+# or the stationary one is added as STEADY[0] says. Then u and y of each experiment.
 GAMMA, NOISE, Y0, U0, X0, FLOOR, MEANS, COVARIANCE, STEADY, EXPERIMENTS = range(OWN, OWN + 10)
+AS_GIVEN, FILTER, STATIONARY = range(3)
 
 
 @kernel
@@ -55,11 +56,15 @@ def log_likelihood(handle: int, mode: int, key: int) -> float:
     by_gamma, by_joint = np.zeros((size, gamma.shape[1] + 1)), np.zeros((size, size))
     assign(linear, gamma)
     assign(covariance, matrix(handle, COVARIANCE))
-    steady, settles = Steady(by_start, joint, linear), indices(handle, STEADY)[0] != 0
-    if settles:
-        steady = steady_state(linear, joint)
+    steady, start = Steady(by_start, joint, linear), indices(handle, STEADY)[0]
+    if settles := start != AS_GIVEN:
+        steady = (
+            steady_state(linear, joint) if start == FILTER else mapping.stationary(linear, joint)
+        )
         for i in range(n):
             settles &= abs(steady.P[i, i]) < 1e200
+    if start == STATIONARY and not settles:
+        return -np.inf
     if settles:
         add(covariance, 1.0, steady.P)
     for experiment in range(len(means)):

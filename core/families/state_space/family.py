@@ -29,6 +29,7 @@ from core.schema.results import Candidate, Message
 from core.systems.dynamics import Dynamics
 from core.systems.linear import LinearSystem
 from core.systems.plants import Plants
+from core.systems.series import Series
 from core.uncertainty.edge import about_edge
 from core.uncertainty.propagation import Uncertainty
 
@@ -127,6 +128,9 @@ class StateSpace(Searchable, WithPriors):
     def dynamics(self, theta: Vector) -> Dynamics:
         if self.layout.bilinear:
             return Bilinear(self.layout, theta, self._form.initial_covariance(theta))
+        if self._form.stationary and self._form.can_start(theta):
+            G, noise = theta[self.layout.G], theta[self.layout.noise] + self.layout.floor
+            return Series(self.system(theta), G, noise, self._form.initial_covariance(theta))
         return self.system(theta)
 
     def known_state(self, theta: Vector, experiment: int) -> Vector | None:
@@ -136,7 +140,7 @@ class StateSpace(Searchable, WithPriors):
         if isinstance(start, InitialMoments):
             mean, covariance = start.arrays(self.layout.n)
             return None if self.layout.estimated and covariance.any() else mean
-        if start == "diffuse":
+        if start in ("diffuse", "stationary"):
             return None
         places = self.layout.x0[experiment]
         stated = ~parameters.free if self.layout.estimated else ~np.isnan(parameters.given)
@@ -176,6 +180,10 @@ class StateSpace(Searchable, WithPriors):
     @cached_property
     def _first_order(self) -> int:
         return orders.first_order(self.data, self.model.feedthrough)
+
+    @property
+    def integrates_start(self) -> bool:
+        return self._form.stationary
 
     def search_skips(self) -> int:
         return -(-(self._first_order + orders.BEYOND) // self.layout.p)

@@ -17,7 +17,9 @@ class Levels:
             and parameters.unconstrained("offset")
         )
         start = layout.model.initial_state
-        open_start = start == "diffuse" or (start == "estimate" and parameters.unconstrained("x0"))
+        open_start = start == "diffuse" or (
+            layout.model.fits_start and parameters.unconstrained("x0")
+        )
         # Otherwise the input's level also shapes the transient, so it is freed but never traded.
         self._tradable = open_start and not layout.bilinear
         self._near = min(2 * len(data.experiments) / max(data.rows, 1), 0.05)

@@ -29,6 +29,8 @@ class Likelihood(LinearGaussian):
 
     With no variance instead, x0 could fit the first outputs exactly and R shrink to give them an
     infinite likelihood. With P∞ the likelihood is the prediction-error criterion.
+
+    A stationary one is N(0, P) for P = A P A' + Q, and then an unstable A has no likelihood.
     """
 
     has_m_step = True
@@ -43,12 +45,14 @@ class Likelihood(LinearGaussian):
             if isinstance(start, InitialMoments)
             else (np.zeros(n), np.zeros((n, n)))
         )
-        self._diffuse = start == "diffuse"
+        self._diffuse, self.stationary = start == "diffuse", start == "stationary"
         self.in_innovations_form = (
             layout.estimated and layout.free_noise and not (given or layout.bilinear)
         )
         # A fit with free noise ends in innovations form, where P∞ is zero, as "zero" asks.
-        self.starts_steady = start == "estimate" or self.in_innovations_form
+        self.starts_steady = layout.model.fits_start or (
+            self.in_innovations_form and not self.stationary
+        )
         self._volume = ObservedVolume(layout) if self._diffuse and layout.estimated else None
         self._kept: tuple[bytes, Steady | None] = b"", None
         self._v: tuple[bytes | None, list[Matrix]] = None, []
@@ -67,10 +71,19 @@ class Likelihood(LinearGaussian):
     def initial_mean(self, theta: Vector, experiment: int) -> Vector:
         return theta[self.layout.x0[experiment]] if len(self.layout.x0) else self._moments[0]
 
+    def _initial_law(self, theta: Vector) -> Steady | None:
+        """Return the filter whose covariance the first state has, if that depends on θ."""
+        if not self.stationary:
+            return self.steady(theta) if self.starts_steady or self._diffuse else None
+        found = mapping.stationary(theta[self.layout.G], theta[self.layout.noise])
+        return found if abs(found.P.trace()) < 1e200 else None
+
+    def can_start(self, theta: Vector) -> bool:
+        return not self.stationary or self._initial_law(theta) is not None
+
     def initial_covariance(self, theta: Vector) -> Matrix:
-        if (self.starts_steady or self._diffuse) and (steady := self.steady(theta)) is not None:
-            return steady.P
-        return self._moments[1]
+        law = self._initial_law(theta)
+        return self._moments[1] if law is None else law.P
 
     def matrices(self, theta: Vector) -> list[Matrices]:
         layout, covariance = self.layout, self.initial_covariance(theta)
@@ -83,6 +96,8 @@ class Likelihood(LinearGaussian):
         return models
 
     def _total(self, theta: Vector, total: float) -> float:
+        if not self.can_start(theta):
+            return -np.inf
         return super()._total(theta, total + (self._volume.value(theta) if self._volume else 0.0))
 
     def _through_rows(self, at: Evaluation) -> Matrix:
@@ -100,7 +115,7 @@ class Likelihood(LinearGaussian):
         for part in at.smoothed:
             by_noise += part.gradient.noise[0]
             by_start += part.gradient.covariance
-        if self.starts_steady and not self._diffuse and (steady := self.steady(theta)) is not None:
+        if not self._diffuse and (steady := self._initial_law(theta)) is not None:
             G = theta[layout.G]
             mapping.add_through_steady(by_gamma, by_noise, G, steady.K, steady.P, by_start)
         if self._volume:
@@ -165,7 +180,9 @@ class Likelihood(LinearGaussian):
 
     @property
     def is_prediction_error(self) -> bool:
-        return self._settles and self.in_innovations_form and not self._diffuse
+        return (
+            self._settles and self.in_innovations_form and self.starts_steady and not self._diffuse
+        )
 
     def covariances(self) -> list[Indices]:
         return [self.layout.noise]

@@ -16,7 +16,7 @@ from core.numerics.kalman.algebra import (
     product,
     transpose,
 )
-from core.numerics.kalman.steady import lyapunov
+from core.numerics.kalman.steady import Steady, lyapunov
 from core.numerics.signals import dot, semidefinite_factor
 
 
@@ -105,6 +105,20 @@ def by_input_levels(gamma: Matrix, by_gamma: Matrix, m: int, n: int) -> Vector:
             for j in range(n if split > n else 0):
                 gradient[k] -= by_gamma[i, j] * gamma[i, (k + 1) * n + j]
     return gradient
+
+
+@kernel
+def stationary(G: Matrix, noise: Matrix) -> Steady:
+    """Return the states' stationary law, P = A P A' + Q, as a steady filter that has no gain.
+
+    P is huge or NaN if there is none.
+    """
+    size, n = G.shape
+    turned, Q = np.empty((n, n)), np.empty((n, n))
+    for i in range(n):
+        for j in range(n):
+            turned[i, j], Q[i, j] = G[j, i], noise[i, j]
+    return Steady(lyapunov(turned, Q), np.zeros((size - n, size - n)), np.zeros((n, size - n)))
 
 
 @kernel

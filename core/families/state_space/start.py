@@ -20,6 +20,8 @@ from core.schema.theta import is_semidefinite
 from core.systems.linear import free_response
 
 _JUDGED_ROWS = 1000
+# A stationary start needs a stable guess: A shrinks by so much, so often, until it has one.
+_SHRINK, _SHRINKINGS, _SLOWEST = 0.99, 200, 0.9995
 
 
 class Starter:
@@ -139,6 +141,11 @@ class Starter:
         if len(layout.y0):
             theta[layout.y0], theta[layout.u0] = data.output_moments[0], data.input_moments[0]
         theta, unstated = self._observable(parameters.impose(theta)), np.isnan(parameters.given)
+        for _ in range(_SHRINKINGS if self._form.stationary else 0):
+            if layout.radius(theta, np.zeros((layout.n, layout.p))) < _SLOWEST:
+                break
+            theta[layout.G[: layout.n]] *= _SHRINK
+            theta = parameters.impose(theta)
         variances = noise_places.diagonal()[unstated[noise_places.diagonal()]]
         for attempt in range(40):
             if is_semidefinite(theta[noise_places]):

@@ -22,7 +22,8 @@ class LeastSquares(Objective):
     """Points are the predictor's. The cost includes the price of the errors' scale."""
 
     def __init__(self, predictor: Predictor, loss: str, data: Data) -> None:
-        self.predictor, self._name, self._observations = predictor, loss, data.observations
+        self.predictor, self._name = predictor, loss
+        self._observations = data.observations - predictor.conditioned
         self._floor = np.square(_ROUNDING * data.output_moments[1])
         # A robust scale does not minimise the loss, so costs at two scales do not compare.
         self.extrapolates = loss == "quadratic"

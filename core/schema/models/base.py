@@ -1,7 +1,7 @@
 """What every model tells the rest of the program before anything is computed."""
 
 from abc import abstractmethod
-from typing import ClassVar
+from typing import ClassVar, Self
 
 from pydantic import Field
 
@@ -11,6 +11,9 @@ from core.schema.methods import MethodSpec
 from core.schema.models.registration import Registration
 from core.schema.parameters import Declared, ParameterBlock
 from core.schema.theta import Parameters
+
+# A pole of this size counts as on the unit circle, to the rounding of the values that give it.
+UNIT_ROOT = 1 - 1e-9
 
 
 class ModelSpec(Spec):
@@ -29,6 +32,13 @@ class ModelSpec(Spec):
     def has_free_linear_start(self) -> bool:
         """Whether a free initial state can undo all that the model does before its first output."""
         return False
+
+    def settled(self, data: Data, method: MethodSpec, changes: ParameterBlock | None) -> Self:
+        """Return the model with its `"auto"` initial state chosen, where there is a choice.
+
+        A `fitted` model comes with the job's `changes` to its parameters, and others with None.
+        """
+        return self
 
     def searches(self, data: Data) -> bool:
         """Whether an order or a delay is left to a search."""
@@ -56,6 +66,11 @@ class ModelSpec(Spec):
         """Return a generous estimate of the bytes that one run needs."""
         signals = 12 * (data.u.shape[1] + data.y.shape[1]) * data.rows
         return 8 * int(signals + 8 * self.unknowns(data, parameters) ** 2)
+
+
+def names_start(*blocks: ParameterBlock | None) -> bool:
+    """Whether the user has said anything of `x0`."""
+    return any(name.startswith("x0") for block in blocks for name in block or ())
 
 
 def operating_point(data: Data) -> list[Declared]:

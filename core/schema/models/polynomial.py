@@ -1,28 +1,34 @@
 """A y = Σ (B/F) u(t - nk) + (C/D) e."""
 
+import math
 from dataclasses import dataclass
 from typing import Annotated, ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
+from core.arrays import Mask, Vector
 from core.data.records import Data
+from core.data.stationarity import looks_stationary
 from core.errors import SpecError
 from core.schema.base import NOT_BOOLEAN, Spec
 from core.schema.methods import MethodSpec
 from core.schema.methods.mcmc import McmcSpec
-from core.schema.models.base import ModelSpec, operating_point, state_shape
+from core.schema.models.base import UNIT_ROOT, ModelSpec, names_start, operating_point, state_shape
 from core.schema.models.registration import (
     ANALYSES,
     RESPONSES,
     Registration,
 )
-from core.schema.parameters import Declared
+from core.schema.parameters import Declared, ParameterBlock
 from core.schema.theta import Parameters
 
 MAX_ORDER = 500
 # Under uniform noise a random walk must draw each missing output that reaches later errors.
 MAX_BOUNDED_GAPS = 50
+# The exact filter of a time series costs this at most in a row, for each coefficient the square of
+# the order: AR(158). Beyond it a fit would take minutes, and hold as many values.
+_MOST_FILTER_WORK = 4e6
 
 Count = Annotated[int, Field(ge=0, le=MAX_ORDER), NOT_BOOLEAN]
 Order = Count | Literal["auto"]
@@ -87,7 +93,8 @@ class PolynomialSpec(ModelSpec):
     noise: NoiseSpec = NoiseSpec()
     offset: bool = True
     """Model deviations from the mean input and from an estimated output level."""
-    initial_state: Literal["estimate", "zero"] = "estimate"
+    initial_state: Literal["auto", "estimate", "zero", "stationary"] = "auto"
+    """`auto` is `stationary` for a time series that allows it, and otherwise `estimate`."""
 
     @model_validator(mode="after")
     def _only_its_orders(self) -> Self:
@@ -115,8 +122,49 @@ class PolynomialSpec(ModelSpec):
 
     @property
     def has_free_linear_start(self) -> bool:
-        stated = any(name.startswith("x0") for name in self.parameters)
-        return self.initial_state == "estimate" and not stated
+        return self.initial_state in ("auto", "estimate") and not names_start(self.parameters)
+
+    def settled(self, data: Data, method: MethodSpec, changes: ParameterBlock | None) -> Self:
+        start, fitted = self.initial_state, changes is not None
+        if data.inputs or start != ("stationary" if fitted else "auto"):
+            return self
+        suits = not names_start(self.parameters, changes) and not self._draws_other_noise(method)
+        if suits and not fitted:
+            suits = self._may_be_stationary(data, method)
+        return self.model_copy(update={"initial_state": "stationary" if suits else "estimate"})
+
+    def _draws_other_noise(self, method: MethodSpec) -> bool:
+        """Only Gaussian noise has a stationary law in closed form."""
+        return isinstance(method, McmcSpec) and self.noise.distribution != "gaussian"
+
+    def _may_be_stationary(self, data: Data, method: MethodSpec) -> bool:
+        parameters = Parameters(self.declare(data), self.parameters)
+        n, differenced = self.orders(0), self.differencing(parameters, method)
+        moving = parameters.free[: n.na + n.nc + n.nd].sum() * method.estimates
+        if moving * n.states**2 > _MOST_FILTER_WORK:
+            return False
+        delta = np.ones(1)
+        for part in self._autoregressions:
+            if differenced[part].any():
+                delta = np.convolve(delta, np.r_[1.0, parameters.given[part]])
+            elif _rules_out_stationarity(parameters, part):
+                return False
+        records = [part.y[:, 0] for part in data.experiments if len(part) >= len(delta)]
+        return looks_stationary(np.convolve(y, delta, "valid") for y in records)
+
+    @property
+    def _autoregressions(self) -> tuple[slice, slice]:
+        """The places of A and D in the θ of a time series."""
+        n = self.orders(0)
+        return slice(0, n.na), slice(n.na + n.nc, n.na + n.nc + n.nd)
+
+    def differencing(self, parameters: Parameters, method: MethodSpec) -> Mask:
+        """Mark each of a time series' A and D that is wholly known and is not stationary."""
+        marked = np.zeros(parameters.size, bool)
+        for part in self._autoregressions:
+            estimated = parameters.free[part] & (method.estimates | parameters.inherited[part])
+            marked[part] = not estimated.any() and _has_unit_root(parameters.given[part])
+        return marked
 
     def asked(self, name: str, inputs: int) -> list[int | None]:
         """Return an order for each input, or a list of one; None where it is searched for."""
@@ -163,7 +211,7 @@ class PolynomialSpec(ModelSpec):
             declared.append(Declared("noise_df", lower=2.0, optional=True))
         if self.offset:
             declared += operating_point(data)
-        if self.initial_state == "estimate":
+        if self.initial_state in ("auto", "estimate"):
             declared.append(Declared("x0", state_shape(data, n.states), nuisance=True))
         return declared
 
@@ -202,6 +250,12 @@ class PolynomialSpec(ModelSpec):
             raise SpecError(
                 "method.focus", "There is no input to simulate from.", "Use 'prediction'."
             )
+        if self.initial_state == "stationary" and (data.inputs or self._draws_other_noise(method)):
+            raise SpecError(
+                "model.initial_state",
+                "A stationary start needs a model with no input and, for MCMC, Gaussian noise.",
+                "Use 'auto' or 'estimate'.",
+            )
         if isinstance(method, McmcSpec) and method.particles:
             cause = "Particles follow process noise, and a polynomial model has no hidden state."
             raise SpecError("method.particles", cause, "Leave them out.")
@@ -212,9 +266,27 @@ class PolynomialSpec(ModelSpec):
             raise parameters.error(variance, "is zero.", "Give a positive value.")
 
     def memory(self, data: Data, parameters: Parameters, method: MethodSpec) -> int:
-        # With missing outputs the Jacobian is held whole.
-        whole = data.rows * parameters.size if np.isnan(data.y).any() else 0
+        # With missing outputs or a stationary start the Jacobian is held whole.
+        stationary = self.initial_state == "stationary"
+        whole = data.rows * parameters.size if stationary or np.isnan(data.y).any() else 0
+        if stationary and method.estimates:
+            whole += int(parameters.free.sum()) * self.orders(0).states ** 2
         return super().memory(data, parameters, method) + 16 * whole
+
+
+def _has_unit_root(coefficients: Vector) -> bool:
+    """Whether all are known, and their monic polynomial has a root on or past the unit circle."""
+    if np.isnan(coefficients).any():
+        return False
+    return bool((np.abs(np.roots(np.r_[1.0, coefficients])) > UNIT_ROOT).any())
+
+
+def _rules_out_stationarity(parameters: Parameters, part: slice) -> bool:
+    """No coefficient of a stationary polynomial reaches the binomial one."""
+    given, degree = parameters.given[part], part.stop - part.start
+    least = np.where(np.isnan(given), np.clip(0, parameters.lower, parameters.upper)[part], given)
+    limits = [float(math.comb(degree, lag + 1)) for lag in range(degree)]
+    return bool((np.abs(least) >= limits).any()) or _has_unit_root(given)
 
 
 def _check_bounded_noise(data: Data, n: Orders, sampler: str) -> None:

@@ -1,24 +1,25 @@
 """x' = A x + F (u ⊗ x) + B u + w, y = C x + G (u ⊗ x) + D u + v, cov(w, v) = [[Q, S], [S', R]]."""
 
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import Field
 
-from core.arrays import Indices, Matrix, Vector
+from core.arrays import Indices, Mask, Matrix, Vector
 from core.data.records import Data
+from core.data.stationarity import looks_stationary
 from core.errors import SpecError
 from core.schema.base import NOT_BOOLEAN, Spec
 from core.schema.methods import MethodSpec
 from core.schema.methods.pe import PeSpec
-from core.schema.models.base import ModelSpec, operating_point, state_shape
+from core.schema.models.base import UNIT_ROOT, ModelSpec, names_start, operating_point, state_shape
 from core.schema.models.registration import (
     ANALYSES,
     RESPONSES,
     WITH_STATES,
     Registration,
 )
-from core.schema.parameters import Declared, Number, Numbers
+from core.schema.parameters import Declared, Number, Numbers, ParameterBlock
 from core.schema.theta import Parameters, is_semidefinite
 
 MAX_ORDER = 200
@@ -64,7 +65,10 @@ class StateSpaceSpec(ModelSpec):
     """Estimate D, which is otherwise held at its value or at zero."""
     offset: bool = True
     """Model deviations from the mean input and from an estimated output level."""
-    initial_state: Literal["estimate", "zero", "diffuse"] | InitialMoments = "estimate"
+    initial_state: Literal["auto", "estimate", "zero", "diffuse", "stationary"] | InitialMoments = (
+        "auto"
+    )
+    """`auto` is `stationary` or `diffuse` for a time series that allows it, or else `estimate`."""
 
     registrations: ClassVar[tuple[Registration, ...]] = (
         Registration(
@@ -90,8 +94,38 @@ class StateSpaceSpec(ModelSpec):
 
     @property
     def has_free_linear_start(self) -> bool:
-        stated = any(name.startswith("x0") for name in self.parameters)
-        return self.initial_state == "estimate" and not stated
+        return self.fits_start and not names_start(self.parameters)
+
+    @property
+    def fits_start(self) -> bool:
+        return self.initial_state in ("auto", "estimate")
+
+    def settled(self, data: Data, method: MethodSpec, changes: ParameterBlock | None) -> Self:
+        start, fitted = self.initial_state, changes is not None
+        if data.inputs or start != ("stationary" if fitted else "auto"):
+            return self
+        if names_start(self.parameters, changes) or not _uses_likelihood(method):
+            start = "estimate"
+        elif not fitted:
+            start = self._series_start(data, method)
+        return self.model_copy(update={"initial_state": start})
+
+    def _series_start(
+        self, data: Data, method: MethodSpec
+    ) -> Literal["estimate", "diffuse", "stationary"]:
+        parameters = Parameters(self.declare(data), self.parameters)
+        A, Q = (parameters.view(parameters.given, name) for name in "AQ")
+        moves, varies = (parameters.view(parameters.free, n) & method.estimates for n in "AQ")
+        reaches = _reaches(moves | (np.nan_to_num(A) != 0))
+        # A state that no noise reaches has a free response alone, which stationarity rules out.
+        if not reaches[:, (varies | (Q > 0)).diagonal()].any(axis=1).all():
+            return "estimate"
+        for block in np.unique(reaches & reaches.T, axis=0):
+            own = np.ix_(block, block)
+            if np.isfinite(A[own]).all() and np.abs(np.linalg.eigvals(A[own])).max() > UNIT_ROOT:
+                return "diffuse" if method.estimates and not moves[own].any() else "estimate"
+        signals = ([part.y[:, i] for part in data.experiments] for i in range(len(data.outputs)))
+        return "stationary" if all(map(looks_stationary, signals)) else "estimate"
 
     @property
     def states(self) -> int | None:
@@ -136,7 +170,7 @@ class StateSpaceSpec(ModelSpec):
         ]
         if self.offset:
             declared += operating_point(data)
-        if self.initial_state == "estimate":
+        if self.fits_start:
             declared.append(Declared("x0", state_shape(data, n), nuisance=True))
         return declared
 
@@ -177,14 +211,13 @@ class StateSpaceSpec(ModelSpec):
                 "method.focus", "There is no input to simulate from.", "Use 'prediction'."
             )
         start = self.initial_state
-        uncertain = start == "diffuse" or (
+        if start == "stationary" and data.inputs:
+            cause = "A stationary start needs a model with no input."
+            raise SpecError("model.initial_state", cause, "Use 'auto' or 'estimate'.")
+        uncertain = start in ("diffuse", "stationary") or (
             isinstance(start, InitialMoments) and start.arrays(self.states or 1)[1].any()
         )
-        if (
-            uncertain
-            and isinstance(method, PeSpec)
-            and (method.loss, method.focus) != ("quadratic", "prediction")
-        ):
+        if uncertain and not _uses_likelihood(method):
             raise SpecError(
                 "model.initial_state",
                 "A random initial state belongs to the likelihood, which a robust loss and a "
@@ -213,6 +246,19 @@ class StateSpaceSpec(ModelSpec):
         chart = 6 * self.unknowns(data, parameters) * parameters.size * method.estimates
         own = 12 * data.rows * size + copies * kept * size**2 + chart
         return 8 * (own + 12 * data.rows * len(data.inputs))
+
+
+def _uses_likelihood(method: MethodSpec) -> bool:
+    plain = ("quadratic", "prediction")
+    return not isinstance(method, PeSpec) or (method.loss, method.focus) == plain
+
+
+def _reaches(links: Mask) -> Mask:
+    """Return whether state j affects state i in any number of rows, given that for one row."""
+    reaches = links | np.eye(len(links), dtype=bool)
+    for _ in range(len(links).bit_length()):
+        reaches = reaches @ reaches
+    return reaches
 
 
 def noise_places(parameters: Parameters) -> Indices:
