@@ -57,10 +57,12 @@ def log_likelihood(handle: int, mode: int, key: int) -> float:
     assign(linear, gamma)
     assign(covariance, matrix(handle, COVARIANCE))
     steady, start = Steady(by_start, joint, linear), indices(handle, STEADY)[0]
-    if settles := start != AS_GIVEN:
-        steady = (
-            steady_state(linear, joint) if start == FILTER else mapping.stationary(linear, joint)
-        )
+    settles = start != AS_GIVEN
+    if start == FILTER:
+        steady = steady_state(linear, joint)
+    elif start == STATIONARY:
+        steady = mapping.stationary(linear, joint)
+    if settles:
         for i in range(n):
             settles &= abs(steady.P[i, i]) < 1e200
     if start == STATIONARY and not settles:
