@@ -81,6 +81,10 @@ class Data:
         """The mean and scale of each output."""
         return _moments(self.y)
 
+    @property
+    def began_at_rest(self) -> bool:
+        return all(experiment.before is not None for experiment in self.experiments)
+
     def with_rest(self, rows: int = 1) -> "Data":
         """Return the data with so many unmeasured rows ahead of each experiment that has `before`,
         so that a step at its first row shows in the inputs."""

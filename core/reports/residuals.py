@@ -22,7 +22,7 @@ def standardised_errors(data: Data, predicted: Sequence[Track]) -> Matrix:
     for experiment, track in zip(data.experiments, predicted, strict=True):
         errors = experiment.y - track.mean
         if track.variance is not None and (track.variance > 0).all():
-            errors /= np.sqrt(track.variance)
+            errors /= np.sqrt(np.where(np.isinf(track.variance), np.nan, track.variance))
         parts.append(errors)
     errors = np.concatenate(parts)
     errors[~np.isfinite(errors)] = np.nan

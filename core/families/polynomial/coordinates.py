@@ -15,6 +15,10 @@ from core.forms.predictor import Block
 # A polynomial this small at q = 1 makes the signals that it filters nearly equal from row to row.
 _SLOW = 0.02
 _MOST_DIFFERENCES = 8
+# Noise whose memory is this share of a record holds under two independent values of its level.
+_DRIFT = 0.25
+# The `level` of a choice in which none moves.
+NO_LEVEL = -2
 
 
 @dataclass(frozen=True)
@@ -53,7 +57,9 @@ class Coordinates:
 
     def __init__(self, s: Structure, moving: Mask, experiments: int, choice: Choice) -> None:
         (level, smooth, held), recipes, moving = choice, s.recipes, moving.copy()
-        if level != k.ABSENT:
+        if level == NO_LEVEL:
+            moving[s.offset] = False
+        elif level != k.ABSENT:
             moving[s.offset], moving[s.offset + 1 + level] = False, True
         moving[s.x0].reshape(experiments, s.states)[:, list(held)] = False
         self.levels = np.zeros(1 + len(s.b), bool) if s.offset == k.ABSENT else moving[s.levels]
@@ -69,12 +75,12 @@ class Coordinates:
             places[self.shared :] += at - self.shared
             at, mix = at + len(places) - self.shared, None
             if self.basis is not None:
-                mix = _differences(recipes[used, 0].tolist(), smooth)
+                mix = differences(recipes[used, 0].tolist(), smooth)
                 self.basis[np.ix_(places, places)] = mix.T
             self.experiments.append(Columns(places, recipes[used], mix))
 
 
-def _differences(signals: list[int], smooth: tuple[int, ...]) -> Matrix:
+def differences(signals: list[int], smooth: tuple[int, ...]) -> Matrix:
     mix, at = np.eye(len(signals)), 0
     for signal, run in groupby(signals):
         count = len(list(run))
@@ -117,6 +123,13 @@ def faint_states(
     J = k.gather(signals, lengths, s.state_recipes, 0, min(rows, lengths.max() + s.states))
     R, order = dgeqp3(J.T, overwrite_a=True)[:2]
     return tuple(sorted(order[np.count_nonzero(np.abs(R.diagonal()) > least) :] - 1))
+
+
+def noise_drifts(s: Structure, values: list[float], rows: float) -> bool:
+    """Whether the disturbance on a plant integrates, or nearly does over so many `rows`."""
+    if s.orders.drifts or not (s.b and s.orders.nd):
+        return s.orders.drifts
+    return 1 + sum(values[s.d]) <= 0 or _mean_delay(values[s.d]) > _DRIFT * rows
 
 
 def integrating_input(s: Structure, values: list[float], rows: float, scales: Vector) -> int:

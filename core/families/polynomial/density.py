@@ -35,7 +35,7 @@ def _student_level(df: float) -> float:
 
 
 @kernel
-def _loss(noise: int, variance: float, shape: float, e: Vector) -> float:
+def loss_of(noise: int, variance: float, shape: float, e: Vector) -> float:
     """Return -Σ log p(e), less the part that does not depend on e."""
     total = 0.0
     if noise == GAUSSIAN:
@@ -59,7 +59,7 @@ def _loss(noise: int, variance: float, shape: float, e: Vector) -> float:
 
 
 @kernel
-def _pull(noise: int, variance: float, shape: float, e: Vector, out: Vector) -> None:
+def pull_of(noise: int, variance: float, shape: float, e: Vector, out: Vector) -> None:
     """Set `out` to the derivative of log p at each error."""
     if noise == GAUSSIAN:
         for t in range(len(e)):
@@ -75,11 +75,30 @@ def _pull(noise: int, variance: float, shape: float, e: Vector, out: Vector) -> 
 
 
 @inline
-def _level(noise: int, shape: float) -> float:
+def log_peak(noise: int, shape: float) -> float:
     """Return log p(0) at unit variance."""
     if noise == STUDENT_T:
         return _student_level(shape)
     return -0.5 * math.log(2 * math.pi if noise == GAUSSIAN else 2.0 if noise == LAPLACE else 12.0)
+
+
+@inline
+def scale_slopes(
+    noise: int,
+    variance: float,
+    shape: float,
+    count: float,
+    loss: float,
+    stretch: float,
+    out: Vector,
+) -> None:
+    """Set the derivatives in the variance and any degrees of freedom, for `count` errors with this
+    `loss`. `stretch` is minus the sum of each error times its pull."""
+    out[0] = 0.5 * (stretch - count) / variance
+    if noise == STUDENT_T:
+        step = 1e-4 * (shape - 2)
+        by_level = (_student_level(shape + step) - _student_level(shape - step)) / (2 * step)
+        out[1] = count * by_level - loss / (shape + 1) + 0.5 * stretch / (shape - 2)
 
 
 @kernel
@@ -200,10 +219,10 @@ def log_likelihood(handle: int, mode: int, key: int) -> float:
             log_scale += bridge_gaps(e, missing, polynomials, work[:0], work[:0])
         for j in range(len(gaps) - hidden):
             e[gaps[j]] = 0.0
-        loss += _loss(noise, variance, shape, e)
+        loss += loss_of(noise, variance, shape, e)
         if mode == GRADIENT:
             adjoint = matrix(handle, row + ADJOINT)
-            _pull(noise, variance, shape, e, adjoint[0])
+            pull_of(noise, variance, shape, e, adjoint[0])
             stretch -= dot(e, adjoint[0])
             _adjoint(theta, layout, experiment, work, adjoint, slope)
             for j in range(hidden):
@@ -211,9 +230,5 @@ def log_likelihood(handle: int, mode: int, key: int) -> float:
         hidden_at += hidden
     count: float = settings[OBSERVED]
     if mode == GRADIENT:
-        slope[at] = 0.5 * (stretch - count) / variance
-        if noise == STUDENT_T:
-            step = 1e-4 * (shape - 2)
-            by_level = (_student_level(shape + step) - _student_level(shape - step)) / (2 * step)
-            slope[at + 1] = count * by_level - loss / (shape + 1) + 0.5 * stretch / (shape - 2)
-    return count * (_level(noise, shape) - 0.5 * math.log(variance)) - loss - 0.5 * log_scale
+        scale_slopes(noise, variance, shape, count, loss, stretch, slope[at:])
+    return count * (log_peak(noise, shape) - 0.5 * math.log(variance)) - loss - 0.5 * log_scale

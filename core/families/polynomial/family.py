@@ -10,6 +10,7 @@ from core.families.base import RngFactory
 from core.families.polynomial import orders, realisation
 from core.families.polynomial.bayesian import PolynomialBayesian
 from core.families.polynomial.cancellation import cancellations
+from core.families.polynomial.coordinates import noise_drifts
 from core.families.polynomial.guess import Guesser
 from core.families.polynomial.predictor import PolynomialPredictor
 from core.families.polynomial.stationary import StationaryStart
@@ -24,6 +25,7 @@ from core.schema.results import Candidate, Message
 from core.systems.dynamics import Dynamics
 from core.systems.linear import LinearSystem
 from core.systems.plants import Plants
+from core.systems.rest import Resting
 from core.uncertainty.edge import about_edge
 from core.uncertainty.propagation import Uncertainty
 
@@ -92,8 +94,13 @@ class Polynomial(Searchable, WithPriors):
 
     def dynamics(self, theta: Vector) -> Dynamics:
         if self._start is None or not self._start.exists(theta):
-            return self.system(theta)
+            return Resting(self.system(theta), self._floats(theta))
         return realisation.series(self.structure, theta, self._start)
+
+    def _floats(self, theta: Vector) -> bool:
+        """Whether a drift leaves the output's level for each record's measurements to tell."""
+        rows = self.data.rows / len(self.data.experiments)
+        return noise_drifts(self.structure, theta.tolist(), rows)
 
     def plants(self, thetas: Matrix) -> Plants:
         return realisation.plants(self.structure, thetas)

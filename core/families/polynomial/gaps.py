@@ -9,6 +9,7 @@ In a gap, T has the poles of A D, q = A D - C, w = 1 and s is the raw error. Els
 poles of C, q = T P[0], w = -1/f and s = v/f, for the innovation v of variance f = 1 + P[0, 0].
 `polynomials` is (2, n): C and then A D, without their leading 1. A `start` is (1 + n, n): the
 mean in the first row, which is minus that of a random x0, and then P. A known x0 has no rows.
+Where gaps differ in their poles, `missing` gives the row of `polynomials` for each.
 """
 
 import numpy as np
@@ -57,7 +58,7 @@ def _flushed(value: float) -> float:
 
 @kernel
 def bridge_gaps(
-    e: Vector, missing: Mask, polynomials: Matrix, start: Matrix, trail: Matrix
+    e: Vector, missing: Mask | Indices, polynomials: Matrix, start: Matrix, trail: Matrix
 ) -> float:
     """Turn e into v/√f in place, and return Σ log f. Fill `trail`, if it has rows."""
     n = np.uint64(polynomials.shape[1])
@@ -71,7 +72,7 @@ def bridge_gaps(
             P[i, j] = start[1 + i, j]
     for t in range(len(e)):
         raw, head, gap = e[t], _flushed(mean[0]), np.uint64(missing[t])
-        e[t], live = raw + head, live or missing[t]
+        e[t], live = raw + head, live or gap > 0
         if len(trail):
             trail[t, LIVE], trail[t, MEAN] = live, head
             for i in range(n + _ONE):
@@ -89,7 +90,7 @@ def bridge_gaps(
         for i in range(n):
             half = 0.5 * polynomials[gap, i] * variance
             h[i] = P[0, i + _ONE] - half
-            q[i] = polynomials[1, i] - polynomials[0, i] if gap else h[i] - half
+            q[i] = polynomials[gap, i] - polynomials[0, i] if gap else h[i] - half
             mean[i] = mean[i + _ONE] - polynomials[gap, i] * head - q[i] * s
         for i in range(n):
             for j in range(i, n):
@@ -104,7 +105,7 @@ def bridge_gaps(
 def bridge_slopes(
     J: Matrix,
     raw: Vector,
-    missing: Mask,
+    missing: Mask | Indices,
     polynomials: Matrix,
     trail: Matrix,
     columns: Indices,
@@ -147,7 +148,7 @@ def bridge_slopes(
             for i in range(n):
                 half = 0.5 * (changes[d, gap, i] * variance + polynomials[gap, i] * spread)
                 dh[i] = P[d, 0, i + _ONE] * live - half
-                dq = changes[d, 1, i] - changes[d, 0, i] if gap else dh[i] - half
+                dq = changes[d, gap, i] - changes[d, 0, i] if gap else dh[i] - half
                 mean[i, own] -= changes[d, gap, i] * head + (dq + share * q[i]) * s
                 r[i] = w * (dq + 0.5 * share * q[i])
             for i in range(n if live else np.uint64(0)):

@@ -1,6 +1,6 @@
 """A polynomial model in the predictor form."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -8,10 +8,13 @@ from core.arrays import Mask, Matrix, Vector
 from core.data.records import Data
 from core.families.polynomial import kernels as k
 from core.families.polynomial.coordinates import (
+    NO_LEVEL,
     Choice,
+    Columns,
     Coordinates,
     faint_states,
     integrating_input,
+    noise_drifts,
     smooth_signals,
 )
 from core.families.polynomial.gaps import (
@@ -22,6 +25,7 @@ from core.families.polynomial.gaps import (
     polynomial_slopes,
 )
 from core.families.polynomial.inflation import Inflation
+from core.families.polynomial.levels import with_best_level
 from core.families.polynomial.stationary import StationaryStart
 from core.families.polynomial.structure import Record, Structure, monic
 from core.forms.predictor import Block, Chart, Predictor
@@ -153,11 +157,16 @@ class PolynomialPredictor(Predictor):
 
         Near an integrator the output's level is lost in the initial state, while the input that
         holds the plant steady is well determined. Both give the same set of models.
+
+        Under a drift there is NO_LEVEL. Free, it would run far from the data to act as a ramp.
         """
         if not self._may_integrate:
             return k.ABSENT
         rows = self._data.rows / len(self._records)
-        return integrating_input(self._structure, values, rows, self._data.input_moments[1])
+        level = integrating_input(self._structure, values, rows, self._data.input_moments[1])
+        if level != k.ABSENT or self._simulation:
+            return level
+        return NO_LEVEL if noise_drifts(self._structure, values, rows) else level
 
     def _blocks(self, point: Vector, local: Coordinates) -> Iterator[Block]:
         self._evaluate(point)
@@ -176,7 +185,7 @@ class PolynomialPredictor(Predictor):
     def _bridged_blocks(self, point: Vector, local: Coordinates) -> Iterator[Block]:
         """The Jacobian is held whole, since the scale of all errors depends on every gap."""
         self._evaluate(point)
-        s, entries, root = self._structure, local.entries, np.sqrt(self._inflation.factor)
+        s, entries = self._structure, local.entries
         noisy = np.flatnonzero((entries < s.a.stop) | (entries >= s.c.start) & (entries < s.d.stop))
         polynomials = gap_polynomials(point, s.layout)
         changes = polynomial_slopes(point, s.layout, entries[noisy])
@@ -198,11 +207,26 @@ class PolynomialPredictor(Predictor):
                 white[record.gaps] = 0.0
             by_squares[own.places] += 2 * white @ J
             found.append((J, white))
+        spans, columns = self._data.spans, local.experiments
+        return self._inflated(spans, columns, found, local.shared, by_squares, by_scale)
+
+    def _inflated(
+        self,
+        spans: Sequence[slice],
+        columns: list[Columns],
+        found: list[tuple[Matrix, Vector]],
+        shared: int,
+        by_squares: Vector,
+        by_scale: Vector,
+    ) -> Iterator[Block]:
+        """Yield the Jacobian of the inflated errors, from each experiment's standardised errors and
+        theirs, and the slopes of the sums that `Inflation` reads."""
+        root = np.sqrt(self._inflation.factor)
         weights = 0.5 * root * self._inflation.log_slopes(by_squares, by_scale)
         # A state's column covers its own experiment alone, so its weight is gathered there.
-        for span, own, (J, white) in zip(self._data.spans, local.experiments, found, strict=True):
+        for span, own, (J, white) in zip(spans, columns, found, strict=True):
             shares = weights[own.places, None]
-            shares[local.shared :] *= self._inflation.squares / (white @ white or 1.0)
+            shares[shared:] *= self._inflation.squares / (white @ white or 1.0)
             for part in _parts(*J.shape):
                 values = np.multiply(J[part].T, root, order="C")
                 values += shares * white[part]
@@ -249,7 +273,8 @@ class PolynomialPredictor(Predictor):
         return theta
 
     def canonical(self, point: Vector) -> Vector:
-        """Put the level that does not move back at the mean of its signal."""
+        """Put the level that does not move back at the mean of its signal, or under a drift at
+        the best constant."""
         if not self._may_integrate:
             return point
         s, level, inputs = self._structure, self._level(point.tolist()), self._input_offsets
@@ -259,12 +284,14 @@ class PolynomialPredictor(Predictor):
             return point
         self._errors(point)
         moved, gains = point.copy(), s.gains(point)
-        if level == k.ABSENT:
+        if level in (k.ABSENT, NO_LEVEL):
             moved[s.offset] += gains @ (home - point[inputs])
             moved[inputs] = home
         else:
             moved[s.offset] = self._data.output_moments[0][0]
             moved[s.offset + 1 + level] += (moved[s.offset] - point[s.offset]) / gains[level]
+        if level == NO_LEVEL:
+            moved = with_best_level(s, moved, self._data, None)
         return self._with_states(moved) if np.isfinite(moved).all() else point
 
     def _with_states(self, point: Vector) -> Vector:

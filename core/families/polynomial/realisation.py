@@ -48,6 +48,19 @@ def plants(s: Structure, thetas: Matrix) -> Plants:
     return Plants(rows[:, :n, :n], rows[:, :n, inputs], y[:, :, :n], y[:, :, inputs])
 
 
+def _noise_ratio(s: Structure, thetas: Matrix) -> tuple[Matrix, Matrix]:
+    """Return C and D without their 1, with a drift's 1 - q⁻¹ in D.
+
+    C then gains a last coefficient of zero. With the state that this brings, a fitted start takes
+    the first measurement for the level and learns nothing else from it, as the likelihood does.
+    """
+    c, d = thetas[:, s.c], thetas[:, s.d]
+    if not s.orders.drifts:
+        return c, d
+    zero = np.zeros((len(thetas), 1))
+    return np.hstack([c, zero]), np.hstack([d, zero]) - monic(d)
+
+
 def _joined(s: Structure, thetas: Matrix) -> tuple[Array, Array, int]:
     """Return [A, B, K] and [C, D, 1] for each row of `thetas`, and the order of the plant.
 
@@ -60,10 +73,11 @@ def _joined(s: Structure, thetas: Matrix) -> tuple[Array, Array, int]:
     sizes = [max(n.nf[i], b[i].shape[1] - 1) if n.nf[i] else 0 for i in range(inputs)]
     direct = [b[i].shape[1] - 1 for i in range(inputs) if not n.nf[i]]
     # Noise must pass through 1/A; with no A it has a block of its own that the plant lacks.
-    shared = n.na > 0 and n.nd == 0
+    c, d = _noise_ratio(s, thetas)
+    shared = n.na > 0 and d.shape[1] == 0
     plant = sum(sizes) + max(n.na, 0, *direct)
     main = max(plant - sum(sizes), n.nc if shared else 0)
-    noise = 0 if shared else max(n.nc, n.nd)
+    noise = 0 if shared else max(c.shape[1], d.shape[1])
     order = sum(sizes) + main + noise
     rows, signals = np.zeros((models, order, order + inputs + 1)), np.eye(order + inputs + 1)
 
@@ -85,8 +99,8 @@ def _joined(s: Structure, thetas: Matrix) -> tuple[Array, Array, int]:
         if n.nf[i]:
             term = (one, block(sum(sizes[:i]), sizes[i], thetas[:, s.f[i]], [term]))
         terms.append(term)
-    term = (monic(thetas[:, s.c]), signals[-1])
-    terms.append(term if shared else (one, block(order - noise, noise, thetas[:, s.d], [term])))
+    term = (monic(c), signals[-1])
+    terms.append(term if shared else (one, block(order - noise, noise, d, [term])))
     return rows, block(sum(sizes), main, thetas[:, s.a], terms), plant
 
 
@@ -124,5 +138,6 @@ def equation(s: Structure, theta: Vector, data: Data) -> str:
         if n.nb[i]
     ]
     noise = ratio(polynomial(monic(theta[s.c])) if n.nc else "1", theta[s.d]) if n.nc + n.nd else ""
+    noise += "1/(1 - q^-1) " * n.drifts
     left = f"{polynomial(monic(theta[s.a]))} " if n.na else ""
     return f"{left}{signal(data.outputs[0], 0)} = {' + '.join([*terms, noise + 'e'])}"

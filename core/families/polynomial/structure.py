@@ -57,6 +57,7 @@ class Structure:
         self.levels = slice(self.offset, self.offset + (1 + len(n.nb)) * ("offset" in places))
         self.input_signals = range(k.BY_INPUT, k.BY_INPUT + k.EACH_INPUT * len(n.nb), k.EACH_INPUT)
         self.x0 = places.get("x0", slice(0, 0))
+        self.free_start = "x0" in places
         self.states = n.states if "x0" in places else 0
         self.head_states = n.states - sum(n.nf) if self.states else 0
         head = [n.na, n.nc, n.nd, n.na + sum(n.nb), self.c.start]

@@ -83,6 +83,13 @@ def operating_point(data: Data) -> list[Declared]:
     return [level("offset", data.outputs, False), level("input_offset", data.inputs, True)]
 
 
+def rest_outputs(data: Data) -> list[Declared]:
+    """Return the outputs at rest of each experiment but the first, whose level is the model's."""
+    later, several = range(1, len(data.experiments)), len(data.outputs) > 1
+    labels = tuple(f"{i},{name}" if several else str(i) for i in later for name in data.outputs)
+    return [Declared("rest_output", (len(labels),), labels, nuisance=True)] if labels else []
+
+
 def state_shape(data: Data, order: int) -> tuple[int, ...]:
     """Return the shape of `x0`, which has a row for each of several experiments."""
     return (order,) if len(data.experiments) == 1 else (len(data.experiments), order)

@@ -1,7 +1,7 @@
 """A y = Σ (B/F) u(t - nk) + (C/D) e."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, ClassVar, Literal, Self
 
 import numpy as np
@@ -14,7 +14,14 @@ from core.errors import SpecError
 from core.schema.base import NOT_BOOLEAN, Spec
 from core.schema.methods import MethodSpec
 from core.schema.methods.mcmc import McmcSpec
-from core.schema.models.base import UNIT_ROOT, ModelSpec, names_start, operating_point, state_shape
+from core.schema.models.base import (
+    UNIT_ROOT,
+    ModelSpec,
+    names_start,
+    operating_point,
+    rest_outputs,
+    state_shape,
+)
 from core.schema.models.registration import (
     ANALYSES,
     RESPONSES,
@@ -52,7 +59,10 @@ class NoiseSpec(Spec):
 
 @dataclass(frozen=True)
 class Orders:
-    """Degrees of A, C and D; for each input the length of B, the degree of F and the delay."""
+    """Degrees of A, C and D; for each input the length of B, the degree of F and the delay.
+
+    If the noise `drifts`, it is integrated, and `states` are those of the differenced signals.
+    """
 
     na: int
     nc: int
@@ -60,6 +70,7 @@ class Orders:
     nb: tuple[int, ...]
     nf: tuple[int, ...]
     nk: tuple[int, ...]
+    drifts: bool = False
 
     @property
     def reach(self) -> int:
@@ -93,8 +104,11 @@ class PolynomialSpec(ModelSpec):
     noise: NoiseSpec = NoiseSpec()
     offset: bool = True
     """Model deviations from the mean input and from an estimated output level."""
-    initial_state: Literal["auto", "estimate", "zero", "stationary"] = "auto"
-    """`auto` is `stationary` for a time series that allows it, and otherwise `estimate`."""
+    initial_state: Literal["auto", "estimate", "steady", "zero", "stationary"] = "auto"
+    """`steady`: the plant was at rest until the first row. `auto` is `stationary` for a time series
+    that allows it, `steady` if the data give `inputs_before`, and otherwise `estimate`."""
+    integrate_noise: bool = False
+    """The disturbance drifts: it is C/(D (1 - q⁻¹)) e."""
 
     @model_validator(mode="after")
     def _only_its_orders(self) -> Self:
@@ -121,15 +135,29 @@ class PolynomialSpec(ModelSpec):
     )
 
     @property
+    def of_changes(self) -> bool:
+        """Whether the model is fitted to changes: from rest, or from row to row."""
+        return self.integrate_noise or self.initial_state == "steady"
+
+    @property
+    def family(self) -> Registration:
+        changes = "core.families.polynomial.changes.family:ChangesPolynomial"
+        usual = self.registrations[0]
+        return replace(usual, implementation=changes) if self.of_changes else usual
+
+    @property
     def has_free_linear_start(self) -> bool:
         return self.initial_state in ("auto", "estimate") and not names_start(self.parameters)
 
     def settled(self, data: Data, method: MethodSpec, changes: ParameterBlock | None) -> Self:
         start, fitted = self.initial_state, changes is not None
+        free = self.has_free_linear_start and not names_start(changes)
+        if free and method.estimates and data.inputs and data.began_at_rest:
+            return self.model_copy(update={"initial_state": "steady"})
         if data.inputs or start != ("stationary" if fitted else "auto"):
             return self
         suits = not names_start(self.parameters, changes) and not self._draws_other_noise(method)
-        if suits and not fitted:
+        if suits and not (fitted or self.integrate_noise):
             suits = self._may_be_stationary(data, method)
         return self.model_copy(update={"initial_state": "stationary" if suits else "estimate"})
 
@@ -157,6 +185,11 @@ class PolynomialSpec(ModelSpec):
         """The places of A and D in the θ of a time series."""
         n = self.orders(0)
         return slice(0, n.na), slice(n.na + n.nc, n.na + n.nc + n.nd)
+
+    @property
+    def _noise_order(self) -> int:
+        na, nc, nd = (self.asked(name, 1)[0] or 0 for name in ("na", "nc", "nd"))
+        return max(na + nd, nc)
 
     def differencing(self, parameters: Parameters, method: MethodSpec) -> Mask:
         """Mark each of a time series' A and D that is wholly known and is not stationary."""
@@ -191,9 +224,8 @@ class PolynomialSpec(ModelSpec):
         def least(name: str, smallest: int = 0) -> tuple[int, ...]:
             return tuple(smallest if n is None else n for n in self.asked(name, inputs))
 
-        return Orders(
-            least("na")[0], least("nc")[0], least("nd")[0], least("nb", 1), least("nf"), least("nk")
-        )
+        degrees = least("na")[0], least("nc")[0], least("nd")[0]
+        return Orders(*degrees, least("nb", 1), least("nf"), least("nk"), self.integrate_noise)
 
     def declare(self, data: Data) -> list[Declared]:
         n = self.orders(len(data.inputs))
@@ -210,7 +242,9 @@ class PolynomialSpec(ModelSpec):
         if self.noise.distribution == "student_t":
             declared.append(Declared("noise_df", lower=2.0, optional=True))
         if self.offset:
-            declared += operating_point(data)
+            declared += [replace(d, held=d.held or n.drifts) for d in operating_point(data)]
+            if self.initial_state == "steady" and not n.drifts:
+                declared += rest_outputs(data)
         if self.initial_state in ("auto", "estimate"):
             declared.append(Declared("x0", state_shape(data, n.states), nuisance=True))
         return declared
@@ -259,18 +293,33 @@ class PolynomialSpec(ModelSpec):
         if isinstance(method, McmcSpec) and method.particles:
             cause = "Particles follow process noise, and a polynomial model has no hidden state."
             raise SpecError("method.particles", cause, "Leave them out.")
+        if self.of_changes:
+            self._check_changes(parameters, method)
         if isinstance(method, McmcSpec) and self.noise.distribution == "uniform":
             _check_bounded_noise(data, n, method.sampler)
         variance = parameters.slices["noise_variance"].start
         if method.estimates and parameters.given[variance] == 0:
             raise parameters.error(variance, "is zero.", "Give a positive value.")
 
+    def _check_changes(self, parameters: Parameters, method: MethodSpec) -> None:
+        for name in ("offset", "input_offset") if self.offset and self.integrate_noise else ():
+            for entry in parameters.indices(name)[parameters.view(parameters.free, name)].flat:
+                cause = "is free, but with integrate_noise the likelihood does not depend on it."
+                raise parameters.error(entry, cause, "Leave it out, or fix it.")
+        noisy = self.integrate_noise or any(self.asked(n, 1) != [0] for n in ("na", "nc", "nd"))
+        if noisy and isinstance(method, McmcSpec) and self.noise.distribution == "uniform":
+            raise SpecError(
+                "model.noise",
+                "Uniform noise bounds each error, which needs the disturbance's own initial state.",
+                "Use another distribution, or initial_state 'estimate' without integrate_noise.",
+            )
+
     def memory(self, data: Data, parameters: Parameters, method: MethodSpec) -> int:
         # With missing outputs or a stationary start the Jacobian is held whole.
-        stationary = self.initial_state == "stationary"
+        stationary = self.initial_state == "stationary" or self.of_changes
         whole = data.rows * parameters.size if stationary or np.isnan(data.y).any() else 0
         if stationary and method.estimates:
-            whole += int(parameters.free.sum()) * self.orders(0).states ** 2
+            whole += int(parameters.free.sum()) * self._noise_order**2
         return super().memory(data, parameters, method) + 16 * whole
 
 

@@ -1,0 +1,1 @@
+"""Polynomial models of the changes in the signals: from rest, or from row to row under a drift."""
