@@ -12,7 +12,7 @@ from core.problem.resolve import resolve
 from core.problem.source import Source
 from core.schema.job import JobSpec, as_list
 
-_ORDERS = ("na", "nb", "nc", "nd", "nf", "nk", "order")
+_ORDERS = ("na", "nb", "nc", "nd", "nf", "order")
 # The copies of its signals that a run is taken to hold, whatever the model.
 _COPIES = 12
 

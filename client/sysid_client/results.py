@@ -107,7 +107,8 @@ class Result(Mapping[str, Any]):
         """
         import control
 
-        system, channels = self.raw.get("system"), self.raw.get("channels") or {}
+        system = self.raw.get("system") or self.raw.get("delayed_system")
+        channels = self.raw.get("channels") or {}
         if not system or not channels["inputs"]:
             raise ValueError("This result has no linear system from inputs to outputs.")
         # python-control keeps the point for naming a signal of a subsystem.
@@ -115,6 +116,8 @@ class Result(Mapping[str, Any]):
         n, m, p = len(system["A"]), len(u), len(y)
         shapes = {"A": (n, n), "B": (n, m), "C": (p, n), "D": (p, m)}
         matrices = [np.array(system[name], float).reshape(shape) for name, shape in shapes.items()]
+        if "delays" in system:
+            matrices = _with_delay_states(matrices, np.array(system["delays"]))
         names = {
             key: given
             for key, given, size in (("inputs", u, m), ("outputs", y, p))
@@ -139,3 +142,28 @@ class Result(Mapping[str, Any]):
 
     def save_mat(self, path: StrPath) -> Path:
         return self.job.save_mat(path)
+
+
+def _with_delay_states(matrices: list[Any], delays: Any) -> list[Any]:
+    """Return A, B, C and D with a line of states for each input, which each channel taps.
+
+    Outputs with different delays share no states, so each state takes those of an output that
+    it reaches.
+    """
+    A, B, C, D = matrices
+    n, lines = len(A), delays.max(axis=0)
+    reaches = C != 0
+    for _ in range(n):
+        reaches |= reaches @ (A != 0)
+    lags = np.vstack([delays[reaches.argmax(axis=0)], delays])
+    size = n + lines.sum()
+    # The rows are the next states and then the outputs; the columns the states and the inputs.
+    whole = np.zeros((size + len(C), size + len(lines)))
+    rows, first = np.r_[:n, size : size + len(C)], n
+    whole[rows, :n] = np.vstack([A, C])
+    for i, length in enumerate(lines):
+        taps = np.r_[size + i, first : first + length]
+        whole[taps[1:], taps[:-1]] = 1.0
+        whole[rows, taps[lags[:, i]]] = np.r_[B[:, i], D[:, i]]
+        first += length
+    return [whole[:size, :size], whole[:size, size:], whole[size:, :size], whole[size:, size:]]

@@ -13,6 +13,7 @@ from core.forms.bayesian import Bayesian
 from core.problem.problem import Start
 from core.schema.models import Structure
 from core.schema.results import Candidate, Nonlinearities
+from core.systems.delay_states import with_delay_lines
 from core.systems.linear import LinearSystem
 from core.systems.plants import Plants
 from core.uncertainty.propagation import Uncertainty
@@ -42,6 +43,14 @@ class Linear(Family):
                 "Use `simulate` or `predict`.",
             )
         return self.system(theta).plant
+
+    def with_delay_states(self, theta: Vector) -> LinearSystem:
+        """Return `system` with its delays as states; its plant is a result's `system`."""
+        return with_delay_lines(self.system(theta))
+
+    def delay_states(self, theta: Vector) -> int:
+        """Return the number of states that `with_delay_states` adds."""
+        return sum(self.system(theta).input_delays)
 
     def plants(self, thetas: Matrix) -> Plants:
         """Return the linear path of `system` for each row of `thetas`."""

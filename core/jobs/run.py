@@ -220,7 +220,7 @@ class Run:
         )
 
     def _finish(self) -> Slice:
-        metadata, problem = self._metadata, self._method.problem
+        metadata, problem = self._metadata, self._method.problem.original
         with self._timed("compute" if isinstance(self._method, Analysis) else "summary"):
             outcome = self._method.result(self._state, self._draws)
         with self._timed("summary"):

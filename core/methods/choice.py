@@ -52,9 +52,10 @@ class Choice(NamedTuple):
 
 def next_method(problem: Problem) -> Method[Any]:
     """Return what a job does next: a stage that settles its orders or its start, or its method."""
-    family = family_for(problem)
     if problem.model.searches(problem.data):
-        return _build(Choice("search:Search"), problem, family)
+        return _build(Choice("search:Search"), problem, family_for(problem))
+    problem = problem.for_estimation() if problem.method.estimates else problem
+    family = family_for(problem)
     if isinstance(family, Initialised) and problem.method.estimates and problem.start is None:
         return _build(Choice("stages:Initialisation"), problem, family)
     method = _build(choose(problem, family), problem, family)
@@ -64,8 +65,11 @@ def next_method(problem: Problem) -> Method[Any]:
 
 
 def estimator_for(problem: Problem) -> Estimator[Any]:
-    """Return the point estimator of a problem whose orders and start are settled."""
-    family = family_for(problem)
+    """Return the point estimator of a problem whose orders and start are settled.
+
+    Its own `problem` and `family` are those of `Problem.for_estimation`.
+    """
+    family = family_for(problem := problem.for_estimation())
     estimator = _build(choose(problem, family), problem, family)
     assert isinstance(estimator, Estimator)
     return estimator

@@ -42,7 +42,8 @@ class Estimator(Method[S]):
         estimate = self.estimate(state)
         problem, family = self.problem, self.family
         if problem.whole is not None:
-            family = family_for(problem := replace(problem, data=problem.whole))
+            estimate = estimate.scaled(problem.likelihood_scale)
+            family = family_for(problem := problem.original)
         result = report(problem, family, estimate)
         return Outcome(result, estimate.asymptotic, estimate.pack(self.family.parameters))
 

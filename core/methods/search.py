@@ -95,6 +95,7 @@ class Search(Stage[Searching]):
             if isinstance(method, EmSpec):
                 rough["accelerate"] = True
             problem = replace(problem, method=method.model_copy(update=rough), candidate=True)
+            problem = problem.for_estimation()
             require_rows(problem.data, problem.model.unknowns(problem.data, problem.parameters))
             self._current = orders, estimator_for(problem)
         return self._current[1]
@@ -105,10 +106,14 @@ class Search(Stage[Searching]):
         dynamics, data, parts = family.dynamics(theta), problem.data, []
         simulation = getattr(problem.method, "focus", None) == "simulation"
         known = ~np.isnan(data.y)
+        # A delay may have cost a candidate rows; its mean loss is then charged for those too.
+        common, rows = self.problem.data.experiments, 0.0
         for i, (experiment, span) in enumerate(zip(data.experiments, data.spans, strict=True)):
             run = dynamics.simulate if simulation else dynamics.predict
             parts.append(run(experiment, state=family.known_state(theta, i)).mean)
-            known[span][: min(skip, len(experiment) // 4)] = False
+            first = min(skip, len(common[i]) // 4)
+            known[span][: max(first - len(common[i]) + len(experiment), 0)] = False
+            rows += np.count_nonzero(~np.isnan(common[i].y[first:])) / len(data.outputs)
         scale = data.output_moments[1]
         errors = np.where(known, data.y - np.concatenate(parts), 0.0) / scale
         counts = known.sum(axis=0)
@@ -118,13 +123,14 @@ class Search(Stage[Searching]):
             covariance = _whitened(np.where(known, errors, np.nan), data.spans, covariance)
         log_loss = np.linalg.slogdet(covariance + _ROUNDING * np.eye(len(scale)))[1]
         log_loss += 2 * np.log(scale).sum()
-        size, rows = family.search_size(), counts.mean()
+        size = family.search_size()
         lasting = _lasting_modes(family.system(theta), simulation, rows / len(data.experiments))
         deviance = rows * (log_loss + len(scale) * np.log(2 * np.pi * np.e))
         if not np.isfinite(deviance):
             raise EstimationError("model", "The predictions are not finite.", "")
         unknowns = problem.model.unknowns(data, problem.parameters)
-        aic, bic = information_criteria(estimator.log_likelihood(fit), unknowns, data.observations)
+        log_likelihood = estimator.log_likelihood(fit) * problem.likelihood_scale
+        aic, bic = information_criteria(log_likelihood, unknowns, self.problem.data.observations)
         score = deviance + np.log(rows) * (size + 2 * lasting)
         return Candidate(
             orders=orders,

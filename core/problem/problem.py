@@ -7,7 +7,8 @@ from typing import Self
 
 import numpy as np
 
-from core.arrays import Indices
+from core.arrays import Indices, Vector
+from core.data.delays import DelayedData, from_row, with_delayed_inputs
 from core.data.records import Data, Experiment
 from core.errors import SpecError
 from core.problem.source import Fit
@@ -32,8 +33,9 @@ class Problem:
     """`model` is never `fitted`: that job's structure stands in, and `fit` holds its outcome.
 
     A job with no data has one experiment of no rows. A `candidate` is fitted only to be ranked.
-    Where `data` begin at the first measured output, `whole` has all their rows. `cut_short` names
-    an earlier stage that `max_seconds` ended.
+    Where `data` have been cut or shifted for an estimator, `whole` has them as they were, and
+    `delayed` the model with the delays that were moved into them. `cut_short` names an earlier
+    stage that `max_seconds` ended.
     """
 
     model: Structure
@@ -46,6 +48,7 @@ class Problem:
     candidate: bool = False
     whole: Data | None = None
     cut_short: str | None = None
+    delayed: Structure | None = None
 
     @property
     def channels(self) -> Channels:
@@ -64,6 +67,49 @@ class Problem:
         columns = int(self.parameters.independent.sum())
         return 8 * self.method.stored_draws(columns) * columns
 
+    @property
+    def original(self) -> Self:
+        """The problem as it was posed: all rows, and the model with its delays."""
+        if self.whole is None:
+            return self
+        model = self.delayed or self.model
+        return replace(self, model=model, data=self.whole, whole=None, delayed=None)
+
+    @property
+    def likelihood_scale(self) -> float:
+        """The factor that credits each measurement lost to a delay with the mean log-likelihood of
+        the others. Without it, likelihoods at two delays would differ by the outputs' units."""
+        return self.original.data.observations / self.data.observations
+
+    def for_estimation(self) -> Self:
+        """Return the problem that an estimator is given, for a model whose orders are settled.
+
+        It is `undelayed`, and a point estimate begins `from_first_output`. θ is laid out and named
+        as in the `original`, whose family is the one that runs θ on any data as they were measured.
+        Calling this again changes nothing, and `estimator_for` does call it.
+        """
+        problem = self.undelayed()
+        return problem if self.method.type == "mcmc" else problem.from_first_output()
+
+    def undelayed(self) -> Self:
+        """Return the problem with the model's delays moved into the inputs.
+
+        With a free initial state, the rows that depend on inputs from before the log are left out.
+        """
+        model, delays = self.model.undelayed(self.data)
+        if not any(delays):
+            return self
+        whole = self.original.data
+        parts = [with_delayed_inputs(e, delays, self._inputs_before(e)) for e in whole.experiments]
+        source = self.from_first_output().data if self.method.type != "mcmc" else whole
+        data = DelayedData(
+            tuple(parts), whole.inputs, whole.outputs, whole.sample_time, source=source
+        )
+        return replace(self, model=model, data=data, whole=whole, delayed=self.model)
+
+    def _inputs_before(self, experiment: Experiment) -> Vector | None:
+        return experiment.before
+
     def from_first_output(self) -> Self:
         """Return the problem without the rows before each experiment's first measurement.
 
@@ -75,7 +121,7 @@ class Problem:
         if not (late and self.model.has_free_linear_start):
             return self
         data = replace(self.data, experiments=tuple(map(_from_first_output, experiments)))
-        return replace(self, data=data, whole=self.data)
+        return replace(self, data=data, whole=self.original.data)
 
     def holding(self, entries: Sequence[int] | Indices) -> Self:
         """Return the same problem with some entries of θ no longer free."""
@@ -90,13 +136,11 @@ class Problem:
     def with_model(self, model: Structure) -> Self:
         """Return the same problem for other orders."""
         layout = Parameters(model.declare(self.data), model.parameters)
-        return replace(self, model=model, parameters=layout)
+        return replace(self.original if self.delayed else self, model=model, parameters=layout)
 
 
 def _from_first_output(experiment: Experiment) -> Experiment:
-    first = int(np.isnan(experiment.y).all(axis=1).argmin())
-    u, y = experiment.u[first:], experiment.y[first:]
-    return replace(experiment, u=u, y=y, first_row=experiment.first_row + first)
+    return from_row(experiment, int(np.isnan(experiment.y).all(axis=1).argmin()))
 
 
 def require_rows(data: Data, unknowns: int) -> None:

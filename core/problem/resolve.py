@@ -31,8 +31,8 @@ def resolve(spec: JobSpec, source: Source) -> Problem:
     model = model.settled(data, spec.method, spec.model.parameters if fit else None)
     if fit:
         values = _inheritance(spec, fit, data)
-        layout = Parameters(model.declare(data), model.parameters, values, spec.model.parameters)
-        model = _amended(model, spec.model)
+        block, model = model.parameters, _amended(model, spec.model)
+        layout = Parameters(model.declare(data), block, values, spec.model.parameters)
     else:
         layout = Parameters(model.declare(data), model.parameters)
     if not spec.method.estimates and model.searches(data):
@@ -42,11 +42,11 @@ def resolve(spec: JobSpec, source: Source) -> Problem:
         )  # fmt: skip
     model.check(data, layout, spec.method)
     spec.method.check(data, layout)
+    problem = Problem(model, spec.method, data, layout, validation, fit)
     if spec.method.estimates:
-        require_rows(data, model.unknowns(data, layout))
+        require_rows(problem.undelayed().data, model.unknowns(data, layout))
     else:
         layout.require_values(f"{spec.method.type!r} estimates nothing")
-    problem = Problem(model, spec.method, data, layout, validation, fit)
     return problem.from_first_output() if spec.method.type in ("pe", "em") else problem
 
 

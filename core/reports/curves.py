@@ -29,17 +29,20 @@ class FrequencyCurves:
         data, self._sources = family.data, family.sources
         if frequencies is None:
             lowest = min(np.abs(_rates(plant)).min(initial=1.0) / 30, 0.01)
+            lowest = min(lowest, 0.1 / (1 + plant.longest_delay))
             frequencies = np.geomspace(lowest, np.pi, points) / data.sample_time
         self._data, self._frequencies = data, frequencies
         angles = frequencies * data.sample_time
         self._z = np.exp(1j * angles)
-        # The phase is followed up from zero on a grid too fine to skip a turn of a long delay.
+        # The phase is followed up from zero on a grid too fine to skip a turn of the states.
         fine = np.linspace(0, angles.max(), 32 + 8 * len(plant.A))[1:]
         grid, places = np.unique(np.concatenate([angles, fine]), return_inverse=True)
-        response = Plants.of([plant]).response(np.exp(1j * grid))[0]
+        response = Plants.of([plant.undelayed]).response(np.exp(1j * grid))[0]
         phase = np.nan_to_num(np.angle(response))
         phase[0] -= 2 * np.pi * (phase[0] > 0.5 * np.pi + 0.1)
         self._phase = np.unwrap(phase, axis=0)[places[: len(angles)]]
+        if plant.delays is not None:
+            self._phase -= angles[:, None, None] * plant.delays
         self._back = np.exp(-1j * self._phase)
 
     def of(self, plants: Plants) -> Array:
@@ -75,12 +78,15 @@ class StepCurves:
         if steps is None:
             decay = _rates(plant).real
             slowest = max(np.abs(decay).min(initial=1.0), decay.max(initial=0.0), 6 / 5000)
-            steps = int(6 / slowest) + len(plant.A) + 20
+            steps = int(6 / slowest) + len(plant.A) + 20 + plant.longest_delay
         self._data, self._sources, self._rows = family.data, family.sources, np.arange(steps)
         if points is not None and steps > points:
-            # The first rows are kept densely, since the fast modes are seen there.
-            share = np.linspace(0, 1, points)
-            self._rows = np.arange(points) + np.rint((steps - points) * share**2).astype(int)
+            # The first rows after each delay are kept densely, since the fast modes are seen there.
+            starts = np.unique(0 if plant.delays is None else plant.delays)
+            count = max(points // len(starts), 10)
+            share, spare = np.linspace(0, 1, count), max(steps - starts[-1] - count, 0)
+            after = np.arange(count) + np.rint(spare * share**2).astype(int)
+            self._rows = np.unique([0, *np.add.outer(starts, after).ravel(), steps - 1])
 
     def of(self, plants: Plants) -> Array:
         return plants.steps(self._rows)

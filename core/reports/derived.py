@@ -5,8 +5,6 @@ import numpy as np
 from core.arrays import Matrix, Vector
 from core.families.base import Family
 from core.families.roles import Linear
-from core.schema.results import System
-from core.systems.linear import LinearSystem
 from core.uncertainty.bounds import Function
 
 
@@ -40,17 +38,3 @@ def invariants(family: Family, theta: Vector) -> tuple[list[str], Function] | No
         return np.hstack([gains, poles.real, poles[:, pairs].imag, noises])
 
     return names, function
-
-
-def exported(system: LinearSystem, initial_state: Vector, sample_time: float) -> System:
-    plant = system.plant
-    return System(
-        A=plant.A.tolist(),
-        B=plant.B.tolist(),
-        C=plant.C.tolist(),
-        D=plant.D.tolist(),
-        sample_time=sample_time,
-        input_offset=plant.u0.tolist(),
-        output_offset=plant.y0.tolist(),
-        initial_state=initial_state[: len(plant.A)].tolist(),
-    )

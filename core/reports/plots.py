@@ -55,7 +55,9 @@ def add_responses(result: Result, family: Family, uncertainty: Uncertainty) -> N
     bounds = uncertainty.without(family.parameters.nuisance).bounds(both)
     plots.frequency_response = frequency.result(bounds[: 2 * points], brief=True)
     plots.step_response = step.result(bounds[2 * points :], brief=True)
-    if len(family.sources) == len(data.outputs):
+    # Delays that differ by output as well as by input would add zeros of their own.
+    by_input = system.delays is None or (system.delays == system.delays[0]).all()
+    if len(family.sources) == len(data.outputs) and by_input:
         plots.zeros = _zeros(system.plant)
 
 

@@ -9,7 +9,8 @@ from core.families.roles import Linear
 from core.problem.problem import Problem
 from core.reports import warnings
 from core.reports.criteria import final_prediction_error, information_criteria
-from core.reports.derived import exported, invariants
+from core.reports.derived import invariants
+from core.reports.export import export
 from core.reports.plots import add_responses, comparisons
 from core.reports.residuals import Residuals, standardised_errors
 from core.reports.scores import Tracks, each_scores, scores, tracks
@@ -54,9 +55,9 @@ def describe(problem: Problem, family: Family, theta: Vector, run: Tracks | None
     if (text := family.equation(theta)) is not None:
         result.equation = text
     if isinstance(family, Linear):
-        system = family.system(theta)
-        result.system = exported(system, run.simulated[0].initial_state, data.sample_time)
-        result.poles = [(pole.real, pole.imag) for pole in system.poles.tolist()]
+        export(result, family, theta, run.simulated[0])
+        poles = [(pole.real, pole.imag) for pole in family.system(theta).poles.tolist()]
+        result.poles = poles + [(0.0, 0.0)] * family.delay_states(theta)
     return result
 
 
@@ -120,7 +121,7 @@ def _criteria(problem: Problem, estimate: Estimate, run: Tracks) -> Criteria:
     k, n, deviance = estimate.dof, problem.data.observations, -2 * estimate.log_likelihood
     aic, bic = information_criteria(estimate.log_likelihood, k, n)
     pairs = zip(problem.data.experiments, run.predicted, strict=True)
-    errors = np.concatenate([(part.y - track.mean)[part.settle :] for part, track in pairs])
+    errors = np.concatenate([(track.measured(e.y) - track.mean)[e.settle :] for e, track in pairs])
     return Criteria(
         aic=aic,
         aicc=deviance + 2 * k * n / (n - k - 1) if n > k + 1 else None,

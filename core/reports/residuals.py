@@ -20,7 +20,7 @@ def standardised_errors(data: Data, predicted: Sequence[Track]) -> Matrix:
     """Return (rows, ny) errors over their own standard deviations, NaN where there is none."""
     parts = []
     for experiment, track in zip(data.experiments, predicted, strict=True):
-        errors = experiment.y - track.mean
+        errors = track.measured(experiment.y) - track.mean
         if track.variance is not None and (track.variance > 0).all():
             errors /= np.sqrt(np.where(np.isinf(track.variance), np.nan, track.variance))
         parts.append(errors)
@@ -40,9 +40,11 @@ class Residuals:
         mean, scale = data.input_moments
         e = errors[:, output] - np.nansum(errors[:, output]) / max(self._known, 1)
         z = np.vstack([np.nan_to_num(e), ((data.u - mean) / scale).T])
-        parts = (np.ascontiguousarray(z[:, span]) for span in data.spans)
+        # Rows before an experiment's first error, as after a delay, are no part of the sample.
+        parts = [z[:, span][:, np.isnan(e[span]).argmin() :].copy() for span in data.spans]
+        parts = [part for part in parts if part[0].any()] or parts
         self._gram: Matrix = np.sum([lagged_gram(part, self._lags) for part in parts], axis=0)
-        self._rows = sum(max(len(experiment) - self._lags, 0) for experiment in data.experiments)
+        self._rows = sum(max(part.shape[1] - self._lags, 0) for part in parts)
 
     def tests(self) -> ResidualTests:
         whiteness = self._whiteness()

@@ -37,7 +37,8 @@ def scores(data: Data, run: Tracks, horizon: int = 1) -> dict[str, Score]:
         pairs = zip(data.experiments, parts, strict=True)
         return np.concatenate([part[experiment.settle :] for experiment, part in pairs])
 
-    y = scored([experiment.y for experiment in data.experiments])
+    pairs = zip(data.experiments, run.predicted, strict=True)
+    y = scored([track.measured(experiment.y) for experiment, track in pairs])
     simulated, predicted = (scored([track.mean for track in tracks]) for tracks in run)
     repeated = scored([_delayed(experiment.y, horizon) for experiment in data.experiments])
     found = {}

@@ -107,9 +107,7 @@ class ResidualTests(Part):
     passed: bool
 
 
-class System(Part):
-    """x' = A x + B (u - input_offset), y = C x + D (u - input_offset) + output_offset."""
-
+class _Matrices(Part):
     A: list[Values]
     B: list[Values]
     C: list[Values]
@@ -117,8 +115,20 @@ class System(Part):
     sample_time: float
     input_offset: Values
     output_offset: Values
+
+
+class System(_Matrices):
+    """x' = A x + B (u - input_offset), y = C x + D (u - input_offset) + output_offset."""
+
     initial_state: Values
     """That of the simulation of the first experiment."""
+
+
+class DelayedSystem(_Matrices):
+    """The same plant as `system`, with its delays kept apart and not written out as states."""
+
+    delays: list[list[int]]
+    """By output and input: the rows by which that channel lags the one that the matrices give."""
 
 
 class Message(Part):
@@ -264,6 +274,8 @@ class Result(Part):
     residuals: dict[str, ResidualTests] | None = None
     """By output, on the estimation data."""
     system: System | None = None
+    """Left out if a delay is over 500 rows and the delays would make over 1,000 states."""
+    delayed_system: DelayedSystem | None = None
     poles: list[tuple[Value, Value]] | None = None
     nonlinearities: Nonlinearities | None = None
     search: list[Candidate] | None = None

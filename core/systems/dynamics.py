@@ -3,18 +3,33 @@
 from dataclasses import dataclass
 from typing import Protocol
 
-from core.arrays import Matrix, Vector
+import numpy as np
+
+from core.arrays import Indices, Mask, Matrix, Vector
 from core.data.records import Experiment
 
 
 @dataclass(frozen=True)
 class Track:
     """Model outputs (rows, ny), the initial state they start from, and the variance of a
-    measurement about them. `variance` may be one row that holds for all."""
+    measurement about them. `variance` may be one row that holds for all.
+
+    The first `unscored` rows, of all outputs or of each, depend on inputs from before the record.
+    """
 
     mean: Matrix
     initial_state: Vector
     variance: Matrix | None = None
+    unscored: Indices | int = 0
+
+    def scored(self, rows: int) -> Mask:
+        """Mark the values among the first `rows` that can be held against the model."""
+        later = np.arange(rows)[:, None] >= self.unscored
+        return np.broadcast_to(later, (rows, self.mean.shape[1]))
+
+    def measured(self, y: Matrix) -> Matrix:
+        """Return the measured outputs, with NaN for those that are not `scored`."""
+        return np.where(self.scored(len(y)), y, np.nan) if np.any(self.unscored) else y
 
 
 class Dynamics(Protocol):

@@ -1,5 +1,6 @@
 """A linear model in innovations form: what every linear family becomes once it has values."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -7,7 +8,8 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from core.arrays import Array, Matrix, Vector
+from core.arrays import Array, Indices, Matrix, Vector
+from core.data.delays import from_row, with_delayed_inputs
 from core.data.records import Experiment
 from core.numerics.compiled import inline, kernel
 from core.numerics.kalman.algebra import NEGLIGIBLE, absorb, assign, product, transpose
@@ -128,11 +130,22 @@ def _growth(A: Matrix, C: Matrix, kicks: Matrix, first: Vector, rows: int) -> Ma
     return variance
 
 
+def _joined(first: Track, second: Track, rows: int) -> Track:
+    """Return so many `rows` of one track, which are not scored, and then another."""
+    variance = None
+    if first.variance is not None and second.variance is not None:
+        parts = [np.broadcast_to(first.variance, first.mean.shape)[:rows]]
+        variance = np.vstack([*parts, np.broadcast_to(second.variance, second.mean.shape)])
+    return Track(np.vstack([first.mean[:rows], second.mean]), first.initial_state, variance, rows)
+
+
 @dataclass(frozen=True)
 class LinearSystem:
     """x' = A x + B (u - u0) + K e, y = y0 + C x + D (u - u0) + e, where e has covariance `noise`.
 
-    The first `plant_order` states, or all, form the path from inputs to outputs.
+    The first `plant_order` states, or all, form the path from inputs to outputs. Output i sees
+    input j later by `delays[i, j]` rows, which cost no states. Outputs that share states share
+    delays.
     """
 
     A: Matrix
@@ -144,6 +157,20 @@ class LinearSystem:
     u0: Vector
     y0: Vector
     plant_order: int | None = None
+    delays: Indices | None = None
+
+    @property
+    def longest_delay(self) -> int:
+        return 0 if self.delays is None else int(self.delays.max(initial=0))
+
+    @property
+    def input_delays(self) -> list[int]:
+        """The delay of each input, on its way to the output that sees it last."""
+        return [0] * len(self.u0) if self.delays is None else self.delays.max(axis=0).tolist()
+
+    @cached_property
+    def undelayed(self) -> Self:
+        return replace(self, delays=None)
 
     @cached_property
     def plant(self) -> Self:
@@ -163,6 +190,9 @@ class LinearSystem:
     def simulate(
         self, experiment: Experiment, state: Vector | None = None, bands: bool = False
     ) -> Track:
+        if self.longest_delay:
+            track = self._delaying(self.undelayed.simulate, experiment, state)
+            return replace(track, variance=self._spread(len(experiment)) if bands else None)
         plant, u = self.plant, experiment.u - self.u0
         drive, direct = u.dot(plant.B.T), u.dot(plant.D.T) + self.y0
         mean, state = plant._respond(plant.A, drive, direct, experiment, state)
@@ -171,6 +201,10 @@ class LinearSystem:
     def predict(
         self, experiment: Experiment, horizon: int = 1, state: Vector | None = None
     ) -> Track:
+        if self.longest_delay:
+            return self._delaying(
+                lambda part, x: self.undelayed.predict(part, horizon, x), experiment, state
+            )
         if np.isnan(experiment.y).any():
             return self._predict_over_gaps(experiment, horizon, state)
         u, y = experiment.u - self.u0, experiment.y
@@ -183,6 +217,32 @@ class LinearSystem:
         for lag, gain in enumerate(free_response(self.A, self.C, reach - 1) @ self.K, 1):
             mean[lag:] -= errors[:-lag].dot(gain.T)
         return Track(mean, state, self._spread(reach)[np.minimum(np.arange(len(y)), reach - 1)])
+
+    def _delaying(
+        self,
+        run: Callable[[Experiment, Vector | None], Track],
+        experiment: Experiment,
+        state: Vector | None,
+    ) -> Track:
+        """Return what `run` gives for the delayed inputs.
+
+        Before a known start, or one that no measurement tells of, the inputs were u0. Otherwise
+        they are the experiment's `before`, or else unknown: then the first row's stand in, the rows
+        that they reach are not scored, and the state is fitted anew after those.
+        """
+        delays, lost = self.input_delays, self.longest_delay
+        if state is not None or np.isnan(experiment.y[: experiment.settle]).all():
+            return run(with_delayed_inputs(experiment, delays, self.u0), state)
+        whole = with_delayed_inputs(experiment, delays, experiment.inputs_at_rest)
+        if experiment.before is not None:
+            return run(whole, None)
+        later = from_row(whole, lost)
+        if np.isnan(later.y[: later.settle]).all():
+            return replace(run(whole, None), unscored=0 if np.isnan(later.y).all() else lost)
+        second, first = run(later, None), replace(whole, u=whole.u[:lost], y=whole.y[:lost])
+        if np.isnan(first.y).all():
+            first = whole
+        return _joined(run(first, None), second, lost)
 
     def _respond(
         self, A: Matrix, drive: Matrix, direct: Matrix, experiment: Experiment, state: Vector | None

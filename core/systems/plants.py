@@ -1,7 +1,7 @@
 """The linear plants of many values of θ at once; the first axis of every array counts them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -17,23 +17,25 @@ Complex = NDArray[np.complex128]
 
 @dataclass(frozen=True)
 class Plants:
-    """x' = A x + B u, y = C x + D u."""
+    """x' = A x + B u, y = C x + D u; then output i sees input j later by `delays[i, j]` rows."""
 
     A: Array
     B: Array
     C: Array
     D: Array
+    delays: Indices | None = None
 
     @classmethod
     def of(cls, plants: Sequence[LinearSystem]) -> Self:
-        return cls(*(np.array([getattr(plant, name) for plant in plants]) for name in "ABCD"))
+        A, B, C, D = (np.array([getattr(plant, name) for plant in plants]) for name in "ABCD")
+        return cls(A, B, C, D, plants[0].delays)
 
     def gains(self) -> Array:
         """Return the steady-state gains (models, ny, nu), NaN with a pole at exactly 1."""
         return self.response(np.ones(1, complex))[:, 0].real
 
     def response(self, z: Complex) -> Complex:
-        """Return C (zI - A)⁻¹ B + D as (models, points, ny, nu)."""
+        """Return (C (zI - A)⁻¹ B + D) z^-delays as (models, points, ny, nu)."""
         from scipy.linalg.lapack import dgebal
 
         (models, p, m), n = self.D.shape, self.A.shape[1]
@@ -46,17 +48,25 @@ class Plants:
         out = np.empty((models, len(z), p, m), complex)
         if out.size:
             _responses(dual, z, out)
+        if self.delays is not None:
+            out *= z[:, None, None] ** -self.delays
         return out
 
     def steps(self, rows: Indices) -> Array:
         """Return the response to a unit step at the rising `rows`, as (models, rows, ny, nu)."""
+        if self.delays is not None and self.delays.any():
+            since = rows[:, None, None] - self.delays
+            needed, places = np.unique(since.clip(0), return_inverse=True)
+            early = replace(self, delays=None).steps(needed)
+            found = np.take_along_axis(early, places.reshape(1, *since.shape), axis=1)
+            return np.where(since < 0, 0.0, found)
         A, B, C = (np.array(matrices, order="C") for matrices in (self.A, self.B, self.C))
         out = np.empty((len(A), len(rows), *self.D.shape[1:]))
         _steps(A, B, C, rows, np.empty((2, *B.shape[1:])), out)
         return out + self.D[:, None]
 
     def transfer(self, output: int, input: int) -> tuple[Matrix, Matrix]:
-        """Return one channel's numerators and monic denominators, each (models, nx + 1)."""
+        """Return one channel's numerators and monic denominators, (models, nx + 1 + delay)."""
         b, c = self.B[:, :, input], self.C[:, output]
         (models, order), bottom = b.shape, np.ones((len(b), 1))
         for roots in np.linalg.eigvals(self.A).T:
@@ -67,7 +77,9 @@ class Plants:
         impulse[:, 0] = self.D[:, output, input]
         for lag in range(order):
             impulse[:, lag + 1], b = np.einsum("mi,mi->m", c, b), np.einsum("mij,mj->mi", self.A, b)
-        return convolve(bottom, impulse)[:, : order + 1].copy(), bottom
+        delay = 0 if self.delays is None else self.delays[output, input]
+        top = convolve(bottom, impulse)[:, : order + 1]
+        return np.pad(top, ((0, 0), (delay, 0))), np.pad(bottom, ((0, 0), (0, delay)))
 
 
 def convolve(first: Matrix, second: Matrix) -> Matrix:

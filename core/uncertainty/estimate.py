@@ -1,6 +1,7 @@
 """A point estimate with its asymptotic covariance."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 import numpy as np
 
@@ -43,6 +44,11 @@ class Estimate:
     def asymptotic(self) -> Asymptotic:
         null_space = np.empty((len(self.theta), 0)) if self.null_space is None else self.null_space
         return Asymptotic(self.theta, self.factor, null_space, self.small_sample)
+
+    def scaled(self, factor: float) -> Self:
+        """Return the estimate with its log-likelihood multiplied by `factor`."""
+        trace = {k: v * factor if k == "log_likelihood" else v for k, v in self.trace.items()}
+        return replace(self, log_likelihood=self.log_likelihood * factor, trace=trace)
 
     def pack(self, parameters: Parameters) -> bytes:
         """Return what a `fitted` model needs beyond the result; of mirror entries, only one."""

@@ -174,7 +174,8 @@ def test_an_exported_delay_simulates_the_same_in_python_control(local, rng, mode
     fitted = {"type": "fitted", "job": local.last_job}
     own = local.run(spec | {"model": fitted, "method": {"type": "simulate"}}).outputs["y"].value
     np.testing.assert_allclose(own, y, atol=1e-9)
-    rmse = np.sqrt(np.mean((y - columns["y"]) ** 2))
+    lost = result.delayed_system.delays[0][0] if result.delayed_system else 0
+    rmse = np.sqrt(np.mean((y - columns["y"])[lost:] ** 2))
     assert result.fit.estimation["y"].simulation_rmse == pytest.approx(rmse)
     assert result.fit.estimation["y"].simulation > 70
 

@@ -41,7 +41,7 @@ def family_and_theta(local, model, rows=(300,), missing=(), slow=False, **method
         u, v, y = rng.standard_normal((3, size))
         y[list(missing)] = np.nan
         parts.append(spec["data"] | {"dataset": local.upload({"u": u, "v": v, "y": y})})
-    family = family_for(resolve(JobSpec(**spec | {"data": parts}), local))
+    family = family_for(resolve(JobSpec(**spec | {"data": parts}), local).for_estimation())
     theta, s = rng.standard_normal(family.parameters.size), family.structure
     for part in (s.a, *s.f, s.c, s.d):
         degree = part.stop - part.start

@@ -92,6 +92,13 @@ class Polynomial(Searchable, WithPriors):
     def system(self, theta: Vector) -> LinearSystem:
         return realisation.realise(self.structure, theta)
 
+    def with_delay_states(self, theta: Vector) -> LinearSystem:
+        return realisation.with_delay_states(self.structure, theta)
+
+    def delay_states(self, theta: Vector) -> int:
+        n = self.structure.orders
+        return realisation.plant_order(n) - realisation.plant_order(n.undelayed)
+
     def dynamics(self, theta: Vector) -> Dynamics:
         if self._start is None or not self._start.exists(theta):
             return Resting(self.system(theta), self._floats(theta))

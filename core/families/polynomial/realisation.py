@@ -1,21 +1,36 @@
 """A polynomial model as a state-space system and as text."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from core.arrays import Array, Matrix, Vector
+from core.arrays import Array, Indices, Matrix, Vector
 from core.data.records import Data
 from core.families.polynomial.gaps import gap_polynomials
 from core.families.polynomial.kernels import ABSENT
 from core.families.polynomial.stationary import StationaryStart
 from core.families.polynomial.structure import Structure, monic
 from core.numerics.kalman.steady import innovations_noise
+from core.schema.models.polynomial import Orders
 from core.systems.linear import LinearSystem
 from core.systems.plants import Plants, convolve
 from core.systems.series import Series
 
 
 def realise(s: Structure, theta: Vector) -> LinearSystem:
-    (rows,), (y,), plant = _joined(s, theta[None])
+    return replace(_realised(s, s.orders.undelayed, theta), delays=_delays(s))
+
+
+def with_delay_states(s: Structure, theta: Vector) -> LinearSystem:
+    return _realised(s, s.orders, theta)
+
+
+def _delays(s: Structure) -> Indices | None:
+    return np.array([s.orders.delays]) if any(s.orders.delays) else None
+
+
+def _realised(s: Structure, orders: Orders, theta: Vector) -> LinearSystem:
+    (rows,), (y,), plant = _joined(s, orders, theta[None])
     n, levels = len(rows), np.zeros(1 + len(s.b)) if s.offset == ABSENT else theta[s.levels]
     return LinearSystem(
         A=rows[:, :n].copy(),
@@ -43,9 +58,9 @@ def series(s: Structure, theta: Vector, start: StationaryStart) -> Series:
 
 
 def plants(s: Structure, thetas: Matrix) -> Plants:
-    rows, y, n = _joined(s, thetas)
+    rows, y, n = _joined(s, s.orders.undelayed, thetas)
     inputs = slice(rows.shape[1], -1)
-    return Plants(rows[:, :n, :n], rows[:, :n, inputs], y[:, :, :n], y[:, :, inputs])
+    return Plants(rows[:, :n, :n], rows[:, :n, inputs], y[:, :, :n], y[:, :, inputs], _delays(s))
 
 
 def _noise_ratio(s: Structure, thetas: Matrix) -> tuple[Matrix, Matrix]:
@@ -61,21 +76,27 @@ def _noise_ratio(s: Structure, thetas: Matrix) -> tuple[Matrix, Matrix]:
     return np.hstack([c, zero]), np.hstack([d, zero]) - monic(d)
 
 
-def _joined(s: Structure, thetas: Matrix) -> tuple[Array, Array, int]:
+def plant_order(n: Orders) -> int:
+    """Return the number of states on the path from the inputs: of each B/F, and then of 1/A."""
+    lags = [nb and nb + nk - 1 for nb, nk in zip(n.nb, n.nk, strict=True)]
+    own = sum(max(nf, lag) for nf, lag in zip(n.nf, lags, strict=True) if nf)
+    return own + max([n.na, *(lag for nf, lag in zip(n.nf, lags, strict=True) if not nf)])
+
+
+def _joined(s: Structure, n: Orders, thetas: Matrix) -> tuple[Array, Array, int]:
     """Return [A, B, K] and [C, D, 1] for each row of `thetas`, and the order of the plant.
 
     They are blocks in observer form, joined: each B/F that has an F, then 1/A, then C/D. A signal
     is a row of weights on the states, the inputs and e.
     """
-    n, inputs, models = s.orders, len(s.b), len(thetas)
+    inputs, models = len(s.b), len(thetas)
     delays = [np.zeros((models, nk if nb else 0)) for nb, nk in zip(n.nb, n.nk, strict=True)]
     b = [np.concatenate([delays[i], thetas[:, s.b[i]]], axis=1) for i in range(inputs)]
     sizes = [max(n.nf[i], b[i].shape[1] - 1) if n.nf[i] else 0 for i in range(inputs)]
-    direct = [b[i].shape[1] - 1 for i in range(inputs) if not n.nf[i]]
     # Noise must pass through 1/A; with no A it has a block of its own that the plant lacks.
     c, d = _noise_ratio(s, thetas)
     shared = n.na > 0 and d.shape[1] == 0
-    plant = sum(sizes) + max(n.na, 0, *direct)
+    plant = plant_order(n)
     main = max(plant - sum(sizes), n.nc if shared else 0)
     noise = 0 if shared else max(c.shape[1], d.shape[1])
     order = sum(sizes) + main + noise

@@ -11,11 +11,11 @@ from core.families.roles import Linear
 from core.methods.base import Analysis, Context, Outcome, Seed
 from core.problem.problem import Problem
 from core.problem.source import Draws
-from core.reports.derived import exported
+from core.reports.export import export, writes_out_delays
 from core.reports.scores import scores, tracks
 from core.schema.methods.responses import PredictSpec, SimulateSpec
 from core.schema.results import Fits, Output, Result
-from core.systems.dynamics import Track
+from core.systems.dynamics import Dynamics, Track
 from core.uncertainty.bounds import Bounds, each
 from core.uncertainty.posterior import Posterior, Tally
 from core.uncertainty.propagation import Asymptotic, uncertainty_of
@@ -47,8 +47,7 @@ class Outputs(Analysis):
             )
         result = Result(uncertainty=uncertainty.kind)
         if isinstance(family, Linear):
-            system = family.system(theta)
-            result.system = exported(system, centre[0].initial_state, data.sample_time)
+            export(result, family, theta, self._exported_track(family, theta, centre[0]))
         if isinstance(uncertainty, Posterior):
             model, total = self._by_draws(uncertainty, _means(centre), Context(state.seed))
         else:
@@ -70,8 +69,23 @@ class Outputs(Analysis):
             result.fit = Fits(estimation=scores(data, both, self._horizon or 1))
         return Outcome(result)
 
+    def _exported_track(self, family: Linear, theta: Vector, first: Track) -> Track:
+        """The state of a plant with delays is found from a simulation, and not a prediction."""
+        if self._horizon and family.system(theta).longest_delay:
+            return tracks(family, theta, self.problem.data, own=True).simulated[0]
+        return first
+
+    def _dynamics(self, theta: Vector) -> Dynamics:
+        """A stated initial state may be that of the result's `system`, whose delays are states."""
+        family = self.family
+        if self._stated is not None and isinstance(family, Linear):
+            order, more = len(family.system(theta).plant.A), family.delay_states(theta)
+            if more and len(self._stated) == order + more and writes_out_delays(family, theta):
+                return family.with_delay_states(theta)
+        return family.dynamics(theta)
+
     def _tracks(self, theta: Vector, bands: bool = False) -> list[Track]:
-        dynamics, found = self.family.dynamics(theta), []
+        dynamics, found = self._dynamics(theta), []
         for i, experiment in enumerate(self.problem.data.experiments):
             state = None if experiment.settle else self.family.known_state(theta, i)
             if self._horizon:
@@ -102,7 +116,7 @@ class Outputs(Analysis):
             return
         first = self.problem.data.experiments[0]
         brief = replace(first, u=first.u[:1], y=first.y[:1], settle=None)
-        order = len(self.family.dynamics(theta).simulate(brief).initial_state)
+        order = len(self._dynamics(theta).simulate(brief).initial_state)
         if len(self._stated) != order:
             raise SpecError(
                 "method.initial_state",

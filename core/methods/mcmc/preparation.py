@@ -147,7 +147,7 @@ class Preparation:
             return None
         seconds = min(_ESTIMATE_SHARE * self._spec.seconds, 1e9)
         problem = replace(self._problem, method=method.model_copy(update={"max_seconds": seconds}))
-        return estimator_for(problem.from_first_output())
+        return estimator_for(problem)
 
     def _estimate(self, state: Estimating, context: Context) -> Preparing:
         estimate, estimator = None, self._estimator

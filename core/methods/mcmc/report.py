@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from core.arrays import Vector
+from core.families import family_for
 from core.methods.base import Outcome
 from core.methods.mcmc import sampler as s
 from core.methods.mcmc.chain import acceptance
@@ -34,10 +35,12 @@ def report(
 ) -> Outcome:
     spec, sampled, parameters = factory.spec, factory.sampled, problem.parameters
     theta, log_likelihood = _representative(factory, convergence)
-    result = describe(problem, convergence.family, theta)
+    family = family_for(problem.original) if problem.delayed else convergence.family
+    result = describe(problem.original, family, theta)
     posterior = convergence.posterior(theta, _CURVES)
-    plots.add_responses(result, convergence.family, posterior)
+    plots.add_responses(result, family, posterior)
     result.uncertainty, result.algorithm = "draws", algorithm
+    log_likelihood = log_likelihood and log_likelihood * problem.likelihood_scale
     result.log_likelihood, result.priors = log_likelihood, factory.space.statements()
     watched = _drawn_summaries(convergence, state.cut_short)
     result.parameters = _all_summaries(convergence, theta, watched)

@@ -1,12 +1,12 @@
 """What every model tells the rest of the program before anything is computed."""
 
 from abc import abstractmethod
-from typing import ClassVar, Self
+from typing import Annotated, ClassVar, Self
 
 from pydantic import Field
 
 from core.data.records import Data
-from core.schema.base import Spec
+from core.schema.base import NOT_BOOLEAN, Spec
 from core.schema.methods import MethodSpec
 from core.schema.models.registration import Registration
 from core.schema.parameters import Declared, ParameterBlock
@@ -14,6 +14,9 @@ from core.schema.theta import Parameters
 
 # A pole of this size counts as on the unit circle, to the rounding of the values that give it.
 UNIT_ROOT = 1 - 1e-9
+# A fit's delays are bound by its record. This bounds the responses of a model that is only stated.
+MAX_DELAY = 1_000_000
+Delay = Annotated[int, Field(ge=0, le=MAX_DELAY), NOT_BOOLEAN]
 
 
 class ModelSpec(Spec):
@@ -43,6 +46,11 @@ class ModelSpec(Spec):
     def searches(self, data: Data) -> bool:
         """Whether an order or a delay is left to a search."""
         return False
+
+    def undelayed(self, data: Data) -> tuple[Self, tuple[int, ...]]:
+        """Return a model and a delay for each input, such that estimating that model on the delayed
+        inputs is estimating this one. Both lay θ out alike."""
+        return self, (0,) * len(data.inputs)
 
     def own_channels(self) -> tuple[list[str], list[str]]:
         """Return the names of the inputs and outputs where no data name them."""

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Annotated, ClassVar, Literal, Self
 
 import numpy as np
@@ -16,6 +17,7 @@ from core.schema.methods import MethodSpec
 from core.schema.methods.mcmc import McmcSpec
 from core.schema.models.base import (
     UNIT_ROOT,
+    Delay,
     ModelSpec,
     names_start,
     operating_point,
@@ -40,6 +42,7 @@ _MOST_FILTER_WORK = 4e6
 Count = Annotated[int, Field(ge=0, le=MAX_ORDER), NOT_BOOLEAN]
 Order = Count | Literal["auto"]
 OrderByInput = Order | list[Order]
+DelayByInput = Delay | Literal["auto"] | list[Delay | Literal["auto"]]
 
 ORDERS = {
     "arx": ("na", "nb"),
@@ -83,6 +86,20 @@ class Orders:
         """The order of the predictor."""
         return sum(self.nf) + max(self.nc, self.nd + self.reach)
 
+    @cached_property
+    def undelayed(self) -> Self:
+        """These orders with only as much of each delay as costs no state."""
+        least = replace(self, nk=tuple(min(nk, 1) for nk in self.nk))
+        room = max(least.reach, self.nc - self.nd)
+        lags = zip(self.nb, self.nf, self.nk, strict=True)
+        return replace(self, nk=tuple(min(nk, room + 1 + nf - nb) for nb, nf, nk in lags))
+
+    @cached_property
+    def delays(self) -> tuple[int, ...]:
+        """The rest of each delay."""
+        lags = zip(self.nb, self.nk, self.undelayed.nk, strict=True)
+        return tuple(nk - kept if nb else 0 for nb, nk, kept in lags)
+
 
 class PolynomialSpec(ModelSpec):
     """A transfer-function model of one output. An order that is left out is searched for, unless
@@ -99,7 +116,7 @@ class PolynomialSpec(ModelSpec):
     """The degree of D."""
     nf: OrderByInput | None = None
     """The degree of F."""
-    nk: OrderByInput = 1
+    nk: DelayByInput = 1
     """The delay in rows; 0 is feedthrough."""
     noise: NoiseSpec = NoiseSpec()
     offset: bool = True
@@ -227,6 +244,13 @@ class PolynomialSpec(ModelSpec):
         degrees = least("na")[0], least("nc")[0], least("nd")[0]
         return Orders(*degrees, least("nb", 1), least("nf"), least("nk"), self.integrate_noise)
 
+    def undelayed(self, data: Data) -> tuple[Self, tuple[int, ...]]:
+        # With no `x0` a lag costs the predictor nothing, and one that is named keeps its meaning.
+        n = self.orders(len(data.inputs))
+        if self.searches(data) or not (self.has_free_linear_start and any(n.delays)):
+            return super().undelayed(data)
+        return self.model_copy(update={"nk": list(n.undelayed.nk)}), n.delays
+
     def declare(self, data: Data) -> list[Declared]:
         n = self.orders(len(data.inputs))
         self._check_channels(data, n)
@@ -246,7 +270,8 @@ class PolynomialSpec(ModelSpec):
             if self.initial_state == "steady" and not n.drifts:
                 declared += rest_outputs(data)
         if self.initial_state in ("auto", "estimate"):
-            declared.append(Declared("x0", state_shape(data, n.states), nuisance=True))
+            states = (n.undelayed if self.has_free_linear_start else n).states
+            declared.append(Declared("x0", state_shape(data, states), nuisance=True))
         return declared
 
     def _check_channels(self, data: Data, n: Orders) -> None:
@@ -280,6 +305,10 @@ class PolynomialSpec(ModelSpec):
                     f"B reaches {nk + nb - 1} rows back, and the record has only {longest}.",
                     "Lower nk or nb, or use more rows.",
                 )
+        named = "x0" in parameters.slices and not self.has_free_linear_start
+        if named and max(n.delays, default=0) > MAX_ORDER:
+            cause = f"Naming x0 makes a state of each row of delay, and the limit is {MAX_ORDER}."
+            raise SpecError("model.parameters.x0", cause, "Leave x0 out.")
         if getattr(method, "focus", None) == "simulation" and not data.inputs:
             raise SpecError(
                 "method.focus", "There is no input to simulate from.", "Use 'prediction'."
