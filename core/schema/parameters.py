@@ -55,7 +55,8 @@ class Declared:
     and positive semidefinite. A `held` array is fixed at the family's own value unless the user
     frees it. `nuisance` marks levels and initial states: they are not counted in a search, and one
     that the data cannot separate is fixed. An analysis needs a value for every array that is none
-    of `held`, `nuisance` and `optional`, and takes zero for the others.
+    of `held`, `nuisance` and `optional`, and takes zero for the others. So many first
+    entries are `zeros`, and are not estimated.
     """
 
     name: str
@@ -67,3 +68,4 @@ class Declared:
     held: bool = False
     nuisance: bool = False
     optional: bool = False
+    zeros: int = 0

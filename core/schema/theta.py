@@ -52,6 +52,10 @@ class Parameters:
         self.nuisance: Mask = np.array([a.nuisance for a in declared], bool).repeat(sizes)
         self.mirror: Indices = np.arange(self.size)
         self.priors: dict[int, Prior] = {}
+        for array in declared:
+            if array.zeros:
+                known = self.indices(array.name).flat[: array.zeros]
+                self.given[known], self.free[known] = 0.0, False
         self._apply_all(block)
         self.inherited: Mask = np.zeros(self.size, bool)
         if inherited:

@@ -29,6 +29,7 @@ from core.schema.results import Candidate, Message
 from core.systems.dynamics import Dynamics
 from core.systems.linear import LinearSystem
 from core.systems.plants import Plants
+from core.systems.rest import AtRest, Resting, level_at
 from core.systems.series import Series
 from core.uncertainty.edge import about_edge
 from core.uncertainty.propagation import Uncertainty
@@ -131,12 +132,17 @@ class StateSpace(Searchable, WithPriors):
         if self._form.stationary and self._form.can_start(theta):
             G, noise = theta[self.layout.G], theta[self.layout.noise] + self.layout.floor
             return Series(self.system(theta), G, noise, self._form.initial_covariance(theta))
-        return self.system(theta)
+        return Resting(self.system(theta))
 
     def known_state(self, theta: Vector, experiment: int) -> Vector | None:
         start, parameters = self.model.initial_state, self.parameters
         if start == "zero":
             return np.zeros(self.layout.n)
+        if start == "steady" and not (self.problem.method.estimates or self.layout.bilinear):
+            inputs = self.data.experiments[experiment].inputs_at_rest
+            return AtRest.of(inputs, level_at(self.system(theta), inputs))
+        if start == "steady":
+            return None if experiment else np.zeros(self.layout.n)
         if isinstance(start, InitialMoments):
             mean, covariance = start.arrays(self.layout.n)
             return None if self.layout.estimated and covariance.any() else mean
@@ -179,7 +185,7 @@ class StateSpace(Searchable, WithPriors):
 
     @cached_property
     def _first_order(self) -> int:
-        return orders.first_order(self.data, self.model.feedthrough)
+        return orders.first_order(self.layout.guessing_data, self.model.feedthrough)
 
     @property
     def integrates_start(self) -> bool:

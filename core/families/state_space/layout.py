@@ -1,5 +1,6 @@
 """Where the matrices lie in θ."""
 
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -20,6 +21,8 @@ from core.schema.theta import Parameters
 # The variance always added to an estimated output, as a share of that output's own: errors this
 # small are rounding. One that others determine exactly gets more, to keep its likelihood regular.
 _FLOOR, _REDUNDANT_FLOOR = 1e-16, 1e-6
+# The usual past and future horizons of a subspace estimate together.
+_ROWS_OF_REST = 60
 
 
 class Layout:
@@ -43,8 +46,21 @@ class Layout:
         self.noise = noise_places(parameters)
         self.y0, self.u0 = self._places("offset"), self._places("input_offset")
         self.x0 = self._places("x0").reshape(-1, self.n)
+        self.at_rest = model.initial_state == "steady"
         self.free_noise = has_free_noise(parameters)
         self.free_basis = has_free_basis(parameters)
+
+    @cached_property
+    def guessing_data(self) -> Data:
+        """The data for subspace estimates, which see an early step only after rows of rest."""
+        if not self.at_rest:
+            return self.data
+        parts = tuple(replace(e, before=e.inputs_at_rest) for e in self.data.experiments)
+        padded = replace(self.data, experiments=parts).with_rest(_ROWS_OF_REST)
+        for part in padded.experiments:
+            for signal in part.y.T:
+                signal[:_ROWS_OF_REST] = signal[np.isnan(signal).argmin()]
+        return padded
 
     def _places(self, name: str) -> Indices:
         place = self.parameters.slices.get(name, slice(0, 0))

@@ -13,6 +13,7 @@ class Levels:
         stated = ~np.isnan(parameters.given) & ~parameters.inherited
         self._possible = bool(
             len(layout.u0)
+            and not layout.at_rest
             and not (parameters.free | stated)[layout.u0].any()
             and parameters.unconstrained("offset")
         )

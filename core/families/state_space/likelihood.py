@@ -50,8 +50,10 @@ class Likelihood(LinearGaussian):
             layout.estimated and layout.free_noise and not (given or layout.bilinear)
         )
         # A fit with free noise ends in innovations form, where P∞ is zero, as "zero" asks.
-        self.starts_steady = layout.model.fits_start or (
-            self.in_innovations_form and not self.stationary
+        self.starts_steady = (
+            layout.model.fits_start
+            or layout.at_rest
+            or (self.in_innovations_form and not self.stationary)
         )
         self._volume = ObservedVolume(layout) if self._diffuse and layout.estimated else None
         self._kept: tuple[bytes, Steady | None] = b"", None

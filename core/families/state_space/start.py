@@ -49,7 +49,7 @@ class Starter:
         layout = self._layout
         direct = self._parameters.slices["D"]
         feedthrough = (self._parameters.free | (self._parameters.given**2 > 0))[direct].any()
-        return Subspace(layout.data, layout.n, bool(feedthrough))
+        return Subspace(layout.guessing_data, layout.n, bool(feedthrough))
 
     @cached_property
     def _ranked(self) -> list[Vector]:
@@ -140,6 +140,8 @@ class Starter:
         theta[parameters.slices["D"]] *= parameters.free[parameters.slices["D"]]
         if len(layout.y0):
             theta[layout.y0], theta[layout.u0] = data.output_moments[0], data.input_moments[0]
+            if layout.at_rest:
+                theta[layout.u0] = data.experiments[0].inputs_at_rest
         theta, unstated = self._observable(parameters.impose(theta)), np.isnan(parameters.given)
         for _ in range(_SHRINKINGS if self._form.stationary else 0):
             if layout.radius(theta, np.zeros((layout.n, layout.p))) < _SLOWEST:

@@ -43,6 +43,13 @@ class ModelSpec(Spec):
         """
         return self
 
+    def is_told_of_rest(
+        self, data: Data, method: MethodSpec, changes: ParameterBlock | None
+    ) -> bool:
+        """Whether `inputs_before` settles an initial state that would otherwise be estimated."""
+        free = self.has_free_linear_start and not names_start(changes)
+        return free and method.estimates and bool(data.inputs) and data.began_at_rest
+
     def searches(self, data: Data) -> bool:
         """Whether an order or a delay is left to a search."""
         return False

@@ -168,8 +168,7 @@ class PolynomialSpec(ModelSpec):
 
     def settled(self, data: Data, method: MethodSpec, changes: ParameterBlock | None) -> Self:
         start, fitted = self.initial_state, changes is not None
-        free = self.has_free_linear_start and not names_start(changes)
-        if free and method.estimates and data.inputs and data.began_at_rest:
+        if self.is_told_of_rest(data, method, changes):
             return self.model_copy(update={"initial_state": "steady"})
         if data.inputs or start != ("stationary" if fitted else "auto"):
             return self

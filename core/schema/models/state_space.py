@@ -65,10 +65,11 @@ class StateSpaceSpec(ModelSpec):
     """Estimate D, which is otherwise held at its value or at zero."""
     offset: bool = True
     """Model deviations from the mean input and from an estimated output level."""
-    initial_state: Literal["auto", "estimate", "zero", "diffuse", "stationary"] | InitialMoments = (
-        "auto"
-    )
-    """`auto` is `stationary` or `diffuse` for a time series that allows it, or else `estimate`."""
+    initial_state: (
+        Literal["auto", "estimate", "steady", "zero", "diffuse", "stationary"] | InitialMoments
+    ) = "auto"
+    """`steady`: the plant was at rest until the first row. `auto` is `stationary` or `diffuse` for
+    a time series that allows it, `steady` if the data give `inputs_before`, or else `estimate`."""
 
     registrations: ClassVar[tuple[Registration, ...]] = (
         Registration(
@@ -102,6 +103,11 @@ class StateSpaceSpec(ModelSpec):
 
     def settled(self, data: Data, method: MethodSpec, changes: ParameterBlock | None) -> Self:
         start, fitted = self.initial_state, changes is not None
+        if start == "steady" and fitted and not method.estimates:
+            return self.model_copy(update={"initial_state": "estimate"})
+        levelled = self.offset and not any("input_offset" in name for name in self.parameters)
+        if levelled and self.is_told_of_rest(data, method, changes):
+            return self.model_copy(update={"initial_state": "steady"})
         if data.inputs or start != ("stationary" if fitted else "auto"):
             return self
         if names_start(self.parameters, changes) or not _uses_likelihood(method):
@@ -172,6 +178,9 @@ class StateSpaceSpec(ModelSpec):
             declared += operating_point(data)
         if self.fits_start:
             declared.append(Declared("x0", state_shape(data, n), nuisance=True))
+        elif self.initial_state == "steady" and len(data.experiments) > 1:
+            # The first rests at the operating point. An integrator leaves the others any level.
+            declared.append(Declared("x0", state_shape(data, n), nuisance=True, zeros=n))
         return declared
 
     def check(self, data: Data, parameters: Parameters, method: MethodSpec) -> None:
@@ -179,8 +188,25 @@ class StateSpaceSpec(ModelSpec):
             self.initial_state.arrays(self.states or 1)
         self._check_noise(parameters, method)
         self._check_options(data, method)
+        if self.initial_state == "steady":
+            self._check_rest(data, parameters, method)
         if getattr(method, "sampler", None) == "gibbs" and "x0" in parameters.slices:
             _check_gibbs_start(parameters)
+
+    def _check_rest(self, data: Data, parameters: Parameters, method: MethodSpec) -> None:
+        """The likelihood has the plant at rest where its state is zero."""
+        filters = getattr(method, "type", None) in ("filter", "smooth") or self.type == "bilinear"
+        if not (method.estimates or filters):
+            return
+        rest, place = data.experiments[0].inputs_at_rest, parameters.slices.get("input_offset")
+        point = np.zeros(len(rest)) if place is None else parameters.given[place]
+        point = np.where(np.isnan(point), rest * method.estimates, point)
+        if (point != rest).any() or (place is not None and parameters.free[place].any()):
+            raise SpecError(
+                "model.initial_state",
+                f"A steady start needs its operating point at the inputs at rest, {rest.tolist()}.",
+                "Keep `offset` true, with input_offset left out or at those values.",
+            )
 
     def _check_noise(self, parameters: Parameters, method: MethodSpec) -> None:
         kind, noise = getattr(method, "type", None), parameters.given[noise_places(parameters)]
@@ -290,10 +316,16 @@ def has_free_basis(parameters: Parameters) -> bool:
         place = parameters.slices[name]
         return not parameters.free[place].any() and not parameters.given[place].any()
 
-    names = [
-        name for name in ("A", "B", "C", "F", "G", "Q", "S", "x0") if name in parameters.slices
-    ]
-    return all(is_open(parameters, name) or (name not in "AC" and zero(name)) for name in names)
+    def covariant_starts() -> bool:
+        """Each experiment's x0 is open, or is zero."""
+        places = parameters.indices("x0").reshape(-1, parameters.declared["A"].shape[0])
+        free, lower, upper = parameters.free[places], parameters.lower, parameters.upper
+        opened = (free & (lower[places] == -np.inf) & (upper[places] == np.inf)).all(axis=1)
+        return bool((opened | ~(free.any(axis=1) | parameters.given[places].any(axis=1))).all())
+
+    names = [name for name in "ABCFGQS" if name in parameters.slices]
+    matrices = all(is_open(parameters, name) or (name not in "AC" and zero(name)) for name in names)
+    return matrices and ("x0" not in parameters.slices or covariant_starts())
 
 
 def _check_gibbs_start(parameters: Parameters) -> None:
