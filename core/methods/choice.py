@@ -125,6 +125,8 @@ def _for_prediction_error(problem: Problem, family: Family, spec: PeSpec) -> Cho
         if graph.model.has_process_noise or random_start:
             return _for_random_states(family, graph, spec, asked)
     if not family.predictors(spec):
+        if graph is not None and graph.model.has_random_start and spec.focus == "prediction":
+            return _for_random_states(family, graph, spec, asked)
         return Choice(_SCORING, "The outputs' noise is not Gaussian of constant variance.")
     return Choice(
         "maximum_likelihood.prediction_error:PredictionError",
@@ -139,14 +141,14 @@ def _for_random_states(family: Family, graph: "Nonlinear", spec: PeSpec, asked: 
         algorithm = _PARTICLE_PREDICTOR if asked == "particle" else _SCORING
         return Choice(algorithm, f"The {asked} predictor was asked for.")
     model = graph.model
+    # Particles have no score for a robust loss, or for the edge of a uniform or binomial law.
+    scores = spec.loss == "quadratic" and not family.parameters.free[edge_parameters(model)].any()
     if not model.has_process_noise or linearises_well(graph, family.start(0, Context(0).rng)):
-        return Choice(_SCORING, "The extended Kalman filter does as well as particles here.")
+        reason = "The extended Kalman filter follows this model at its starting values."
+        checked = scores and not model.is_linear_gaussian
+        return Choice("particle.extended:CheckedKalman" if checked else _SCORING, reason)
     too_nonlinear = "The model is too far from linear for the extended Kalman filter."
-    if (
-        spec.loss != "quadratic"
-        or model.mild
-        or family.parameters.free[edge_parameters(model)].any()
-    ):
+    if not scores:
         return Choice(_PARTICLE_PREDICTOR, too_nonlinear)
     # A prediction with several modes is badly summed up by its mean, which tells next to nothing of
     # the noises. So each measurement is scored by its whole predictive density, which EM climbs.

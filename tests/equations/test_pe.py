@@ -127,9 +127,9 @@ def test_the_extended_predictor_maximises_a_textbook_filters_likelihood(local):
     result = run(local, columns, model, "pe")
     theta, spread = values(result, *"agqr"), stds(result, *"agqr")
     assert "extended" in result.algorithm and not result.warnings
-    assert result.log_likelihood == pytest.approx(-cost(theta))
+    assert result.trace["log_likelihood"][-1] == pytest.approx(-cost(theta))
     better = minimize(lambda z: cost(theta + spread * z), np.zeros(4), options={"maxiter": 2})
-    assert -better.fun - result.log_likelihood < 1e-3
+    assert cost(theta) - better.fun < 1e-3
     assert (np.abs(theta - [0.9, 1, 0.01, 0.0025]) < 3.5 * spread).all()
 
 

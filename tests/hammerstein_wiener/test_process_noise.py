@@ -83,7 +83,10 @@ def test_particles_agree_with_the_kalman_filter_on_a_linear_sensor(local):
     y = lfilter([0, 1], [1, -0.8], np.clip(u, -1, 1)) + lfilter([0.3], [1, -0.8], w) + 0.3 * e
     model = {"order": 1, "input_nonlinearity": s.SATURATION, "process_noise": True}
     model |= {"noise_order": 1, "parameters": {"c1": {"value": 0.5, "fixed": True}}}
-    exact, rough = (s.run(local, {"u": u, "y": y}, model, "em", particles=n) for n in (None, 400))
+    rough = s.run(local, {"u": u, "y": y}, model, "em", particles=400)
+    # The corners give the likelihood several summits, so the exact fit starts on the same one.
+    data = s.job(local, {"u": u, "y": y}, model)["data"]
+    exact = fitted(local, {"type": "em"}, data=data).model_dump()
     names = ["a1", "b1", "u.lower", "u.upper", "process_variance", "noise_variance"]
     assert "particle" in rough["algorithm"] and "particle" not in exact["algorithm"]
     assert (

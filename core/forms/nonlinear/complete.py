@@ -98,11 +98,6 @@ def complete(
     return Quadratic(float(means[0]), means[1 : 1 + size], information)
 
 
-def log_densities(form: Nonlinear, theta: Vector, paths: Array) -> Vector:
-    """Return log p(path, y | θ) for each path."""
-    return np.array(_run(_sums(form.model, (), False), form, theta, paths)[0])
-
-
 def _run(sums: _Sums, form: Nonlinear, theta: Vector, paths: Array) -> Matrix:
     work = np.zeros((sums.rows, lanes := paths.shape[2]))
     sums.function(len(paths), lanes, form.constants(theta), form.timeline.signals, paths, work)

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from core.arrays import Vector
+from core.arrays import Matrix, Vector
+from core.forms.nonlinear.form import Nonlinear
 from core.forms.nonlinear.recursion import Recursion
 from core.forms.nonlinear.skeleton import HOLD
 from core.forms.nonlinear.timeline import Symbolic, by_structure
@@ -86,6 +87,18 @@ def forecaster(model: Model) -> Recursion:
     ekf = extended(step := Symbolic(model))
     results = [law.mean for law in ekf.forecasts] + [law.variance for law in ekf.forecasts]
     return Recursion(step, ekf.carried, ekf.following, results)
+
+
+@by_structure
+def _tracker(model: Model) -> Recursion:
+    ekf = extended(step := Symbolic(model))
+    return Recursion(step, ekf.carried, ekf.following, ekf.following[: len(model.states)])
+
+
+def filtered_path(form: Nonlinear, theta: Vector) -> Matrix:
+    """Return the filtered means (steps, states)."""
+    tracker = _tracker(form.model)
+    return tracker.run(form.constants(theta), form.timeline.signals, np.zeros(tracker.size))
 
 
 def carry_at(state: Vector, variance: Vector) -> Vector:

@@ -10,15 +10,17 @@ import math
 import numpy as np
 
 from core.arrays import Array, Indices, Matrix, Vector
+from core.forms.nonlinear.lineage import follow_groups
 from core.forms.nonlinear.weights import gather, moments, normalise, rank, systematic
 from core.numerics.codegen.loops import WIDTH
 from core.numerics.codegen.native import call
 from core.numerics.compiled import kernel
 from core.numerics.random import draw, fill_normal, split, uniform
 
-# The columns of a trace: log p(y | earlier y), the effective sample size, and the number of
-# particles that were lost to an overflow or to an argument out of range.
-GAIN, SIZE, BROKEN = range(3)
+# The columns of a trace: log p(y | earlier y), the effective sample size, the number of
+# particles that were lost to an overflow or to an argument out of range, and the variance of the
+# log-likelihood over a block of steps that ended here (see `lineage`).
+GAIN, SIZE, BROKEN, VARIANCE = range(COLUMNS := 4)
 # The entries of `code`.
 _MOVE, _ARGUMENTS, _NORMALS, _FORECASTS, _DRAWS = range(5)
 
@@ -79,6 +81,7 @@ def sweep(
     count: int,
     sort: int,
     cloud: Matrix,
+    groups: Indices,
     trace: Matrix,
     states: Array,
     forecasts: Array,
@@ -91,13 +94,13 @@ def sweep(
     half their weight is wasted; with `sort` ≥ 0 at every step, in the order of that state, which
     makes the outcome nearly continuous in θ. The last four arrays are filled unless they are empty:
     means and variances (steps, 2, n) of states and of outputs before they are measured, each cloud,
-    and each particle's parent.
+    and each particle's parent. The edges of `groups`, unless empty, follow their particles.
     """
     n, lanes = len(cloud) - 1, cloud.shape[1]
     noise, scratch = workspace(code, lanes)
     normals = noise[: (code[_NORMALS] * lanes + 31) // 32 * 32]
     spare, parents = np.zeros((n + 1, lanes)), np.empty(2 * lanes + WIDTH, np.int64)
-    weights, even = np.empty(lanes), np.zeros(lanes)
+    weights, even, ends = np.empty(lanes), np.zeros(lanes), parents[lanes + WIDTH :]
     for i in range(count):
         even[i] = 1.0
     logs, moved, even_level = cloud[n], spare[:n], math.log(count)
@@ -108,6 +111,8 @@ def sweep(
         if fresh:
             if sort < 0:
                 systematic(weights, count, total, uniform(own, 0), parents)
+                if len(groups) and offset + t:
+                    trace[t, VARIANCE] = follow_groups(groups, ends, weights, total)
             else:
                 _resample_in_order(cloud[sort], weights, count, total, uniform(own, 0), parents)
             gather(cloud, parents, moved)
@@ -154,11 +159,12 @@ def log_likelihood(
 ) -> float:
     """Return the log of an unbiased estimate of the likelihood, or -inf."""
     cloud = np.zeros((states + 1, (count + WIDTH - 1) // WIDTH * WIDTH))
-    trace, none = np.empty((len(signals), 3)), np.empty((0, 0, 0))
+    trace, none = np.empty((len(signals), COLUMNS)), np.empty((0, 0, 0))
     # `count * 0` is an integer like any other, where a literal would compile `sweep` again.
     zero, unset = count * 0, np.empty((0, 0), np.int32)
     passed = sweep(
-        code, constants, signals, zero, key, count, zero - 1, cloud, trace, none, none, none, unset
+        code, constants, signals, zero, key, count, zero - 1, cloud, np.empty(0, np.int64), trace,
+        none, none, none, unset,
     )  # fmt: skip
     total = 0.0
     for t in range(min(passed + 1, len(signals))):

@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 from core.arrays import Array, Indices, Matrix, Vector
 from core.data.records import Data, Experiment
 from core.errors import EstimationError
-from core.forms.nonlinear.filter import BROKEN, GAIN, SIZE, sweep
-from core.forms.nonlinear.proposal import proposal
+from core.forms.nonlinear.filter import BROKEN, COLUMNS, GAIN, SIZE, VARIANCE, sweep
+from core.forms.nonlinear.lineage import block_variance, even_groups
+from core.forms.nonlinear.proposal import Proposal, proposal
 from core.forms.nonlinear.timeline import Symbolic, Timeline, constants, timeline
 from core.language.evaluate import evaluate
 from core.language.graph import Node, depends
@@ -35,6 +36,7 @@ class Filtered:
 
     count: int
     cloud: Matrix
+    groups: Indices
     trace: Matrix
     states: Array
     forecasts: Array
@@ -45,6 +47,19 @@ class Filtered:
     @property
     def log_likelihood(self) -> float:
         return -np.inf if self.failed is not None else float(self.trace[:, GAIN].sum())
+
+    @property
+    def variance(self) -> float:
+        """That of `log_likelihood` over keys, if the run was whole and not sorted."""
+        if self.failed is not None:
+            return np.inf
+        return log_likelihood_variance(self.trace, self.cloud, self.groups)
+
+
+def log_likelihood_variance(trace: Matrix, cloud: Matrix, groups: Indices) -> float:
+    """Return the variance of the blocks in `trace`, and of the one that `cloud` leaves open."""
+    weights = np.exp(cloud[-1] - cloud[-1].max())
+    return float(trace[:, VARIANCE].sum() + block_variance(groups, weights, weights.sum()))
 
 
 class Nonlinear:
@@ -129,31 +144,35 @@ class Nonlinear:
         *,
         steps: slice = slice(None),
         cloud: Matrix | None = None,
+        groups: Indices | None = None,
         signals: Matrix | None = None,
+        moves: Proposal | None = None,
         states: bool = False,
         forecasts: bool = False,
         history: bool = False,
         sort: bool = False,
     ) -> Filtered:
-        """Filter over `steps` of the data or other `signals`, going on from a `cloud`."""
+        """Filter over `steps` of the data or other `signals`, going on from a `cloud` and its
+        `groups`. `moves` replaces the model's own proposal."""
         model, lanes, first = self.model, padded(count), steps.start or 0
         signals = (self.timeline.signals if signals is None else signals)[steps]
-        n, length = len(model.states), len(signals)
+        n, length = len(model.states) if cloud is None else len(cloud) - 1, len(signals)
         run = Filtered(
             count,
             np.zeros((n + 1, lanes)) if cloud is None else cloud.copy(),
-            np.zeros((length, 3)),
+            even_groups(count) if groups is None else groups.copy(),
+            np.zeros((length, COLUMNS)),
             np.full((length * states, 2, n), np.nan),
             np.full((length * forecasts, 2, len(model.outputs)), np.nan),
             np.empty((length * history, n + 1, lanes)),
             np.empty((length * history, lanes), np.int32),
         )
         randoms = [i for i, law in enumerate(model.transition) if law.random] or [0]
-        moves = proposal(model, forecast=forecasts)
+        moves = moves or proposal(model, forecast=forecasts)
         passed = sweep(
             moves.code, self.constants(theta), signals, first, key, count,
             randoms[0] if sort and n else -1,
-            run.cloud, run.trace, run.states, run.forecasts, run.history, run.ancestors,
+            run.cloud, run.groups, run.trace, run.states, run.forecasts, run.history, run.ancestors,
         )  # fmt: skip
         run.failed = None if passed == length else first + passed
         return run

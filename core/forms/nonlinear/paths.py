@@ -126,6 +126,14 @@ def _accept(
         density[k], chosen[k] = (offered, other) if better else (held, own)
 
 
+def ancestral_paths(form: Nonlinear, run: Filtered, key: int, count: int) -> Array:
+    """Return the lines of at least `count` particles, drawn at the end of each experiment."""
+    steps, rows, _ = run.history.shape
+    paths, signals = np.empty((steps, rows - 1, padded(count))), form.timeline.signals
+    backward(0, 1, 0, np.empty(0), signals, key, run.count, run.history, run.ancestors, paths)
+    return paths
+
+
 def draw_paths(
     form: Nonlinear, theta: Vector, run: Filtered, key: int, count: int, moves: int
 ) -> Array:

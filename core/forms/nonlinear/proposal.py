@@ -1,6 +1,7 @@
 """A particle's move and the change in its weight, compiled."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -53,29 +54,62 @@ def _is_drawn(law: Law) -> bool:
     return law.random and law.from_normal(ZERO) is None
 
 
+class Variates:
+    """The random numbers of a move, by state: a standard normal `z`, or one of the `draws`."""
+
+    def __init__(self, model: Model) -> None:
+        self.step = Symbolic(model)
+        self._laws = list(zip(model.initial, model.transition, strict=True))
+        pairs = list(enumerate(self._laws))
+        normal = [i for i, laws in pairs if any(law.random and not _is_drawn(law) for law in laws)]
+        drawn = [i for i, laws in pairs if any(map(_is_drawn, laws))]
+        self.z = dict(zip(normal, symbols("z", len(normal)), strict=True))
+        self.draws = dict(zip(drawn, symbols("draw", len(drawn)), strict=True))
+
+    def centre(self, law: Law, i: int) -> Node:
+        """Return state i, but for a normal law's noise."""
+        if law.name in ("normal", "point"):
+            return law.mean
+        return self.draws[i] if _is_drawn(law) else law.from_normal(self.z[i]) or ZERO
+
+    def compile(
+        self,
+        signals: Slot,
+        before: Slot,
+        after: list[Node],
+        moments: list[Node],
+        guided: bool,
+        source: Callable[[Law, int], Law] = lambda law, _: law,
+    ) -> Proposal:
+        """Return the move from `before` to `after`; a draw is made from the `source` of its law."""
+        step, noise = self.step, Slot([*self.z.values(), *self.draws.values()], lanes=True)
+        written = Slot(writes=after, lanes=True), Slot(writes=moments, lanes=True)
+        move = arguments = step.compile(signals, before, noise, *written)
+
+        def column(place: int) -> list[Node]:
+            return step.entering(lambda law, i: (*source(law, i).args, ZERO, ZERO)[place])
+
+        if self.draws:
+            columns = [column(place) for place in range(3)]
+            writes = [column[i] for i in self.draws for column in columns]
+            arguments = step.compile(signals, before, Slot(writes=writes, lanes=True))
+        laws = [law for i in self.draws for law in self._laws[i]]
+        codes = [CODES[law.name] if _is_drawn(law) else -1 for law in laws]
+        code = np.array([move.address, arguments.address, len(self.z), len(moments), *codes])
+        return Proposal(code, guided, (move, arguments))
+
+
 @by_structure
 def proposal(model: Model, guide: bool = True, forecast: bool = False) -> Proposal:
     """With `guide`, normal states are drawn given each normal output that is linear in them.
 
     With `forecast` there is no guide, and a move also gives each output's mean and variance.
     """
-    step, pairs = (
-        Symbolic(model),
-        list(enumerate(zip(model.initial, model.transition, strict=True))),
-    )
-    normal = [i for i, laws in pairs if any(law.random and not _is_drawn(law) for law in laws)]
-    drawn = [i for i, laws in pairs if any(map(_is_drawn, laws))]
-    z = dict(zip(normal, symbols("z", len(normal)), strict=True))
-    draws = dict(zip(drawn, symbols("draw", len(drawn)), strict=True))
-
-    def centre(law: Law, i: int) -> Node:
-        if law.name in ("normal", "point"):
-            return law.mean
-        return draws[i] if _is_drawn(law) else law.from_normal(z[i]) or ZERO
-
-    mean = step.entering(centre)
+    variates = Variates(model)
+    step, z = variates.step, variates.z
+    mean = step.entering(variates.centre)
     sd = step.entering(lambda law, _: _checked(law.args[1]) if law.name == "normal" else ZERO)
-    noisy = [i for i in normal if sd[i] is not ZERO]
+    noisy = [i for i in z if sd[i] is not ZERO]
     linear = _linear_outputs(model, noisy) if guide and not forecast else []
     leans = guide and not forecast and model.mild and len(linear) < len(model.outputs)
     if leans:
@@ -90,30 +124,12 @@ def proposal(model: Model, guide: bool = True, forecast: bool = False) -> Propos
     gain += step.measured(outputs, skip=linear) + total(x - x for x in states)
     moments = [law.mean for law in outputs] + [law.variance for law in outputs] if forecast else []
     before = Slot([*model.states, weight], lanes=True)
-    move = step.compile(
-        step.signals,
-        before,
-        Slot([*z.values(), *draws.values()], lanes=True),
-        Slot(writes=[*states, weight + gain], lanes=True),
-        Slot(writes=moments, lanes=True),
-    )
-    functions = (move, _arguments(step, before, drawn) if drawn else move)
-    codes = [CODES[law.name] if _is_drawn(law) else -1 for i in drawn for law in pairs[i][1]]
-    code = np.array([*(f.address for f in functions), len(normal), len(moments), *codes])
-    return Proposal(code, leans or bool(linear), functions)
+    after = [*states, weight + gain]
+    return variates.compile(step.signals, before, after, moments, leans or bool(linear))
 
 
 def _checked(sd: Node) -> Node:
     return sd if sd.op == "sqrt" else where(sd < 0, math.nan, sd)
-
-
-def _arguments(step: Symbolic, before: Slot, drawn: list[int]) -> Function:
-    def column(place: int) -> list[Node]:
-        return step.entering(lambda law, _: (*law.args, ZERO, ZERO)[place])
-
-    columns = [column(place) for place in range(3)]
-    writes = [column[i] for i in drawn for column in columns]
-    return step.compile(step.signals, before, Slot(writes=writes, lanes=True))
 
 
 def _linear_outputs(model: Model, noisy: list[int]) -> list[int]:

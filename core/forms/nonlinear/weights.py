@@ -45,7 +45,7 @@ def systematic(weights: Vector, count: int, total: float, u: float, parents: Ind
     """Draw the `parents` of `count` offspring with one uniform, in an array of 2 lanes + 8.
 
     Each particle marks where its offspring end, and a running maximum fills in the rest: the usual
-    search would mispredict a branch for every particle.
+    search would mispredict a branch for every particle. Those ends are left in the last lanes.
     """
     lanes, scale, edge = len(weights), count / total * _ONE, np.int64(u * _ONE)
     shares = parents[lanes + 8 :]
@@ -54,6 +54,7 @@ def systematic(weights: Vector, count: int, total: float, u: float, parents: Ind
         parents[i], shares[i] = 0, np.int64(weights[i] * scale)
     for i in range(count - 1):
         edge += shares[i]
+        shares[i] = edge >> _POINT
         parents[np.uint64(edge >> _POINT)] = i + 1
     last = 0
     for i in range(lanes):

@@ -1,4 +1,4 @@
-"""EM's two steps over paths drawn by a particle smoother."""
+"""EM's two steps, over paths drawn by a particle smoother (Schön, Wills and Ninness, 2011)."""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -7,14 +7,15 @@ import numpy as np
 
 from core.arrays import Array, Indices, Mask, Vector
 from core.forms.nonlinear.complete import complete
-from core.forms.nonlinear.form import Nonlinear
+from core.forms.nonlinear.form import Filtered, Nonlinear
 from core.forms.nonlinear.marginal import draw_exact_paths
 from core.forms.nonlinear.paths import draw_paths
 from core.language.graph import ZERO
+from core.methods.particle.filters import Filter, Tuning
 from core.numerics.optimiser.scoring import Box, Quadratic, maximise
-from core.numerics.random import split
 
-_MOVES = 3
+# The Metropolis moves for each parent of a path, and the paths where all would soon merge.
+_MOVES, _MERGING_PATHS = 3, 8
 
 
 @dataclass(frozen=True)
@@ -31,11 +32,6 @@ class Steps:
         """The free entries that only widen a transition."""
         return np.isin(self.free, self.form.model.spreads(self.form.model.transition))
 
-    @property
-    def slack(self) -> float:
-        """A filter this far below another in log-likelihood has lost track of the states."""
-        return 10 + 0.05 * self.form.data.observations
-
     def without(self, zeroed: Mask) -> Self:
         """Return the steps for the model in which some free entries are zero."""
         if not zeroed.any():
@@ -45,35 +41,29 @@ class Steps:
         return replace(self, form=Nonlinear(reduced, self.form.data))
 
     def at(self, theta: Vector, x: Vector) -> Vector:
-        """Return θ with `x` for its free entries."""
+        """Return θ with `x`, or the nearest within the bounds, for its free entries."""
         theta = theta.copy()
-        theta[self.free] = x
+        theta[self.free] = x.clip(self.box.lower, self.box.upper)
         return theta
 
-    def affordable(self, count: int, work: int) -> int:
-        """Return the particles, at least `count`, of a filter of about `work` particle-steps."""
-        return max(count, 200, min(5000, work // self.form.work))
-
-    def probe(self, theta: Vector, key: int, count: int) -> tuple[float, float]:
-        """Return a log-likelihood to compare with others of the same key, and its doubt.
-
-        It is the best of three, since a filter errs far more downwards than upwards.
-        """
-        count = self.affordable(count, 200_000)
-        runs = (self.form.filter(theta, split(key, i), count, sort=True) for i in range(3))
-        _, second, best = sorted(run.log_likelihood for run in runs)
-        return best, 0.5 + float(np.fmin(2 * (best - second), 3 + 0.01 * self.form.data.rows))
+    def smooth(
+        self, filter: Filter, key: int, paths: int, moves: int = _MOVES
+    ) -> tuple[Filtered, Array | None]:
+        """Return a run and about so many `paths` through it, or None if it failed."""
+        form, theta, run = filter.form, filter.theta, filter.run(key, history=True)
+        if run.failed is not None:
+            return run, None
+        if filter.twist is not None:
+            return run, filter.twist.paths(run, ~key, paths)
+        if self.exact and form.model.memory == 0:
+            return run, draw_exact_paths(form, theta, run, ~key, paths)
+        paths = _MERGING_PATHS if form.model.memory is None else paths
+        return run, draw_paths(form, theta, run, ~key, paths, moves)
 
     def expect(self, theta: Vector, key: int, count: int, paths: int) -> tuple[float, Array | None]:
-        """Return the log-likelihood and about `paths` paths, or None if the filter failed."""
-        form = self.form
-        run = form.filter(theta, key, count, history=True)
-        if run.failed is not None:
-            return -np.inf, None
-        if self.exact and form.model.memory == 0:
-            return run.log_likelihood, draw_exact_paths(form, theta, run, ~key, paths)
-        paths = 8 if form.model.memory is None else paths
-        return run.log_likelihood, draw_paths(form, theta, run, ~key, paths, _MOVES)
+        """Return the log-likelihood and the paths of a plain filter of `count` particles."""
+        run, drawn = self.smooth(Filter(self.form, theta, Tuning(count)), key, paths)
+        return run.log_likelihood, drawn
 
     def q_function(self, theta: Vector, paths: Array) -> Quadratic:
         return complete(self.form, theta, self.free, paths)
