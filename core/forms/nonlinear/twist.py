@@ -110,7 +110,7 @@ class _Guide:
 @by_structure
 def _information_filter(model: Model) -> Function:
     """Return `f(steps, 0, constants, signals, before, after, carry, columns)`, to run backwards
-    along the path's states `before` and `after` each step. The carry is h, J and the sum of 1 - k."""
+    along the path's states `before` and `after` each step. It carries h, J and Σ (1 - k)."""
     guide, n = _Guide(model), len(model.states)
     step, h, J = guide.step, list(guide.h), dict(zip(guide.upper, guide.J, strict=True))
 

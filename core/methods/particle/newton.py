@@ -34,6 +34,8 @@ _GROWTH = 1.3, 3.0
 _NEAR, _STEERING_SHARE = 0.125, 1 / 40
 # A tolerance that the filters cannot reach is given up once the noise is below this.
 _GOOD_ENOUGH = 0.02
+# A check that has taken this share of the filters without a verdict has failed.
+_CHECKING_SHARE = 0.1
 # A tolerance as loose as this asks for a quick fit, and does without the Hessian.
 _LOOSE = 0.25
 # A step is taken at once if it promises this many times its noise.
@@ -111,6 +113,12 @@ class _Judgement(NamedTuple):
     model: Quadratic
     gain: float
     noise: float
+
+    @property
+    def most_noise(self) -> float:
+        """A few filters may agree by chance."""
+        filters = self.score.filters
+        return self.noise * (1 + 2 / math.sqrt(filters)) if filters > 3 else math.inf
 
 
 class Newton:
@@ -203,26 +211,19 @@ class Newton:
             )
         judgements = (self._judge(climb, pool(scores.values, way), most) for way in ways)
         found = min(judgements, key=lambda judgement: judgement.noise)
-        gain, noise, exact = found.gain, found.noise, fine or climb.checks
+        gain, noise = found.gain, found.noise
         if not math.isfinite(gain + noise):
             return self.stop(climb, "stalled")
-        wanted: float = self._noise if exact else max(_NEAR, self._noise)
-        spent = scores.tried >= (most if exact else most * _STEERING_SHARE)
-        # A few filters may agree by chance.
-        precise = noise * (1 + 2 / math.sqrt(found.score.filters)) < wanted
-        precise &= found.score.filters > _LEAST_FILTERS / 2
-        # An estimate that is not moved keeps its gain, so half the tolerance goes to that.
-        enough = (
-            self._tolerance / 2 if climb.checks else max(self._tolerance, 0.0 if fine else _NEAR)
-        )
+        if climb.checks:
+            return self._verdict(climb, found, most)
+        wanted = self._noise if fine else max(_NEAR, self._noise)
+        spent = scores.tried >= (most if fine else most * _STEERING_SHARE)
+        precise, enough = found.most_noise < wanted, max(self._tolerance, 0.0 if fine else _NEAR)
         clear = gain > max(enough, _CLEAR * noise)
-        hopeless = exact and noise * scores.tried > 3 * wanted * most and noise < _GOOD_ENOUGH
+        hopeless = fine and noise * scores.tried > 3 * wanted * most and noise < _GOOD_ENOUGH
         if not (precise or clear or spent or hopeless):
             more = np.clip(noise / max(wanted, gain / _CLEAR), *_GROWTH)
             return replace(climb, wanted=min(math.ceil(more * scores.tried), most))
-        if climb.checks:
-            verdict: Termination = "converged" if precise and gain < enough else "stalled"
-            return replace(climb, termination=verdict)
         value = np.logaddexp.reduce(scores.values) - math.log(len(scores.values))
         climb = replace(climb, trace=np.append(climb.trace, value), steps=climb.steps + 1)
         arrived = not clear and gain < enough + 3 * noise
@@ -240,6 +241,19 @@ class Newton:
         if after.setbacks >= _MOST_SETBACKS or after.steps >= _MOST_STEPS:
             return self.stop(after, "stalled")
         return self._refreshed(after, refused=after.setbacks > climb.setbacks)
+
+    def _verdict(self, climb: Climb, found: _Judgement, most: int) -> Climb:
+        """Tell whether less than the tolerance is left to gain at θ, once the filters can.
+
+        The root of a gain is a distance, and so is the root of its noise.
+        """
+        distance, allowed = math.sqrt(max(found.gain, 0.0)), math.sqrt(self._tolerance)
+        doubt = _REFUSED * math.sqrt(max(found.most_noise, 0.0))
+        if distance + doubt < allowed:
+            return replace(climb, termination="converged")
+        if distance - doubt > allowed or climb.scores.tried >= most * _CHECKING_SHARE:
+            return replace(climb, termination="stalled")
+        return replace(climb, wanted=2 * climb.scores.tried)
 
     def _move(self, climb: Climb, filter: Filter, found: _Judgement, key: int) -> Climb:
         """Take the longest step that does not plainly lower the likelihood."""

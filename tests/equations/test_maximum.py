@@ -1,0 +1,88 @@
+"""A particle fit ends at the maximum of the model's own likelihood, and reports that likelihood."""
+
+import numpy as np
+import pytest
+
+from core.forms.nonlinear.twist import Twist
+from core.methods.particle.likelihood import log_likelihood
+from core.methods.particle.score import pool
+from tests.equations import counts
+from tests.equations.models import fixed, growth, growth_record, linear, run
+from tests.equations.test_particles import form_of
+from tests.plants import stds, values
+
+
+@pytest.mark.parametrize(("method", "seed"), [("em", 0), ("em", 1), ("em", 2), ("pe", 3)])
+def test_counts_end_within_the_tolerance_of_a_grid_filters_maximum(local, method, seed):
+    columns, model = counts.hidden_counts(np.random.default_rng(seed))
+    result = run(local, columns, model, method, seed=seed)
+    theta = values(result, *counts.NAMES)
+    best, errors = counts.grid_maximum(columns["y"], theta)
+    exact = counts.by_grid(columns["y"], theta)
+    assert result.converged and best - exact < 0.05
+    assert abs(result.log_likelihood - exact) < 4 * result.log_likelihood_mcse < 0.25
+    np.testing.assert_allclose(stds(result, *counts.NAMES), errors, rtol=0.15)
+
+
+@pytest.mark.parametrize("method", ["em", "pe"])
+def test_an_epidemic_reaches_its_published_maximum(local, method):
+    result = run(local, *counts.influenza(), method, 1 / 12, tolerance=0.3)
+    assert result.converged
+    published, error = counts.INFLUENZA_MAXIMUM
+    assert result.log_likelihood == pytest.approx(published, abs=0.3 + 2 * error)
+
+
+def test_an_estimate_is_not_below_its_start_whatever_the_limit(local):
+    columns, model = counts.hidden_counts(np.random.default_rng(0), start=counts.TRUTH)
+    found = [counts.by_grid(columns["y"], counts.TRUTH)]
+    for limit in (1, 10, 100):
+        result = run(local, columns, model, "em", max_iterations=limit)
+        found.append(counts.by_grid(columns["y"], values(result, *counts.NAMES)))
+        assert result.termination == ("converged" if limit == 100 else "max_iterations")
+    assert (np.diff(found) > -0.1).all()
+
+
+def test_a_start_that_widening_would_lose_is_kept(local):
+    record = growth_record(np.random.default_rng(0), q=0)
+    start = run(local, record, growth(q=1e-6), "filter")
+    result = run(local, record, growth(q=1e-6), "em", max_iterations=2)
+    assert result.log_likelihood > start.log_likelihood - 4 * start.log_likelihood_mcse
+
+
+@pytest.mark.parametrize("kind", ["random", "sum"])
+def test_looking_ahead_is_exact_on_a_linear_model_along_any_path(local, kind):
+    columns, model = linear(kind)
+    exact, (form, theta) = run(local, columns, model, "smooth"), form_of(columns, model)
+    twist = Twist(form, theta, np.random.default_rng(0).standard_normal((60, 2)))
+    found = twist.filter(0, 4000, history=True)
+    assert found.log_likelihood == pytest.approx(exact.log_likelihood, abs=1e-8)
+    assert twist.score(twist.paths(found, 1, 4000)) == pytest.approx(
+        list(exact.score.values()), abs=0.5
+    )
+
+
+def test_the_likelihood_of_a_long_record_with_little_noise(local):
+    columns, model = linear("delay", rows=20_000)
+    model["parameters"] |= {"q": 1e-4, "s": 1.3, "z0": fixed(0.3)}
+    exact = run(local, columns, model, "filter").log_likelihood - np.nansum(columns["y"])
+    # A log-normal of a logarithm is the same model, which no Kalman filter will recognise.
+    model["outputs"]["y"], columns["y"] = "lognormal(x + 0.5*z, s)", np.exp(columns["y"])
+    value, error = log_likelihood(*form_of(columns, model), key=0)
+    assert value == pytest.approx(exact, abs=0.05) and error < 0.05
+
+
+@pytest.mark.parametrize(("method", "particles"), [("filter", 100), ("smooth", 300)])
+def test_one_run_tells_the_scatter_over_seeds(local, method, particles):
+    columns, model = counts.hidden_counts(np.random.default_rng(0), 300, counts.TRUTH)
+    runs = [run(local, columns, model, method, seed=i, particles=particles) for i in range(80)]
+    scatter = np.std([result.log_likelihood for result in runs], ddof=1)
+    told = np.sqrt(np.mean([result.log_likelihood_mcse**2 for result in runs]))
+    assert told == pytest.approx(scatter, rel=0.3)
+
+
+@pytest.mark.parametrize("spread", [0.7, 3.0])
+def test_pooling_removes_the_bias_of_a_score(spread):
+    """With ℓ normal, weighting by exp(ℓ) moves the score's mean by its covariance with ℓ."""
+    z, other = np.random.default_rng(0).standard_normal((2, 20_000))
+    found = pool(spread * z, (z + other - spread)[:, None])
+    assert abs(found.score[0]) < 4 * np.linalg.norm(found.errors) < spread / 4
