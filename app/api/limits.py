@@ -1,6 +1,7 @@
 """Vetting a job before it is accepted: that it can run, and within this service's limits."""
 
 import math
+from itertools import product
 
 from pydantic import ByteSize
 
@@ -11,6 +12,7 @@ from core.errors import SpecError
 from core.problem.resolve import resolve
 from core.problem.source import Source
 from core.schema.job import JobSpec, as_list
+from core.schema.models.polynomial import PolynomialSpec
 
 _ORDERS = ("na", "nb", "nc", "nd", "nf", "order")
 # The copies of its signals that a run is taken to hold, whatever the model.
@@ -76,11 +78,14 @@ def _in_time(spec: JobSpec, settings: Settings) -> JobSpec:
 
 
 def _require_sizes(spec: JobSpec, settings: Settings) -> None:
-    for name in _ORDERS:
-        value = getattr(spec.model, name, None)
+    holders: dict[str, object] = {"model": spec.model}
+    if isinstance(spec.model, PolynomialSpec):
+        holders |= {f"model.outputs.{k}": own for k, own in (spec.model.outputs or {}).items()}
+    for (field, holder), name in product(holders.items(), _ORDERS):
+        value = getattr(holder, name, None)
         for order in value if isinstance(value, list) else [value]:
             if isinstance(order, int):
-                require(settings, "max_order", order, f"model.{name}", "The order is {}")
+                require(settings, "max_order", order, f"{field}.{name}", "The order is {}")
     if isinstance(particles := getattr(spec.method, "particles", None), int):
         require(
             settings, "max_particles", particles, "method.particles", "It asks for {} particles"

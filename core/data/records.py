@@ -26,6 +26,9 @@ class Experiment:
     def __len__(self) -> int:
         return len(self.y)
 
+    def of_output(self, output: int) -> "Experiment":
+        return replace(self, y=self.y[:, [output]].copy())
+
     @property
     def inputs_at_rest(self) -> Vector:
         """The inputs before row 0: `before`, or else those of row 0, or zeros with no rows."""
@@ -92,6 +95,11 @@ class Data:
             return self
         parts = (e if e.before is None else _after_rest(e, rows) for e in self.experiments)
         return replace(self, experiments=tuple(parts))
+
+    def of_output(self, output: int) -> "Data":
+        """Return the same records with one output alone."""
+        experiments = tuple(experiment.of_output(output) for experiment in self.experiments)
+        return replace(self, experiments=experiments, outputs=(self.outputs[output],))
 
     def row_name(self, row: int) -> str:
         """Return how a message names a row of `u` and `y`."""

@@ -4,8 +4,10 @@ import pkgutil
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from core.errors import SpecError
 from core.families import family_for
 from core.families.base import Family
+from core.families.by_output import ByOutput
 from core.families.roles import Initialised
 from core.methods.base import Context, Method
 from core.methods.estimator import BestOf, Estimator
@@ -53,6 +55,9 @@ class Choice(NamedTuple):
 def next_method(problem: Problem) -> Method[Any]:
     """Return what a job does next: a stage that settles its orders or its start, or its method."""
     if problem.model.searches(problem.data):
+        if isinstance(family_for(problem), ByOutput):
+            cause = "The orders of a model of several outputs are not searched for."
+            raise SpecError("model", cause, "Give every order.")
         return _build(Choice("search:Search"), problem, family_for(problem))
     problem = problem.for_estimation() if problem.method.estimates else problem
     family = family_for(problem)
@@ -84,6 +89,9 @@ def _build(choice: Choice, problem: Problem, family: Family) -> Method[Any]:
 
 def choose(problem: Problem, family: Family) -> Choice:
     spec = problem.method
+    if isinstance(spec, PeSpec) and isinstance(family, ByOutput):
+        reason = "The outputs share no parameter, so each is fitted alone."
+        return Choice("by_output:EachOutput", reason)
     if isinstance(spec, PeSpec):
         return _for_prediction_error(problem, family, spec)
     if not isinstance(spec, EmSpec | FilterSpec | SmoothSpec):

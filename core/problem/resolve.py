@@ -71,7 +71,8 @@ def _inheritance(spec: JobSpec, fit: Fit, data: Data) -> dict[str, float]:
     if spec.method.estimates and 0 < len(means) == len(inputs):
         named = {name.partition("[")[0] for name in spec.model.parameters}
         levels = {"input_offset", "offset", "x0"}
-        if means != data.input_moments[0].tolist() and not named & levels:
+        # A model by output has the inputs' means once for each.
+        if set(means) != set(data.input_moments[0].tolist()) and not named & levels:
             return {name: v for name, v in values.items() if name.partition("[")[0] not in levels}
     return values
 

@@ -136,8 +136,8 @@ def held_notes(parameters: Parameters, held: Mask, freed: Mask) -> list[Message]
     if not (names := [parameters.names[i] for i in np.flatnonzero(held)]):
         return []
     message = f"{listed(names)} could not be separated from the rest, and so is fixed."
-    levels = parameters.slices.get("input_offset", slice(0))
-    if instead := [parameters.names[levels.start + i] for i in np.flatnonzero(freed[levels])]:
+    moved = [parameters.names[i] for i in np.flatnonzero(freed)]
+    if instead := [name for name in moved if name.partition("[")[0] == "input_offset"]:
         message += (
             f" The plant integrates, or nearly: {listed(instead)}, the input that holds it "
             "steady, is estimated in place of the level."

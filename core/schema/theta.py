@@ -84,6 +84,16 @@ class Parameters:
         mask: Mask = self.free & (self.mirror == np.arange(self.size))
         return mask
 
+    def part(self, declared: Sequence[Declared], first: int) -> "Parameters":
+        """Return the entries from `first` on as the layout of these arrays. They keep their
+        `names`, so that a message speaks of what the user knows."""
+        own = Parameters(declared, {})
+        entries = slice(first, first + own.size)
+        for name in ("given", "lower", "upper", "free", "inherited", "names"):
+            setattr(own, name, getattr(self, name)[entries].copy())
+        own.priors = {i - first: p for i, p in self.priors.items() if first <= i < entries.stop}
+        return own
+
     def unconstrained(self, name: str) -> bool:
         """Whether every entry of an array is free, with no bound and no prior."""
         place = self.slices[name]
@@ -216,7 +226,9 @@ def _entry_names(array: Declared) -> list[str]:
     if not array.shape:
         return [array.name]
     labels = array.labels or (",".join(map(str, index)) for index in np.ndindex(array.shape))
-    return [f"{array.name}[{label}]" for label in labels]
+    # The entries of `x0[y]` are `x0[y,0]`, `x0[y,1]`, ...
+    opening = f"{array.name[:-1]}," if array.name.endswith("]") else f"{array.name}["
+    return [f"{opening}{label}]" for label in labels]
 
 
 def _shaped(value: object, shape: tuple[int, ...], field: str) -> Array:

@@ -1,5 +1,6 @@
 """A model with values, as validation and analyses use it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -30,6 +31,19 @@ class Track:
     def measured(self, y: Matrix) -> Matrix:
         """Return the measured outputs, with NaN for those that are not `scored`."""
         return np.where(self.scored(len(y)), y, np.nan) if np.any(self.unscored) else y
+
+
+def side_by_side(tracks: Sequence[Track]) -> Track:
+    """Join the tracks of one output each."""
+    variances = [
+        np.broadcast_to(t.variance, t.mean.shape) for t in tracks if t.variance is not None
+    ]
+    return Track(
+        np.hstack([track.mean for track in tracks]),
+        np.concatenate([track.initial_state for track in tracks]),
+        np.hstack(variances) if len(variances) == len(tracks) else None,
+        np.array([track.unscored for track in tracks]),
+    )
 
 
 class Dynamics(Protocol):

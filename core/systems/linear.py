@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
@@ -17,7 +17,7 @@ from core.numerics.kalman.forecast import forecast
 from core.numerics.kalman.smoother import Matrices, best_mean, unseen_start
 from core.numerics.kalman.steady import innovations_noise
 from core.numerics.signals import semidefinite_factor
-from core.systems.dynamics import Track
+from core.systems.dynamics import Track, side_by_side
 
 # The rows that are folded into a triangle at once.
 _BLOCK = 32
@@ -144,8 +144,8 @@ class LinearSystem:
     """x' = A x + B (u - u0) + K e, y = y0 + C x + D (u - u0) + e, where e has covariance `noise`.
 
     The first `plant_order` states, or all, form the path from inputs to outputs. Output i sees
-    input j later by `delays[i, j]` rows, which cost no states. Outputs that share states share
-    delays.
+    input j later by `delays[i, j]` rows, which cost no states. Delays can differ between
+    outputs only if each state has one output, whose number is in `owners`.
     """
 
     A: Matrix
@@ -158,6 +158,7 @@ class LinearSystem:
     y0: Vector
     plant_order: int | None = None
     delays: Indices | None = None
+    owners: Indices | None = None
 
     @property
     def longest_delay(self) -> int:
@@ -179,7 +180,25 @@ class LinearSystem:
         if n is None or n == len(self.A):
             return self
         A, C = self.A[:n, :n].copy(), self.C[:, :n].copy()
-        return replace(self, A=A, B=self.B[:n], C=C, K=self.K[:n], plant_order=None)
+        owners = None if self.owners is None else self.owners[:n]
+        return replace(self, A=A, B=self.B[:n], C=C, K=self.K[:n], plant_order=None, owners=owners)
+
+    def _of_output(self, i: int) -> Self:
+        assert self.owners is not None and self.delays is not None
+        own, row = np.flatnonzero(self.owners == i), [i]
+        return replace(
+            self,
+            A=self.A[np.ix_(own, own)],
+            B=self.B[own],
+            C=self.C[np.ix_(row, own)],
+            D=self.D[row],
+            K=self.K[np.ix_(own, row)],
+            noise=self.noise[np.ix_(row, row)],
+            y0=self.y0[row],
+            plant_order=int(np.count_nonzero(own < len(self.plant.A))),
+            delays=self.delays[row],
+            owners=None,
+        )
 
     @cached_property
     def poles(self) -> NDArray[np.complex128]:
@@ -191,7 +210,7 @@ class LinearSystem:
         self, experiment: Experiment, state: Vector | None = None, bands: bool = False
     ) -> Track:
         if self.longest_delay:
-            track = self._delaying(self.undelayed.simulate, experiment, state)
+            track = self._delaying(LinearSystem.simulate, experiment, state)
             return replace(track, variance=self._spread(len(experiment)) if bands else None)
         plant, u = self.plant, experiment.u - self.u0
         drive, direct = u.dot(plant.B.T), u.dot(plant.D.T) + self.y0
@@ -203,7 +222,7 @@ class LinearSystem:
     ) -> Track:
         if self.longest_delay:
             return self._delaying(
-                lambda part, x: self.undelayed.predict(part, horizon, x), experiment, state
+                lambda system, part, x: system.predict(part, horizon, x), experiment, state
             )
         if np.isnan(experiment.y).any():
             return self._predict_over_gaps(experiment, horizon, state)
@@ -220,17 +239,19 @@ class LinearSystem:
 
     def _delaying(
         self,
-        run: Callable[[Experiment, Vector | None], Track],
+        method: Callable[[Self, Experiment, Vector | None], Track],
         experiment: Experiment,
         state: Vector | None,
     ) -> Track:
-        """Return what `run` gives for the delayed inputs.
+        """Return what `method` gives for the undelayed system on the delayed inputs.
 
         Before a known start, or one that no measurement tells of, the inputs were u0. Otherwise
         they are the experiment's `before`, or else unknown: then the first row's stand in, the rows
         that they reach are not scored, and the state is fitted anew after those.
         """
-        delays, lost = self.input_delays, self.longest_delay
+        if self.owners is not None:
+            return self._by_output(method, experiment, state, self.owners)
+        run, delays, lost = partial(method, self.undelayed), self.input_delays, self.longest_delay
         if state is not None or np.isnan(experiment.y[: experiment.settle]).all():
             return run(with_delayed_inputs(experiment, delays, self.u0), state)
         whole = with_delayed_inputs(experiment, delays, experiment.inputs_at_rest)
@@ -243,6 +264,22 @@ class LinearSystem:
         if np.isnan(first.y).all():
             first = whole
         return _joined(run(first, None), second, lost)
+
+    def _by_output(
+        self,
+        method: Callable[[Self, Experiment, Vector | None], Track],
+        experiment: Experiment,
+        state: Vector | None,
+        owners: Indices,
+    ) -> Track:
+        tracks = []
+        for i in range(len(self.C)):
+            own = None if state is None else state[owners[: len(state)] == i]
+            tracks.append(method(self._of_output(i), experiment.of_output(i), own))
+        track = side_by_side(tracks)
+        found = np.empty(len(track.initial_state))
+        found[np.argsort(owners[: len(found)], kind="stable")] = track.initial_state
+        return replace(track, initial_state=found)
 
     def _respond(
         self, A: Matrix, drive: Matrix, direct: Matrix, experiment: Experiment, state: Vector | None

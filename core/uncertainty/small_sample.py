@@ -1,6 +1,6 @@
 """What a short record adds to a covariance: Student's t, and the law of the noise's size."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -13,6 +13,8 @@ from core.arrays import Array, Indices, Mask, Matrix, Vector
 _TAIL = 0.025
 # The step of a difference, in standard deviations.
 _STEP = 1e-4
+# The degrees of freedom of a variance that is known; those of χ² must be finite.
+_KNOWN_DF = 1e9
 
 
 def t_quantile(df: Vector) -> Vector:
@@ -104,3 +106,15 @@ class SmallSample:
         return cls(
             stored["quantiles"], NoiseScale(powers, owners.astype(int), *stored["noise_law"])
         )
+
+
+def side_by_side(parts: Sequence[tuple[SmallSample | None, tuple[int, ...]]]) -> SmallSample:
+    """Join those of independent estimates of one output each, given with their factors' shapes."""
+    quantiles, scales = [], []
+    for output, (small, (entries, columns)) in enumerate(parts):
+        quantiles.append(small.quantiles if small else t_quantile(np.full(columns, np.inf)))
+        owners = np.full(entries, output)
+        known = NoiseScale(np.zeros(entries), owners, np.ones(1), np.full(1, _KNOWN_DF))
+        scales.append(small.scale._replace(owners=owners) if small and small.scale else known)
+    scale = NoiseScale(*map(np.concatenate, zip(*scales, strict=True)))
+    return SmallSample(np.concatenate(quantiles), scale)

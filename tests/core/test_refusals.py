@@ -37,7 +37,6 @@ def resolved(local):
         ({"data": {"inputs": ["y"]}}, "data.outputs", "both an input and an output"),
         ({"data": {"inputs": []}}, "data.inputs", "name no input"),
         ({"data": {"outputs": []}}, "data.outputs", "No values"),
-        ({"data": {"outputs": ["y", "holed"]}}, "data.outputs", "one output"),
         ({"data": {"outputs": ["flat"]}}, "data.outputs", "constant"),
         ({"data": {"inputs": ["huge"]}}, "data.inputs", "Rescale"),
         (
@@ -49,7 +48,6 @@ def resolved(local):
         ({"data": {"rows": [0, 4]}}, "data.rows", "Too few rows"),
         ({"validation": {"settle": 40}}, "validation.settle", "leaves none"),
         ({"validation": {"inputs": ["u", "flat"]}}, "validation.inputs", "the model has"),
-        ({"model": {"nb": 0}}, "model.nb", "no way into the model"),
         ({"model": {"nb": [1, 1]}}, "model.nb", "2 orders for 1 inputs"),
         ({"model": {"nk": 45}}, "model.nk", "only 40"),
         ({"model": {"na": 30}}, "data.rows", "lower order"),

@@ -12,9 +12,10 @@ from core.arrays import Mask, Vector
 from core.data.records import Data
 from core.data.stationarity import looks_stationary
 from core.errors import SpecError
-from core.schema.base import NOT_BOOLEAN, Spec
+from core.schema.base import NOT_BOOLEAN, Name, Spec
 from core.schema.methods import MethodSpec
 from core.schema.methods.mcmc import McmcSpec
+from core.schema.models import by_output
 from core.schema.models.base import (
     UNIT_ROOT,
     Delay,
@@ -43,6 +44,7 @@ Count = Annotated[int, Field(ge=0, le=MAX_ORDER), NOT_BOOLEAN]
 Order = Count | Literal["auto"]
 OrderByInput = Order | list[Order]
 DelayByInput = Delay | Literal["auto"] | list[Delay | Literal["auto"]]
+InitialState = Literal["auto", "estimate", "steady", "zero", "stationary"]
 
 ORDERS = {
     "arx": ("na", "nb"),
@@ -101,8 +103,23 @@ class Orders:
         return tuple(nk - kept if nb else 0 for nb, nk, kept in lags)
 
 
+class OutputSpec(Spec):
+    """What one output has of its own. A field that is left out is the model's."""
+
+    na: Order | None = None
+    nb: OrderByInput | None = None
+    nc: Order | None = None
+    nd: Order | None = None
+    nf: OrderByInput | None = None
+    nk: DelayByInput | None = None
+    noise: NoiseSpec | None = None
+    offset: bool | None = None
+    initial_state: InitialState | None = None
+    integrate_noise: bool | None = None
+
+
 class PolynomialSpec(ModelSpec):
-    """A transfer-function model of one output. An order that is left out is searched for, unless
+    """A transfer-function model of each output. An order that is left out is searched for, unless
     the type is `polynomial` and another order is given: then it is 0."""
 
     type: Literal["polynomial", "arx", "armax", "oe", "bj"]
@@ -121,17 +138,19 @@ class PolynomialSpec(ModelSpec):
     noise: NoiseSpec = NoiseSpec()
     offset: bool = True
     """Model deviations from the mean input and from an estimated output level."""
-    initial_state: Literal["auto", "estimate", "steady", "zero", "stationary"] = "auto"
+    initial_state: InitialState = "auto"
     """`steady`: the plant was at rest until the first row. `auto` is `stationary` for a time series
     that allows it, `steady` if the data give `inputs_before`, and otherwise `estimate`."""
     integrate_noise: bool = False
     """The disturbance drifts: it is C/(D (1 - q⁻¹)) e."""
+    outputs: Annotated[dict[Name, OutputSpec], Field(max_length=1000)] | None = None
+    """By name, what an output has of its own. Parameters are then named by output: `c1[y]`."""
 
     @model_validator(mode="after")
     def _only_its_orders(self) -> Self:
         for name in ORDERS["polynomial"]:
-            value = getattr(self, name)
-            if name not in ORDERS[self.type] and value not in (None, 0):
+            values = [getattr(spec, name) for spec in (self, *(self.outputs or {}).values())]
+            if name not in ORDERS[self.type] and any(v not in (None, 0) for v in values):
                 raise ValueError(
                     f"a model of type {self.type!r} has no order {name}; "
                     "leave it out, or use the type 'polynomial'"
@@ -160,13 +179,35 @@ class PolynomialSpec(ModelSpec):
     def family(self) -> Registration:
         changes = "core.families.polynomial.changes.family:ChangesPolynomial"
         usual = self.registrations[0]
+        if self.outputs is not None:
+            return replace(usual, implementation="core.families.by_output:ByOutput")
         return replace(usual, implementation=changes) if self.of_changes else usual
+
+    def of_output(self, output: str) -> Self:
+        """Return the model of one output alone, for `Data.of_output`, with its `parameters`."""
+        own = (self.outputs or {}).get(output, OutputSpec())
+        fields = {name: value for name, value in own if value is not None}
+        block = by_output.own_block(self.parameters, output)
+        return self.model_copy(update=fields | {"outputs": None, "parameters": block})
+
+    @staticmethod
+    def joint_name(output: str, name: str) -> str:
+        """Return what a model with `outputs` calls a parameter, or an entry, of `of_output`."""
+        return by_output.joint_name(output, name)
+
+    def own_channels(self) -> tuple[list[str], list[str]]:
+        inputs, outputs = super().own_channels()
+        return inputs, list(self.outputs or outputs)
 
     @property
     def has_free_linear_start(self) -> bool:
-        return self.initial_state in ("auto", "estimate") and not names_start(self.parameters)
+        free = self.initial_state in ("auto", "estimate") and not names_start(self.parameters)
+        return free and self.outputs is None
 
     def settled(self, data: Data, method: MethodSpec, changes: ParameterBlock | None) -> Self:
+        if self.outputs is not None or len(data.outputs) > 1:
+            outputs = by_output.settled(self, data, method, changes)
+            return self.model_copy(update={"outputs": outputs})
         start, fitted = self.initial_state, changes is not None
         if self.is_told_of_rest(data, method, changes):
             return self.model_copy(update={"initial_state": "steady"})
@@ -233,6 +274,8 @@ class PolynomialSpec(ModelSpec):
         return [None if order == "auto" else order for order in values]
 
     def searches(self, data: Data) -> bool:
+        if self.outputs is not None:
+            return any(self.of_output(name).searches(data) for name in data.outputs)
         names = (*ORDERS[self.type], "nk")
         return any(None in self.asked(name, len(data.inputs)) for name in names)
 
@@ -241,18 +284,23 @@ class PolynomialSpec(ModelSpec):
             return tuple(smallest if n is None else n for n in self.asked(name, inputs))
 
         degrees = least("na")[0], least("nc")[0], least("nd")[0]
-        return Orders(*degrees, least("nb", 1), least("nf"), least("nk"), self.integrate_noise)
+        # An input with no B is left out, and its F with it.
+        nb = least("nb", 1)
+        nf = tuple(f if b else 0 for b, f in zip(nb, least("nf"), strict=True))
+        return Orders(*degrees, nb, nf, least("nk"), self.integrate_noise)
 
     def undelayed(self, data: Data) -> tuple[Self, tuple[int, ...]]:
         # With no `x0` a lag costs the predictor nothing, and one that is named keeps its meaning.
-        n = self.orders(len(data.inputs))
-        if self.searches(data) or not (self.has_free_linear_start and any(n.delays)):
+        if self.searches(data) or not self.has_free_linear_start:
             return super().undelayed(data)
+        n = self.orders(len(data.inputs))
         return self.model_copy(update={"nk": list(n.undelayed.nk)}), n.delays
 
     def declare(self, data: Data) -> list[Declared]:
+        if self.outputs is not None:
+            return by_output.declare(self, data)
         n = self.orders(len(data.inputs))
-        self._check_channels(data, n)
+        self._check_channels(data)
         tags = [f"[{name}]" for name in data.inputs] if len(data.inputs) > 1 else [""]
         names = [f"a{lag + 1}" for lag in range(n.na)]
         for tag, nb, nk in zip(tags, n.nb, n.nk, strict=False):
@@ -273,28 +321,18 @@ class PolynomialSpec(ModelSpec):
             declared.append(Declared("x0", state_shape(data, states), nuisance=True))
         return declared
 
-    def _check_channels(self, data: Data, n: Orders) -> None:
-        if len(data.outputs) > 1:
-            raise SpecError(
-                "data.outputs",
-                f"A polynomial model has one output, and {len(data.outputs)} are given.",
-                "Use a state_space model, or submit a job for each output.",
-            )
+    def _check_channels(self, data: Data) -> None:
         if not data.inputs and (self.type == "oe" or self.nb not in (None, 0, "auto", [])):
             raise SpecError(
                 "data.inputs",
                 "The model has a B polynomial, but the data name no input.",
                 "Name the input columns, or use 'arx' or 'armax' with no nb for a time series.",
             )
-        for name, nb, nf in zip(data.inputs, n.nb, n.nf, strict=True):
-            if nb == 0 and (nf or not any(n.nb)):
-                raise SpecError(
-                    "model.nb",
-                    f"nb is 0, so the input {name!r} has no way into the model.",
-                    "Give nb of at least 1, or leave that input out.",
-                )
 
     def check(self, data: Data, parameters: Parameters, method: MethodSpec) -> None:
+        if self.outputs is not None:
+            by_output.check(self, data, parameters, method)
+            return
         n = self.orders(len(data.inputs))
         longest = max(map(len, data.experiments))
         for nb, nk in zip(n.nb, n.nk, strict=True):
@@ -343,6 +381,10 @@ class PolynomialSpec(ModelSpec):
             )
 
     def memory(self, data: Data, parameters: Parameters, method: MethodSpec) -> int:
+        if self.outputs is not None:
+            parts = by_output.parts(self, data, parameters)
+            own = sum(part.model.memory(part.data, part.parameters, method) for part in parts)
+            return own + 64 * parameters.size**2
         # With missing outputs or a stationary start the Jacobian is held whole.
         stationary = self.initial_state == "stationary" or self.of_changes
         whole = data.rows * parameters.size if stationary or np.isnan(data.y).any() else 0

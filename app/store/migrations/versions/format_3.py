@@ -89,7 +89,7 @@ def _execute(sql: str, **values: Any) -> sa.CursorResult[Any]:
 def _line(job: str, branch: str, state: dict[str, Any]) -> bytes:
     book = json.loads(state["_book"])
     findings = {name: book.get(name) for name in ("chosen", "search", "start")}
-    findings["chosen"] = findings["chosen"] or _model_as_it_ran(job)
+    findings["chosen"] = _with_delay_states(findings["chosen"] or _model_as_it_ran(job))
     record = _posterior(state) if branch == "lead" else _chain(job, int(branch), state)
     provenance = record and json.dumps(record, default=np.ndarray.tolist)
     return json.dumps({"findings": findings, "provenance": provenance}).encode()
@@ -100,6 +100,13 @@ def _model_as_it_ran(job: str) -> dict[str, Any] | None:
     spec = _execute("SELECT spec FROM jobs WHERE id = :job", job=job).scalar_one()
     model = json.loads(spec)["model"]
     return {"initial_state": "estimate"} | model if model["type"] in _LINEAR else None
+
+
+def _with_delay_states(model: dict[str, Any] | None) -> dict[str, Any] | None:
+    """Until this format, each row of a delay was a free state. Naming `x0` keeps it so."""
+    if model is None or model.get("initial_state") != "estimate" or model.get("nk", 1) in (0, 1):
+        return model
+    return model | {"parameters": {"x0": {}} | model.get("parameters", {})}
 
 
 def _posterior(state: dict[str, Any]) -> dict[str, Any]:
