@@ -13,9 +13,14 @@ import numpy as np
 
 from core.arrays import Mask, Matrix, Vector, row_norms
 from core.numerics.information import ROUNDING, invert_information
+from core.uncertainty.bounds import Z95
 from core.uncertainty.corrections import EstimatedNoise, corrections
 from core.uncertainty.estimate import Estimate
 from core.uncertainty.small_sample import NoiseScale, SmallSample, t_quantile
+
+# The likelihood itself is tried along so many of the least informed axes. On the Box-Jenkins plants
+# of benchmarks/random_polynomials.py, two gave most of the gain, and few needed a stretch over 1.3.
+_PROBED, _MOST_STRETCH = 4, 3.0
 
 
 class Sandwich(NamedTuple):
@@ -37,6 +42,7 @@ class Information:
     `curvature` is H, and `to_theta` turns columns of local moves into columns of changes of θ.
     A `nuisance` coordinate that others can mimic is held. `precision` is the error of H with its
     diagonal scaled to 1: smaller eigenvalues count as zero. `noise` is None if its size is known.
+    `rise`, if it is cheap, gives the loss in log-likelihood after a local move.
     """
 
     curvature: Matrix
@@ -45,6 +51,7 @@ class Information:
     precision: float = ROUNDING
     sandwich: Sandwich | None = None
     noise: EstimatedNoise | None = None
+    rise: Callable[[Vector], float] | None = None
 
 
 def placing(entries: Mask, basis: Matrix | None = None) -> Callable[[Matrix], Matrix]:
@@ -131,7 +138,22 @@ def _covariance(information: Information) -> _Covariance:
         factor *= growth
         null_space *= growth
     null_space *= _undetermined(factor, null_space, information.precision)[:, None]
-    return _Covariance(factor, null_space, t_quantile(df), scale)
+    quantiles = t_quantile(df)
+    if information.rise is not None and sandwich is None:
+        weakest = directions.T[:_PROBED]
+        quantiles[: len(weakest)] *= [_flatness(information.rise, axis) for axis in weakest]
+    return _Covariance(factor, null_space, quantiles, scale)
+
+
+def _flatness(rise: Callable[[Vector], float], axis: Vector) -> float:
+    """Return how much further than the curvature says an interval reaches along an axis.
+
+    Along a ridge, as where a pole nearly cancels a zero, the likelihood falls more slowly than its
+    parabola on one side. The axis is stretched to fit that side (after Geweke, 1989). It is never
+    shrunk, since a straight line leaves a curved ridge and so falls too fast.
+    """
+    least = min(rise(Z95 * axis), rise(-Z95 * axis))
+    return float(np.clip(2 * least / Z95**2, _MOST_STRETCH**-2, 1.0) ** -0.5)
 
 
 def _undetermined(factor: Matrix, null_space: Matrix, precision: float) -> Mask:

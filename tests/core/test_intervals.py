@@ -11,6 +11,7 @@ from scipy.signal import lfilter
 
 from core.arrays import pack, unpack
 from core.local import Local
+from core.uncertainty.covariance import Information, estimate_from, placing
 from core.uncertainty.propagation import Asymptotic
 from core.uncertainty.small_sample import SmallSample
 from tests import intervals as cases
@@ -178,3 +179,14 @@ def test_intervals_cover(name):
     case = (cases.SHORT | cases.COLOURED)[name]
     covered, error = cases.coverage(case, np.random.default_rng(0), 300)["all"]
     assert abs(covered - 95) < 2 + 3 * error
+
+
+@pytest.mark.parametrize(("flatter", "stretch"), [(0.25, 2.0), (4.0, 1.0)])
+def test_an_interval_follows_the_flatter_side_of_the_likelihood(flatter, stretch):
+    def rise(move):
+        return 0.5 * 100 * move[0] ** 2 * (flatter if move[0] < 0 else 5.0)
+
+    one = np.ones(1, bool)
+    information = Information(np.array([[100.0]]), placing(one), ~one, rise=rise)
+    found = estimate_from(np.zeros(1), [information], 0.0, "").asymptotic.entries(~one)
+    assert (found.std[0], found.upper[0]) == pytest.approx((0.1, 0.195996 * stretch), rel=1e-5)

@@ -26,6 +26,8 @@ _HELD = 2**18
 _LITTLE = 0.25
 # The outputs' parts of the curvature are kept apart only while they have so few values in all.
 _APART = 2**22
+# On longer records the likelihood is near its parabola, and not worth more passes.
+_PROBED_VALUES = 20_000
 
 
 def information(predictor: Predictor, point: Vector, loss: Loss) -> Information:
@@ -73,6 +75,10 @@ def information(predictor: Predictor, point: Vector, loss: Loss) -> Information:
         nuisance,
         sandwich=None if as_modelled else Sandwich(outer, len(colour.lags), white),
         noise=noise,
+        # With a noise model J holds past errors, and J'J is far from the likelihood's own shape.
+        rise=partial(_rise, predictor, chart, point, loss)
+        if predictor.noise_order and loss.count <= _PROBED_VALUES
+        else None,
     )
 
 
@@ -127,11 +133,22 @@ def _products(
     return curvatures, outer
 
 
+def _in_point(chart: Chart, size: int, local: Matrix) -> Matrix:
+    moves = np.zeros((size, local.shape[1]))
+    moves[chart.entries] = local if chart.basis is None else chart.basis @ local
+    return moves
+
+
+def _rise(predictor: Predictor, chart: Chart, point: Vector, loss: Loss, local: Vector) -> float:
+    errors = predictor.errors(point + _in_point(chart, len(point), local[:, None])[:, 0])
+    rise = np.inf if errors is None else loss.of(errors) - loss.cost
+    return np.inf if np.isnan(rise) else rise
+
+
 def _to_theta(
     predictor: Predictor, chart: Chart, point: Vector, noise: Matrix, local: Matrix
 ) -> Matrix:
-    theta, moves = predictor.decode(point, noise), np.zeros((len(point), local.shape[1]))
-    moves[chart.entries] = local if chart.basis is None else chart.basis @ local
+    theta, moves = predictor.decode(point, noise), _in_point(chart, len(point), local)
     if predictor.encode(theta) is theta:
         return moves
     changes = [predictor.decode(point + _STEP * move, noise) - theta for move in moves.T]
