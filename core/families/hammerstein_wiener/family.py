@@ -5,18 +5,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from core.arrays import Mask, Matrix, Vector
+from core.arrays import Matrix, Vector
 from core.families.base import RngFactory
 from core.families.equations.base import GraphFamily
 from core.families.hammerstein_wiener.bayesian import BlocksBayesian
 from core.families.hammerstein_wiener.initialiser import Initialiser
 from core.families.hammerstein_wiener.layout import Layout, Static
 from core.families.hammerstein_wiener.noise import fading
+from core.families.hammerstein_wiener.stability import Simulator
 from core.families.roles import Initialised, Linear, WithCurves
 from core.forms.nonlinear.dynamics import NonlinearDynamics
-from core.forms.nonlinear.form import Nonlinear
-from core.forms.nonlinear.pieces import Cuts, Pieces
-from core.forms.nonlinear.shooting import PlainNoise, Shooting
 from core.forms.predictor import Predictor
 from core.language.model import Model
 from core.problem.problem import Problem
@@ -34,18 +32,6 @@ from core.uncertainty.propagation import Uncertainty
 
 # The quantiles of a few hundred draws would make a band too narrow.
 _POINTS, _DRAWS = 201, 2000
-
-
-class _Unbroken(Pieces):
-    """One simulation for each experiment: multiple shooting is for a poor start, and the
-    initialiser's already simulates well."""
-
-    def __init__(self, form: Nonlinear) -> None:
-        self._form, self.steps = form, list(form.timeline.spans)
-
-    def starts(self, theta: Vector, cuts: Cuts) -> tuple[Matrix, Mask]:
-        count = len(self.steps)
-        return np.zeros((count, len(self._form.model.states))), np.zeros(count, bool)
 
 
 class HammersteinWiener(GraphFamily, Linear, WithCurves, Initialised):
@@ -84,8 +70,7 @@ class HammersteinWiener(GraphFamily, Linear, WithCurves, Initialised):
         form, theta = self.form, self.first_guess
         if form.model.has_process_noise:
             return super()._predictors(method)
-        noise = PlainNoise.of(form, self.parameters, theta)
-        return [Shooting(form, self.parameters, noise, _Unbroken(form), "needed")]
+        return [Simulator(form, self.layout, theta)]
 
     def bayesian(self) -> BlocksBayesian:
         return BlocksBayesian(

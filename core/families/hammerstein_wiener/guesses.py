@@ -28,9 +28,14 @@ def standardised(signals: Matrix) -> Matrix:
     return np.asarray(centred / (centred.std(axis=0) + 1e-300))
 
 
+def is_long(data: Data) -> bool:
+    """Whether starting values are sought on an excerpt."""
+    return data.rows > 2 * _LEAST_ROWS
+
+
 def excerpt(data: Data, from_start: bool) -> Data:
     """Return the liveliest stretch of each experiment, long enough for the plant's slowness."""
-    if data.rows <= 2 * _LEAST_ROWS:
+    if not is_long(data):
         return data
     y, lag = standardised(data.y), 1
     while 64 * lag < _MOST_ROWS and max(x[lag:] @ x[:-lag] for x in y.T) > 0.5 * len(y):

@@ -1,10 +1,10 @@
 """The search for starting values: guesses of the hidden signals, each polished on an excerpt."""
 
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
-from pydantic import TypeAdapter
 
 from core.arrays import Mask, Matrix, Vector
 from core.errors import EstimationError
@@ -12,32 +12,65 @@ from core.families.base import RngFactory
 from core.families.hammerstein_wiener import curves, guesses, noise
 from core.families.hammerstein_wiener.gauge import Gauge
 from core.families.hammerstein_wiener.layout import Layout
+from core.families.hammerstein_wiener.stability import largest_pole
 from core.forms.nonlinear.form import Nonlinear
 from core.forms.nonlinear.skeleton import carry_of, skeleton
 from core.numerics.codegen.native import padded
+from core.numerics.optimiser.restarts import Restarts, Standings
 from core.numerics.optimiser.scoring import Quadratic, maximise
+from core.numerics.roots import drawn_in, radius
 from core.problem.problem import Start
 from core.schema.results import Message
+from core.state import State
 
-State: TypeAlias = dict[str, Any]
-
-_START = TypeAdapter(Start)
 _RISING = ("saturation", "dead_zone", "linear")
 _UNIT = Message(
     code="scale_fixed",
     message="A saturation or dead zone has the slope +1, which gives its z the unit and the sign "
     "of that output.",
 )
-_ITERATIONS, _MOST_TRIES, _ROUNDS = 40, 24, 30
+# `benchmarks/wiener_starts.py` measures what these give. A guess is polished for so many
+# iterations, or until this little log-likelihood is left; it only has to be ranked.
+_ITERATIONS, _TOLERANCE = 40, 0.1
 # Two guesses have found one optimum if their log-likelihoods differ by less than this a row.
 _SAME = 0.005
+_UNTIL_TWO_AGREE = Restarts(most=24, confirmations=2)
 # While this share of an output's variance is unexplained, agreement counts for less.
 _POOR, _TRIES_IF_POOR = 0.3, 12
+# The rounds of stochastic EM for a Gaussian process, whose prior is fitted here for good, and for
+# knots, which need only the range of z.
+_PROCESS_ROUNDS, _KNOT_ROUNDS = 30, 3
+
+
+@dataclass(frozen=True)
+class Guessing(State):
+    """Guesses are being tried; their cost is minus their log-likelihood on the excerpt."""
+
+    standings: Standings[Vector]
+
+
+@dataclass(frozen=True)
+class Redrawing(State):
+    """The best guess, and the `rounds` of stochastic EM that are left."""
+
+    theta: Vector
+    rounds: int
+
+
+@dataclass(frozen=True)
+class Found(State):
+    """A `Start`, with the code and message of each of its notes."""
+
+    theta: Vector
+    held: tuple[int, ...]
+    notes: tuple[tuple[str, str], ...]
+
+
+Phase: TypeAlias = Guessing | Redrawing | Found
 
 
 class Initialiser:
-    """The state holds the `best` θ so far, its `value`, and the guesses `tried` and `agreed`;
-    then `best` and the `rounds` of stochastic EM that are left; and in the end the `start`."""
+    """Its random poles depend on the number of the guess alone, so every seed has one start."""
 
     def __init__(self, layout: Layout, form: Nonlinear) -> None:
         self._layout, self._whole, self._moving = layout, form, curves.moving(layout)
@@ -63,37 +96,39 @@ class Initialiser:
             return 1 + len(layout.outputs) * (layout.p < len(layout.outputs))
         return (1 + self._bent_in) * (1 + self._bent_out)
 
-    def step(self, state: State, make_rng: RngFactory, late: bool) -> tuple[State, bool]:
-        layout, state = self._layout, state or {}
+    def step(self, state: Phase | None, make_rng: RngFactory, late: bool) -> tuple[Phase, bool]:
+        layout = self._layout
         if self._complete:
             return self._concluded(layout.parameters.impose(np.zeros(layout.parameters.size))), True
-        if "rounds" not in state:
-            state, done = self._search(state, make_rng)
-            return (self._settled(state) if done or late else state), False
-        theta = state["best"].copy()
-        if late or not state["rounds"]:
+        if not isinstance(state, Redrawing):
+            standings = self._guess(state.standings if isinstance(state, Guessing) else Standings())
+            more = not late and self._restarts(standings.best).wants_another(standings)
+            return (Guessing(standings) if more else self._settled(standings.best)), False
+        theta = state.theta.copy()
+        if late or not state.rounds:
             return self._concluded(theta), True
-        noise.redraw_curves(layout, self._noisy, theta, state["rounds"])
-        return {"best": theta, "rounds": state["rounds"] - 1}, False
+        noise.redraw_curves(layout, self._noisy, theta, state.rounds)
+        return Redrawing(theta, state.rounds - 1), False
 
-    def choice(self, state: State) -> Start:
-        return _START.validate_json(state["start"])
+    def choice(self, state: Phase) -> Start:
+        assert isinstance(state, Found)
+        notes = [Message(code=code, message=message) for code, message in state.notes]
+        return Start(state.theta.tolist(), list(state.held), notes)
 
-    def _search(self, state: State, make_rng: RngFactory) -> tuple[State, bool]:
-        layout, tried = self._layout, state.get("tried", 0)
+    def _guess(self, standings: Standings[Vector]) -> Standings[Vector]:
+        layout, same = self._layout, _SAME * self._noisy.data.observations
         try:
-            theta, value = self._driven(tried, make_rng) if layout.m else self._blind(tried)
+            theta, value = (self._driven if layout.m else self._blind)(standings.tried)
         except np.linalg.LinAlgError:
             theta, value = np.zeros(layout.parameters.size), -np.inf
-        gain = (value - state.get("value", -np.inf)) / self._noisy.data.observations
-        agreed = 1 if gain > _SAME else state.get("agreed", 0) + (gain > -_SAME)
-        state = state | {"tried": tried + 1, "agreed": int(agreed)}
-        if gain > 0 or "best" not in state:
-            state |= {"best": theta, "value": value}
-        unexplained = state["best"][layout.r] / self._noisy.data.output_moments[1] ** 2
-        least = max(self._planned, _TRIES_IF_POOR * bool(layout.m and unexplained.max() > _POOR))
-        done = tried + 1 >= least and (agreed > 1 or not layout.m)
-        return state, done or tried + 1 >= _MOST_TRIES
+        return standings.joined_by(theta, -value, converged=False, same=same)
+
+    def _restarts(self, best: Vector | None) -> Restarts:
+        layout, scales = self._layout, self._noisy.data.output_moments[1]
+        if not layout.m:
+            return Restarts(least=self._planned, most=self._planned)
+        poor = best is None or (best[layout.r] / scales**2).max() > _POOR
+        return replace(_UNTIL_TWO_AGREE, least=max(self._planned, _TRIES_IF_POOR * bool(poor)))
 
     def _blind(self, index: int) -> tuple[Vector, float]:
         """Take z for the Gaussian signal behind a blend of the sensors, or behind one of them."""
@@ -119,7 +154,7 @@ class Initialiser:
         found = [noise.blind(layout, self._noisy, one, z.var(axis=0)) for one in tried]
         return max(found, key=lambda pair: pair[1])
 
-    def _driven(self, index: int, make_rng: RngFactory) -> tuple[Vector, float]:
+    def _driven(self, index: int) -> tuple[Vector, float]:
         """The planned guesses pair straight or regressed input curves with a z that follows the
         outputs or their curvature. Later ones go round again, with random poles."""
         layout, data, impose = self._layout, self._noisy.data, self._layout.parameters.impose
@@ -137,7 +172,7 @@ class Initialiser:
         if index < self._planned:
             theta[layout.a] = guesses.denominator(layout, data, v, z)
         else:
-            theta[layout.a] = guesses.random_denominator(layout.n, make_rng())
+            theta[layout.a] = guesses.random_denominator(layout.n, np.random.default_rng(index))
         guesses.fit_gains(layout, theta := impose(theta), data, v, z)
         theta = impose(theta)
         curves.fit_outputs(layout, theta, layout.hidden(theta, data), data.y)
@@ -156,7 +191,20 @@ class Initialiser:
         theta[:] = layout.parameters.impose(theta)
         return layout.driven(theta, u)
 
+    @cached_property
+    def _largest_pole(self) -> float:
+        return largest_pole(self._whole.data)
+
     def _polished(self, theta: Vector, moving: Mask) -> tuple[Vector, float]:
+        """Poles that the excerpt lets grow and the record does not are mirrored, and held."""
+        a, (theta, value) = self._layout.a, self._fitted(theta, moving)
+        if value > -np.inf and moving[a].all() and radius(theta[a]) >= self._largest_pole:
+            theta[a], moving = drawn_in(theta[a], 1.0, mirror=True), moving.copy()
+            moving[a] = False
+            return self._fitted(theta, moving)
+        return theta, value
+
+    def _fitted(self, theta: Vector, moving: Mask) -> tuple[Vector, float]:
         """Return θ after some Gauss-Newton steps on the simulation error, and its likelihood."""
         layout, form, moving = self._layout, self._still, moving.copy()
         moving[np.r_[layout.r, layout.q, layout.mixing, layout.c, layout.K.ravel()]] = False
@@ -184,7 +232,7 @@ class Initialiser:
             return Quadratic(sum(values), np.sum(gradients, axis=0), np.sum(curvatures, axis=0))
 
         box = form.box(layout.parameters, free)
-        climb = maximise(evaluate, box, theta[free], 0.1, _ITERATIONS if len(free) else 0)
+        climb = maximise(evaluate, box, theta[free], _TOLERANCE, _ITERATIONS if len(free) else 0)
         evaluate(climb.x)
         theta[layout.r] = variances
         return layout.parameters.impose(theta), climb.model.value if climb.model.finite else -np.inf
@@ -206,24 +254,23 @@ class Initialiser:
         held = Gauge(layout, theta, data, layout.hidden(theta, data)).held
         return self._polished(theta, self._moving & ~np.isin(np.arange(len(theta)), held))[0]
 
-    def _settled(self, state: State) -> State:
+    def _settled(self, best: Vector | None) -> Redrawing:
         """Add the process noise to the best guess, and count the rounds that its curves need."""
-        layout, theta = self._layout, state["best"].copy()
-        if state["value"] == -np.inf:
+        if best is None:
             raise EstimationError(
                 "model",
                 "No starting values were found for which the outputs are finite.",
                 "Guard roots and logarithms with max(), or give starting values.",
             )
-        theta = self._normalised(theta) if layout.m else theta
+        layout = self._layout
+        theta = self._normalised(best.copy()) if layout.m else best.copy()
         if not self._noisy.model.has_process_noise:
-            return {"best": theta, "rounds": 0}
+            return Redrawing(theta, 0)
         theta = noise.split_errors(layout, self._noisy, theta) if layout.m else theta
-        # Knots need only the range of z, but a Gaussian process's prior is fitted here for good.
         flexible = any(curves.is_flexible(layout, curve) for curve in layout.outputs)
-        return {"best": theta, "rounds": _ROUNDS if len(layout.weights) else 3 * flexible}
+        return Redrawing(theta, _PROCESS_ROUNDS if len(layout.weights) else _KNOT_ROUNDS * flexible)
 
-    def _concluded(self, theta: Vector) -> State:
+    def _concluded(self, theta: Vector) -> Found:
         layout, form, data = self._layout, self._noisy, self._noisy.data
         noisy = form.model.has_process_noise
         z = noise.drawn(layout, form, theta) if noisy else layout.hidden(theta, data)
@@ -236,4 +283,4 @@ class Initialiser:
                 ranges = np.r_[x.var(axis=0), z.var(axis=0)][: len(layout.doubts)]
                 theta[x0], theta[layout.doubts] = 0.0, np.maximum(theta[layout.doubts], ranges)
         notes = gauge.notes + [_UNIT] * any(c.kind.type in _RISING[:2] for c in layout.outputs)
-        return {"start": _START.dump_json(Start(theta.tolist(), gauge.held, notes)).decode()}
+        return Found(theta, tuple(map(int, gauge.held)), tuple((n.code, n.message) for n in notes))

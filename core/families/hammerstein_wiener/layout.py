@@ -10,6 +10,7 @@ from core.data.records import Data
 from core.language.calculus import gradient
 from core.language.evaluate import evaluate
 from core.language.graph import Node, variable
+from core.numerics.roots import drawn_in
 from core.schema.models.blocks import Blocks, Channel
 from core.schema.models.nonlinearities import Linear
 from core.schema.theta import Parameters
@@ -28,8 +29,7 @@ def companion(a: Vector) -> Matrix:
 
 def stabilised(a: Vector, radius: float = 0.999) -> Vector:
     """Return the denominator with each pole beyond `radius` drawn in to it."""
-    poles = np.roots(np.r_[1.0, a])
-    return np.asarray(np.poly(poles * radius / np.maximum(np.abs(poles), radius)).real[1:])
+    return drawn_in(a, radius)
 
 
 class Static:

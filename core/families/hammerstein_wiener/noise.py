@@ -14,8 +14,25 @@ from core.numerics.kalman.steady import lyapunov
 from core.numerics.optimiser.scoring import Quadratic, maximise
 from core.systems.linear import free_response
 
+# The grids below only pick where EM begins, and were set by hand. `benchmarks/wiener_bias.py` and
+# `benchmarks/blind_wiener.py` measure where it ends. So many particles rank points this far apart.
 _PARTICLES = 200
-_MOST_FADING = 40
+# A z is forgotten once this share of its influence is left, or after so many rows: backward
+# sampling costs in proportion.
+_FORGOTTEN, _MOST_FADING = 1e-3, 40
+# c(q) is a(q) with its roots scaled by one of these: 0 leaves the plant's resonance in the noise,
+# and 1 makes it white. A blind model's z is never white, and may have zeros of the other sign.
+_DRIVEN_SCALINGS, _BLIND_SCALINGS = (0.0, 0.6, 0.85, 1.0), (0.0, 0.6, -0.4)
+# The shares of the simulation error that are put before the curve, which are at most so many
+# times the variance of z, since a flat curve would put no limit on them.
+_HIDDEN_SHARES, _MOST_HIDDEN = (0.2, 0.6, 0.9), 2
+# The shares of a blind model's output variance that are put down to the sensor.
+_SENSOR_SHARES = (0.03, 0.1, 0.3)
+# The least variance of a first state, as a share of what one row of z leaves of it.
+_LEAST_DOUBT = 0.1
+# A step of stochastic EM draws so many paths, with so many `moves` in `draw_paths`. Its
+# M-step has this tolerance and these iterations: more would only fit the draws.
+_PATHS, _MOVES, _TOLERANCE, _ITERATIONS = 8, 2, 0.1, 2
 
 
 def _spread(layout: Layout, theta: Vector) -> Vector:
@@ -37,14 +54,14 @@ def fading(layout: Layout, theta: Vector) -> int:
     root = np.sqrt(np.abs(theta[layout.q])) + 1e-300
     weights = free_response(A - K @ C, C / root[:, None], _MOST_FADING) @ (K * root)
     left = np.square(weights).sum(axis=(1, 2))[::-1].cumsum()
-    return int(np.count_nonzero(~(left < 1e-3)))
+    return int(np.count_nonzero(~(left < _FORGOTTEN)))
 
 
 def _shapes(layout: Layout, theta: Vector) -> list[Vector]:
     """Return numerators from that of the plant's own resonance to that of white noise."""
     lags, a = len(layout.c), theta[layout.a]
-    pulls = (0.0, 0.6, 0.85, 1.0) if layout.m else (0.0, 0.6, -0.4)
-    return [(a * pull ** np.arange(1, layout.n + 1))[:lags] for pull in pulls[: 4 if lags else 1]]
+    scalings = _DRIVEN_SCALINGS if layout.m else _BLIND_SCALINGS
+    return [(a * s ** np.arange(1, layout.n + 1))[:lags] for s in (scalings if lags else [0.0])]
 
 
 def _best(
@@ -60,7 +77,7 @@ def _best(
         )
         # Even a state that the noise does not reach is known only about as well as one row of z.
         least = (trial[layout.q] / np.square(layout.matrices(trial)[2]).sum(axis=1)).min()
-        least = np.r_[np.full(layout.n, 0.1 * least), np.zeros(layout.p)]
+        least = np.r_[np.full(layout.n, _LEAST_DOUBT * least), np.zeros(layout.p)]
         trial[layout.doubts] = (_spread(layout, impose(trial)) + least)[: len(layout.doubts)]
         found.append((impose(trial), form.filter(impose(trial), 0, _PARTICLES).log_likelihood))
     return max(found, key=lambda pair: pair[1])
@@ -71,9 +88,11 @@ def split_errors(layout: Layout, form: Nonlinear, theta: Vector) -> Vector:
     z, errors = layout.hidden(theta, form.data), theta[layout.r]
     steep = np.array([np.mean(c.slope(theta, z[:, c.signal]) ** 2) for c in layout.outputs])
     hidden = errors / (steep + 1e-300)
-    hidden = np.minimum(hidden if layout.p > 1 else hidden.min(), 2 * z.var(axis=0) + 1e-300)
+    hidden = np.minimum(
+        hidden if layout.p > 1 else hidden.min(), _MOST_HIDDEN * z.var(axis=0) + 1e-300
+    )
     hidden = np.broadcast_to(hidden, errors.shape)
-    splits = [np.array([share * hidden, (1 - share) * errors]) for share in (0.2, 0.6, 0.9)]
+    splits = [np.array([share * hidden, (1 - share) * errors]) for share in _HIDDEN_SHARES]
     theta[layout.q] = 1.0
     return _best(layout, form, theta, splits)[0]
 
@@ -82,14 +101,14 @@ def blind(layout: Layout, form: Nonlinear, theta: Vector, hidden: Vector) -> tup
     """Return θ and its likelihood, for those variances of z."""
     outputs = form.data.output_moments[1] ** 2
     hidden = np.broadcast_to(hidden, outputs.shape)
-    splits = [np.array([hidden, share * outputs]) for share in (0.03, 0.1, 0.3)]
+    splits = [np.array([hidden, share * outputs]) for share in _SENSOR_SHARES]
     return _best(layout, form, theta, splits)
 
 
 def _paths(form: Nonlinear, theta: Vector, key: int) -> Array:
     if (run := form.filter(theta, key, _PARTICLES, history=True)).failed is not None:
         raise form.failure(run, theta)
-    return draw_paths(form, theta, run, ~key, 8, 2)
+    return draw_paths(form, theta, run, ~key, _PATHS, _MOVES)
 
 
 def drawn(layout: Layout, form: Nonlinear, theta: Vector) -> Matrix:
@@ -110,5 +129,6 @@ def redraw_curves(layout: Layout, form: Nonlinear, theta: Vector, key: int) -> N
         return complete(form, theta, free, paths)
 
     if len(free):
-        theta[free] = maximise(evaluate, form.box(layout.parameters, free), theta[free], 0.1, 2).x
+        box = form.box(layout.parameters, free)
+        theta[free] = maximise(evaluate, box, theta[free], _TOLERANCE, _ITERATIONS).x
     curves.fit_outputs(layout, theta, z, form.data.y, again=True)

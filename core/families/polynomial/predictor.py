@@ -27,8 +27,9 @@ from core.families.polynomial.gaps import (
 from core.families.polynomial.inflation import Inflation
 from core.families.polynomial.levels import with_best_level
 from core.families.polynomial.stationary import StationaryStart
-from core.families.polynomial.structure import Record, Structure, monic
+from core.families.polynomial.structure import Record, Structure
 from core.forms.predictor import Block, Chart, Predictor
+from core.numerics.roots import drawn_in, root_constraints
 from core.numerics.signals import solve_normal
 from core.schema.theta import Parameters
 
@@ -235,25 +236,17 @@ class PolynomialPredictor(Predictor):
     def constraints(self, point: Vector) -> tuple[Matrix, Vector]:
         normals, slack = [np.empty((0, len(point)))], [np.empty(0)]
         for part in self._denominators:
-            polynomial = monic(point[part])
-            roots = np.roots(polynomial)
-            roots = roots[(np.abs(roots) > 0.7) & (roots.imag >= 0)]
-            slope = np.polyval(np.polyder(polynomial), roots)
-            roots, slope = roots[slope != 0], slope[slope != 0]
-            powers = np.vander(roots, len(polynomial) - 1)
-            normals.append(np.zeros((len(roots), len(point))))
-            normals[-1][:, part] = -(powers * (roots.conj() / np.abs(roots) / slope)[:, None]).real
-            slack.append(np.maximum(self._rim - np.abs(roots), 0.0))
+            own, room = root_constraints(point[part], self._rim)
+            normals.append(np.zeros((len(room), len(point))))
+            normals[-1][:, part] = own
+            slack.append(room)
         return np.concatenate(normals), np.concatenate(slack)
 
     def repair(self, point: Vector) -> Vector:
         point = point.copy()
         for part in self._denominators:
             if self._free[part].all() and np.isfinite(point[part]).all():
-                roots = np.roots(monic(point[part]))
-                if (outside := np.abs(roots) > self._rim).any():
-                    roots[outside] *= self._rim / np.abs(roots[outside])
-                    point[part] = np.poly(roots).real[1:]
+                point[part] = drawn_in(point[part], self._rim)
         return point
 
     def noise(self, sample: Matrix) -> Matrix:

@@ -1,6 +1,6 @@
 """The pieces into which multiple shooting cuts the data, and the states that they start from."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Literal, TypeAlias
 
@@ -33,18 +33,47 @@ _ROUGH_ITERATIONS = 5
 _BRIEF = 1e-4
 
 
-class Pieces:
+class Segments:
+    """The `steps` of the timeline that are simulated in turn, from the model's own first state."""
+
+    def __init__(self, form: Nonlinear, steps: Sequence[slice]) -> None:
+        self._form, self.steps = form, steps
+
+    def runs(self, fresh: Mask) -> Iterator[tuple[slice, int | None]]:
+        """Yield the steps of each unbroken simulation, and the piece whose state starts it."""
+        signals = self._form.timeline.signals
+        heads = [i for i, piece in enumerate(self.steps) if fresh[i] or signals[piece.start, 0]]
+        for i, after in pairwise([*heads, len(fresh)]):
+            yield slice(self.steps[i].start, self.steps[after - 1].stop), i if fresh[i] else None
+
+    def simulate(self, theta: Vector, states: Matrix, fresh: Mask) -> Matrix:
+        model, line, constants = self._form.model, self._form.timeline, self._form.constants(theta)
+        parts = []
+        for steps, i in self.runs(fresh):
+            carry = carry_of(model, None if i is None else states[i])
+            means = skeleton(model).run(constants, line.signals[steps], carry)
+            parts.append(means[:: line.substeps, : len(model.outputs)])
+        return np.concatenate(parts)
+
+    def starts(self, theta: Vector, cuts: Cuts) -> tuple[Matrix, Mask]:
+        """Return a state for each segment, and which start from theirs: none."""
+        count = len(self.steps)
+        return np.zeros((count, len(self._form.model.states))), np.zeros(count, bool)
+
+
+class Pieces(Segments):
     """`steps` are the pieces, which are shorter if the model at θ is unstable."""
 
     def __init__(self, form: Nonlinear, theta: Vector) -> None:
-        self._form, self._scale = form, form.data.output_moments[1]
+        super().__init__(form, form.timeline.spans)
+        self._scale = form.data.output_moments[1]
         line, total, n = form.timeline, form.data.rows, len(form.model.states)
         rows = max(total // _PIECES, int(total**0.5), 10 * n, total * n // _MOST_STARTS, 1)
         grown = self._growth(theta, slice(min(20 * line.substeps, line.spans[0].stop)))
         if 1 < grown < np.inf:
             safe = int(5 * np.log(_MOST_GROWTH) / np.log(grown))
             rows = min(rows, max(safe, 5 * n, total * n // _MOST_STARTS))
-        self.steps: list[slice] = []
+        self.steps = []
         for span, experiment in zip(line.spans, line.experiments, strict=True):
             count = max(len(experiment) // rows, 1) if n else 1
             starts = [
@@ -67,22 +96,6 @@ class Pieces:
     def remembers(self, theta: Vector) -> bool:
         """Whether the model never forgets its first state, as an integrator does not."""
         return self._growth(theta, self._form.timeline.spans[0]) > 0.5
-
-    def runs(self, fresh: Mask) -> Iterator[tuple[slice, int | None]]:
-        """Yield the steps of each unbroken simulation, and the piece whose state starts it."""
-        signals = self._form.timeline.signals
-        heads = [i for i, piece in enumerate(self.steps) if fresh[i] or signals[piece.start, 0]]
-        for i, after in pairwise([*heads, len(fresh)]):
-            yield slice(self.steps[i].start, self.steps[after - 1].stop), i if fresh[i] else None
-
-    def simulate(self, theta: Vector, states: Matrix, fresh: Mask) -> Matrix:
-        model, line, constants = self._form.model, self._form.timeline, self._form.constants(theta)
-        parts = []
-        for steps, i in self.runs(fresh):
-            carry = carry_of(model, None if i is None else states[i])
-            means = skeleton(model).run(constants, line.signals[steps], carry)
-            parts.append(means[:: line.substeps, : len(model.outputs)])
-        return np.concatenate(parts)
 
     def starts(self, theta: Vector, cuts: Cuts) -> tuple[Matrix, Mask]:
         """Return the best state for each piece, and which pieces start from theirs.

@@ -8,7 +8,7 @@ import numpy as np
 
 from core.arrays import Indices, Mask, Matrix, Vector
 from core.forms.nonlinear.form import Nonlinear
-from core.forms.nonlinear.pieces import Cuts, Pieces
+from core.forms.nonlinear.pieces import Cuts, Segments
 from core.forms.nonlinear.skeleton import carry_of, skeleton
 from core.forms.predictor import Block, Chart, Predictor
 from core.language.evaluate import evaluate
@@ -59,7 +59,7 @@ class Shooting(Predictor):
         form: Nonlinear,
         parameters: Parameters,
         noise: PlainNoise | None,
-        pieces: Pieces,
+        pieces: Segments,
         cuts: Cuts,
     ) -> None:
         self._form, self._noise, self._pieces, self._cuts = form, noise, pieces, cuts
