@@ -122,6 +122,23 @@ def test_chains_go_on_through_a_second_upgrade(monkeypatch, gap):
     assert State.version == 3
 
 
+def test_a_chain_that_drew_the_initial_state_of_a_series_goes_on_drawing_it(monkeypatch):
+    """The first release left `"auto"` alone, which is a fitted state."""
+    from core.schema.models.polynomial import PolynomialSpec
+
+    settled = PolynomialSpec.settled
+    monkeypatch.setattr(PolynomialSpec, "settled", lambda model, *_: model)
+
+    def upgrade():
+        restamp(monkeypatch, State)()
+        monkeypatch.setattr(PolynomialSpec, "settled", settled)
+
+    runner = upgrading(monkeypatch, upgrade, once_drawn(100))
+    result = posteriors.sample(runner, SERIES, {"type": "arx", "na": 1}, chains=2, draws=1000)
+    assert "upgraded" in [note.code for note in result.notes]
+    assert "x0[0]" in result.parameters
+
+
 def test_draws_are_never_joined_to_those_of_other_parameters(monkeypatch):
     drawn = once_drawn(100)
 

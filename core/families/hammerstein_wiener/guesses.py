@@ -11,6 +11,7 @@ from core.data.records import Data
 from core.families.hammerstein_wiener.layout import Layout, companion, stabilised
 from core.families.state_space.subspace import Subspace
 from core.numerics.kalman.smoother import inverse_root
+from core.numerics.roots import radius
 from core.numerics.signals import autoregression, lagged_gram, solve_normal
 from core.problem.selection import filled
 from core.systems.linear import free_response, propagate
@@ -103,14 +104,19 @@ def by_curvature(v: Matrix, y: Matrix) -> Matrix:
     return np.array(found).T
 
 
-def denominator(layout: Layout, data: Data, v: Matrix, z: Matrix) -> Vector:
-    """Return the stable a(q) of a subspace model from v to z."""
+def denominator(layout: Layout, data: Data, v: Matrix, z: Matrix, largest: float = 1.0) -> Vector:
+    """Return the a(q) of a subspace model from v to z.
+
+    It is made stable, unless its poles are within `largest` and one is clearly no integrator's. A
+    descent could not take that one through 1, where the levels and the first state run off.
+    """
     pairs = zip(data.experiments, data.spans, strict=True)
     parts = tuple(replace(one, u=v[span], y=z[span]) for one, span in pairs)
     signals = replace(data, experiments=parts, outputs=data.outputs[: z.shape[1]])
     subspace, n = Subspace(signals, layout.n, bool(layout.D.size)), layout.n
     A = subspace.estimate(subspace.recipes()[:2][-1])[0][:n, :n]
-    return stabilised(np.asarray(np.poly(np.nan_to_num(A)).real[1:], float), 0.998)
+    a = np.asarray(np.poly(np.nan_to_num(A)).real[1:], float)
+    return a if 1 + 1 / max(map(len, parts)) < radius(a) < largest else stabilised(a, 0.998)
 
 
 def random_denominator(order: int, rng: np.random.Generator) -> Vector:

@@ -170,7 +170,7 @@ class Initialiser:
         z = guesses.by_curvature(v, y) if curved else y
         z = guesses.blend(z)[:, None] if layout.p == 1 else z
         if index < self._planned:
-            theta[layout.a] = guesses.denominator(layout, data, v, z)
+            theta[layout.a] = guesses.denominator(layout, data, v, z, self._largest_pole)
         else:
             theta[layout.a] = guesses.random_denominator(layout.n, np.random.default_rng(index))
         guesses.fit_gains(layout, theta := impose(theta), data, v, z)
@@ -198,7 +198,8 @@ class Initialiser:
     def _polished(self, theta: Vector, moving: Mask) -> tuple[Vector, float]:
         """Poles that the excerpt lets grow and the record does not are mirrored, and held."""
         a, (theta, value) = self._layout.a, self._fitted(theta, moving)
-        if value > -np.inf and moving[a].all() and radius(theta[a]) >= self._largest_pole:
+        limited = guesses.is_long(self._whole.data) and moving[a].all()
+        if value > -np.inf and limited and radius(theta[a]) >= self._largest_pole:
             theta[a], moving = drawn_in(theta[a], 1.0, mirror=True), moving.copy()
             moving[a] = False
             return self._fitted(theta, moving)

@@ -20,35 +20,41 @@ from core.numerics.roots import drawn_in, radius, root_constraints
 
 # The outputs' early changes are those in the first of so many stretches.
 _STRETCHES = 10
+# An output grows if its whole range is this many times that of the first stretch; a random walk's
+# is three times. If none does, a mode may still grow e times, as an estimated integrator's can.
+_GROWING = 2
 # A step aims this share of the way from the unit circle to the limit, and may overshoot a little.
 _AIM = 0.99
 
 
 def largest_pole(data: Data) -> float:
-    """Return the size of pole that the outputs allow; any, if the record is short.
+    """Return the size of pole that the outputs allow.
 
     A mode that shows in an output multiplies what early rows put into it. So it cannot have grown
     by more than the output's whole range over its early change in a row.
     """
-    if not is_long(data):
-        return math.inf
     y, growth = max((experiment.y for experiment in data.experiments), key=len), math.e
     for signal in y.T:
         if len(known := signal[~np.isnan(signal)]) >= 2 * _STRETCHES:
-            early = np.abs(np.diff(known[: len(known) // _STRETCHES])).mean()
-            growth = max(growth, np.ptp(known) / (early or np.abs(np.diff(known)).mean() or 1.0))
+            early = known[: len(known) // _STRETCHES]
+            if np.ptp(known) > _GROWING * np.ptp(early):
+                change = np.abs(np.diff(early if np.ptp(early) else known)).mean()
+                growth = max(growth, np.ptp(known) / change)
     return float(growth ** (1 / len(y)))
 
 
 class Simulator(Shooting):
     """One simulation for each experiment: multiple shooting is for a poor start, and the
-    initialiser's already simulates well. A `start` within `largest_pole` is kept within it."""
+    initialiser's already simulates well. On a long record, poles keep within `largest_pole`
+    if they `start` there."""
 
     def __init__(self, form: Nonlinear, layout: Layout, start: Vector) -> None:
         parameters, whole = layout.parameters, Segments(form, form.timeline.spans)
         super().__init__(form, parameters, PlainNoise.of(form, parameters, start), whole, "needed")
         self._a, limit = layout.a, largest_pole(form.data)
-        self._limited = parameters.free[self._a].all() and radius(start[self._a]) < limit < math.inf
+        self._limited = (
+            parameters.free[self._a].all() and is_long(form.data) and radius(start[self._a]) < limit
+        )
         self._limit, self._rim = limit, 1 + _AIM * (limit - 1)
 
     def errors(self, point: Vector) -> Matrix | None:

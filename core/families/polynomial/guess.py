@@ -24,6 +24,9 @@ _DOUBTING, _TRUSTING, _DIRECT, _QUICK = 2, 5, 5, 10
 _IF_POOR = Restarts(least=7, most=MOST_STARTS, confirmations=3, budget=500)
 _IF_SLOW = Restarts(least=7, most=MOST_STARTS, confirmations=2, budget=500)
 _IF_POOR_CANDIDATE = Restarts(least=4, most=MOST_STARTS, confirmations=2, budget=60)
+# With a C, the likelihood of a series this short often has several maxima that the long ARX model
+# cannot tell apart, and starts are cheap. It is treated as if its first had been slow.
+_SHORT_SERIES = 2000
 # Of a long record, the first start reads only this many rows. If they mislead, others follow.
 _WINDOW = 50_000
 # The long ARX model has three times the largest order, or 2.5 N^¼ lags, a rate at which it is
@@ -78,6 +81,7 @@ class Guesser:
         self._z, self._edges = standardised(data, records, structure.offset != ABSENT)
         n = structure.orders
         self._linear = sum(n.nf) + n.nc + n.nd == 0
+        self._short_series = initial is not None and n.nc > 0 and data.rows <= _SHORT_SERIES
         shortest = data.rows // len(records) - max(n.nk, default=0)
         largest = max(n.na, n.nc, n.nd, *n.nf)
         wanted = max(_LONG_TIMES * largest, int(_LONG_GROWTH * data.rows**0.25)) + _LONG_SPARE
@@ -181,7 +185,7 @@ class Guesser:
         allowed = (_TRUSTING if direct else _DOUBTING) * np.sqrt(2 * spare) - self._parameters.size
         if theta[self._s.variance] > variance * np.exp(allowed / self._data.observations):
             return _IF_POOR_CANDIDATE if candidate else _IF_POOR
-        slow = tried > 1 or iterations > _QUICK
+        slow = tried > 1 or iterations > _QUICK or self._short_series
         return _IF_SLOW if slow and not candidate else Restarts()
 
 
