@@ -62,7 +62,8 @@ def _methods(family: str) -> Iterator[Fields]:
 
 
 def _exercise(local: Local, family: str, model: Fields) -> None:
-    data = _record(local)
+    series = model.get("initial_state") == "stationary"
+    data = _record(local) | ({"inputs": []} if series else {})
     local.run({"data": data, "model": model, "method": {"type": "pe"}})
     fitted = {"type": "fitted", "job": local.last_job}
     for method in _methods(family):

@@ -48,7 +48,7 @@ class PolynomialBayesian(Bayesian):
         n = self._s.orders
         degrees = {"F": sum(n.nf), "C": n.nc}
         for name, part in (("A", self._s.a), ("D", self._s.d)):
-            degrees[name] = self._start is not None and self.parameters.free[part].any()
+            degrees[name] = int(self.parameters.free[part].sum()) if self._start else 0
         names = " and ".join(name for name, degree in degrees.items() if degree)
         return [f"The prior keeps the roots of {names} inside the unit circle."] if names else []
 

@@ -163,7 +163,10 @@ class PolynomialSpec(ModelSpec):
             "core.families.polynomial.family:Polynomial",
             methods=("pe", "mcmc", *ANALYSES, *RESPONSES),
             samplers=("metropolis", "nuts"),
-            examples=({"type": "bj", "nb": 1, "nc": 1, "nd": 1, "nf": 1},),
+            examples=(
+                {"type": "bj", "nb": 1, "nc": 1, "nd": 1, "nf": 1},
+                {"type": "armax", "na": 1, "nc": 1, "initial_state": "stationary"},
+            ),
             reasons=dict.fromkeys(
                 ("em", "filter", "smooth"), "A polynomial model has no hidden state."
             ),

@@ -18,6 +18,7 @@ class Registration:
 
     `reasons` say why some methods are not among `methods`. `examples` are small models of an input
     `u` and an output `y`, which between them call every kernel; they are run to compile ahead.
+    One with a stationary start is given no input.
     """
 
     name: str

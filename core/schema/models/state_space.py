@@ -77,7 +77,10 @@ class StateSpaceSpec(ModelSpec):
             "core.families.state_space.family:StateSpace",
             methods=(*WITH_STATES, *ANALYSES, *RESPONSES),
             samplers=("metropolis", "nuts", "gibbs"),
-            examples=({"type": "state_space", "order": 1},),
+            examples=(
+                {"type": "state_space", "order": 1},
+                {"type": "state_space", "order": 1, "initial_state": "stationary"},
+            ),
         ),
         Registration(
             "bilinear",
@@ -121,7 +124,8 @@ class StateSpaceSpec(ModelSpec):
     ) -> Literal["estimate", "diffuse", "stationary"]:
         parameters = Parameters(self.declare(data), self.parameters)
         A, Q = (parameters.view(parameters.given, name) for name in "AQ")
-        moves, varies = (parameters.view(parameters.free, n) & method.estimates for n in "AQ")
+        free = parameters.free & method.estimates
+        moves, varies = (free[parameters.indices(name)] for name in "AQ")
         reaches = _reaches(moves | (np.nan_to_num(A) != 0))
         # A state that no noise reaches has a free response alone, which stationarity rules out.
         if not reaches[:, (varies | (Q > 0)).diagonal()].any(axis=1).all():
