@@ -162,7 +162,9 @@ def commit(
         elif full:
             _fail(connection, job, claim, _OUT_OF_ROOM)
         else:
-            _succeed(connection, job, outcome, seconds, piece.result and piece.result.verdict)
+            _succeed(
+                connection, job, outcome, seconds, piece.result.verdict if piece.result else None
+            )
     return True
 
 

@@ -6,7 +6,15 @@ import numpy as np
 
 from core.families.base import Family
 from core.problem.problem import Problem
-from core.reports.verdict import verdict
+from core.reports.distortion import about_distortion
+from core.reports.effect import about_effect
+from core.reports.evidence import Evidence
+from core.reports.gains import about_gains
+from core.reports.loops import Loops
+from core.reports.misfit import about_outliers, about_tests, residual_tests
+from core.reports.new_data import about_new_data
+from core.reports.verdict import NOTES, verdict
+from core.reports.warnings import about_channels
 from core.schema.results import Message, Result
 from core.uncertainty.propagation import Asymptotic, Uncertainty
 
@@ -23,6 +31,22 @@ _UNCONVERGED = {
 }
 
 
+def check_fit(result: Result, own: Evidence, validation: Evidence | None) -> None:
+    """Give an estimate its residual tests, and what its run on the data has to say."""
+    derived = result.derived or {}
+    result.residuals = tests = residual_tests(own, derived)
+    result.warnings = [
+        *about_channels(own.data),
+        *about_effect(own),
+        *Loops(own, tests, derived).messages(),
+        *about_distortion(own),
+        *about_outliers(own),
+        *about_tests(own, tests),
+    ]
+    if validation is not None:
+        result.warnings += about_new_data(validation, own.scores, own.data.rows)
+
+
 def check(family: Family, result: Result, uncertainty: Uncertainty | None) -> None:
     """Give a result its verdict, and all its warnings: the method's own, those about the model,
     and those of the fit that it rests on.
@@ -34,11 +58,14 @@ def check(family: Family, result: Result, uncertainty: Uncertainty | None) -> No
         uncertainty = Asymptotic.exact(np.nan_to_num(problem.parameters.given))
     found = [*result.warnings, *family.checks(uncertainty), *_about_termination(problem, result)]
     found += _about_loop(result)
+    if problem.method.estimates:
+        found += about_gains(family, uncertainty.theta, result)
     if problem.fit is not None and not problem.method.estimates:
         fit, codes = problem.fit.result, {warning.code for warning in found}
         found += [warning for warning in fit.warnings if warning.code not in codes]
         inherited = fit.verdict or verdict((w.code for w in fit.warnings), fit.converged)
-    result.warnings = found
+    result.notes = result.notes + [message for message in found if message.code in NOTES]
+    result.warnings = found = [message for message in found if message.code not in NOTES]
     result.verdict = verdict((warning.code for warning in found), result.converged, inherited)
 
 

@@ -8,11 +8,12 @@ from core.families.base import Family
 from core.families.roles import Linear
 from core.problem.problem import Problem
 from core.reports import warnings
+from core.reports.checks import check_fit
 from core.reports.criteria import final_prediction_error, information_criteria
 from core.reports.derived import invariants
+from core.reports.evidence import Evidence
 from core.reports.export import export
 from core.reports.plots import add_responses, comparisons
-from core.reports.residuals import Residuals, standardised_errors
 from core.reports.scores import Tracks, each_scores, scores, tracks
 from core.schema.results import Covariance, Criteria, Fits, Message, Plots, Result, Summary
 from core.schema.theta import Parameters
@@ -21,37 +22,28 @@ from core.uncertainty.estimate import Estimate
 from core.wording import listed
 
 
-def describe(problem: Problem, family: Family, theta: Vector, run: Tracks | None = None) -> Result:
-    """Return what a value of θ alone gives: system, fits, residual tests and their warnings."""
+def describe(
+    problem: Problem,
+    family: Family,
+    theta: Vector,
+    derived: dict[str, Summary],
+    run: Tracks | None = None,
+) -> Result:
+    """Return what θ and its `derived` quantities give: system, fits, tests and their warnings."""
     data = problem.data
     run = run or tracks(family, theta, data, own=True)
-    fits = Fits(estimation=(estimation := scores(data, run)))
-    plots = Plots(estimation=comparisons(data, run))
-    if problem.validation is not None:
-        held_out = tracks(family, theta, problem.validation, own=False)
-        fits.validation = scores(problem.validation, held_out)
-        plots.validation = comparisons(problem.validation, held_out)
-    errors = standardised_errors(data, run.predicted)
-    products = {name: Residuals(data, errors, i) for i, name in enumerate(data.outputs)}
-    tests = {name: product.tests() for name, product in products.items()}
-    result = Result(fit=fits, residuals=tests, plots=plots)
-    if problem.validation is not None and len(problem.validation.experiments) > 1:
-        result.validations = each_scores(problem.validation, held_out)
-    # What is left of noise-free data is rounding, and its pattern means nothing.
-    noisy = [name for name, fit in estimation.items() if (fit.prediction or 0) < 100 - 1e-5]
-    products, tests = {n: products[n] for n in noisy}, {n: tests[n] for n in noisy}
-    result.warnings = [
-        *warnings.about_channels(data),
-        *warnings.about_excitation(data, family.excitation_needed(theta)),
-        *warnings.about_residuals(data, errors, products, tests),
-        *warnings.about_fit(data, estimation),
-    ]
-    if problem.validation is not None and fits.validation is not None:
-        result.warnings += warnings.about_validation(
-            estimation, fits.validation, problem.validation.rows
-        )
-    if getattr(problem.method, "focus", None) != "simulation":
-        result.warnings += warnings.about_whiteness(tests)
+    own, other = Evidence(family, theta, data, run, scores(data, run)), None
+    fits, plots = Fits(estimation=own.scores), Plots(estimation=comparisons(data, run))
+    result = Result(fit=fits, plots=plots)
+    if (validation := problem.validation) is not None:
+        held_out = tracks(family, theta, validation, own=False)
+        other = Evidence(family, theta, validation, held_out, scores(validation, held_out))
+        fits.validation, plots.validation = other.scores, comparisons(validation, held_out)
+        if len(validation.experiments) > 1:
+            result.validations = each_scores(validation, held_out)
+    if derived:
+        result.derived = derived
+    check_fit(result, own, other)
     if (text := family.equation(theta)) is not None:
         result.equation = text
     if isinstance(family, Linear):
@@ -72,8 +64,11 @@ def report(problem: Problem, family: Family, estimate: Estimate) -> Result:
             "Give starting values or bounds, or use a lower order.",
         )
     run = tracks(family, theta, problem.data, own=True)
-    result = describe(problem, family, theta, run)
-    asymptotic = estimate.asymptotic
+    asymptotic, derived = estimate.asymptotic, {}
+    if (found := invariants(family, theta)) is not None:
+        names, function = found
+        derived = asymptotic.without(parameters.nuisance).bounds(function).summaries(names)
+    result = describe(problem, family, theta, derived, run)
     entries = asymptotic.entries(positive=parameters.lower >= 0)
     std = np.where(estimate.undetermined, np.nan, entries.std)
     held = parameters.free & (std == 0)
@@ -87,13 +82,10 @@ def report(problem: Problem, family: Family, estimate: Estimate) -> Result:
     result.termination, result.iterations = estimate.termination, estimate.iterations
     result.trace = {name: values.tolist() for name, values in estimate.trace.items()}
     add_responses(result, family, asymptotic)
-    if (found := invariants(family, theta)) is not None:
-        names, function = found
-        result.derived = asymptotic.without(parameters.nuisance).bounds(function).summaries(names)
     undetermined = estimate.undetermined & (not estimate.free_basis)
     result.warnings += warnings.about_parameters(parameters, theta, std, undetermined)
     result.warnings += estimate.warnings
-    result.notes = estimate.notes + held_notes(parameters, held, ~parameters.free & (std != 0))
+    result.notes += estimate.notes + held_notes(parameters, held, ~parameters.free & (std != 0))
     return result
 
 

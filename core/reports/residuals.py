@@ -8,7 +8,7 @@ from scipy.special import chdtrc
 from core.arrays import Matrix
 from core.data.records import Data
 from core.numerics.regression import LEVEL, f_test
-from core.numerics.signals import lagged_gram
+from core.numerics.signals import lagged_gram, semidefinite_factor
 from core.schema.results import CorrelationTest, ResidualTests
 from core.systems.dynamics import Track
 
@@ -44,7 +44,7 @@ class Residuals:
         parts = [z[:, span][:, np.isnan(e[span]).argmin() :].copy() for span in data.spans]
         parts = [part for part in parts if part[0].any()] or parts
         self._gram: Matrix = np.sum([lagged_gram(part, self._lags) for part in parts], axis=0)
-        self._rows = sum(max(part.shape[1] - self._lags, 0) for part in parts)
+        self.rows = sum(max(part.shape[1] - self._lags, 0) for part in parts)
 
     def tests(self) -> ResidualTests:
         whiteness = self._whiteness()
@@ -52,11 +52,14 @@ class Residuals:
         passed = whiteness.passed and all(test.passed for test in independence.values())
         return ResidualTests(whiteness=whiteness, independence=independence, passed=passed)
 
-    def feedback(self, i: int) -> float:
-        """Return the p-value of: errors up to now add nothing to past inputs in predicting
-        input i."""
-        inputs = [place for j in range(1, self._m) for place in self._places(j, 1)]
-        return f_test(self._gram, self._rows, i + 1, inputs, self._places(0, 0))
+    def missed_share(self, i: int) -> float:
+        """Return the share of the errors' variance that input i explains, beyond chance."""
+        given, added = self._places(0, 1), self._places(i + 1, 1)
+        order = [*given, *added, 0]
+        parts = np.square(semidefinite_factor(self._gram[np.ix_(order, order)], 1e-9)[-1])
+        return float(
+            parts[len(given) : -1].sum() / parts[len(given) :].sum() - len(added) / self.rows
+        )
 
     def _correlations(self, later: int, earlier: int) -> np.ndarray:
         gram, m = self._gram, self._m
@@ -66,11 +69,11 @@ class Residuals:
     def _whiteness(self) -> CorrelationTest:
         """Box and Pierce's test; every lag is summed over the same rows."""
         r = self._correlations(0, 0)[1:]
-        p = float(chdtrc(len(r), self._rows * (r @ r)))
+        p = float(chdtrc(len(r), self.rows * (r @ r)))
         return CorrelationTest(
             lags=list(range(1, len(r) + 1)),
             correlation=r.tolist(),
-            band=Z99 / np.sqrt(self._rows),
+            band=Z99 / np.sqrt(self.rows),
             p_value=p,
             passed=not p < LEVEL / len(self._data.outputs),
         )
@@ -83,11 +86,11 @@ class Residuals:
         both = np.concatenate([self._correlations(i, 0)[:0:-1], self._correlations(0, i)])
         # Bartlett's variance of a cross-correlation between coloured signals.
         inflation = 1 + 2 * self._correlations(0, 0)[1:] @ self._correlations(i, i)[1:]
-        p = f_test(self._gram, self._rows, 0, self._places(0, 1), self._places(i, 1))
+        p = f_test(self._gram, self.rows, 0, self._places(0, 1), self._places(i, 1))
         return CorrelationTest(
             lags=list(range(-self._lags, self._lags + 1)),
             correlation=both.tolist(),
-            band=Z99 * np.sqrt(np.fmax(inflation, 1.0) / self._rows),
+            band=Z99 * np.sqrt(np.fmax(inflation, 1.0) / self.rows),
             p_value=p,
             passed=not p < LEVEL / (len(self._data.outputs) * len(self._data.inputs)),
         )

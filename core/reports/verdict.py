@@ -21,6 +21,7 @@ WARNINGS: dict[str, tuple[Level, str]] = {
     "cut_short": ("caution", "a limit cut the work short"),
     "unstable_loop": ("caution", "the closed loop is unstable"),
     "loop_in_doubt": ("caution", "the closed loop may be unstable or miss its requirements"),
+    "doubtful_input_effect": ("caution", "the inputs may explain nothing of an output"),
     "constant_channel": ("caution", "a channel never changes"),
     "collinear_channels": ("caution", "some channels determine another"),
     "weak_excitation": ("caution", "an input has too little excitation"),
@@ -45,6 +46,8 @@ WARNINGS: dict[str, tuple[Level, str]] = {
     "not_in_every_draw": ("caution", "a quantity exists in only some draws"),
     "undefined": ("caution", "an expression is undefined"),
 }
+# What a check finds that is no cause for concern. It goes among the notes.
+NOTES = frozenset({"closed_loop", "noise_model_in_doubt"})
 _OPENINGS = {
     "caution": "Read the warnings before using this result",
     "unusable": "Do not use this result",

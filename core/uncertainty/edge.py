@@ -6,7 +6,7 @@ from core.schema.results import Message
 _LEAST_DECAY = 0.1
 
 
-def about_edge(radius: float, rows: int) -> list[Message]:
+def about_edge(radius: float, rows: int, code: str = "on_bound") -> list[Message]:
     """Warn if `radius`, the size of a noise model's largest estimated zero, is 1.
 
     On a short record the likelihood often peaks there though the true zero is well inside (Cryer
@@ -18,4 +18,4 @@ def about_edge(radius: float, rows: int) -> list[Message]:
         "A zero of the noise model lies on the unit circle, where a short record often puts it by "
         "chance, and the intervals are then too narrow. Use fewer noise terms, or `mcmc`."
     )
-    return [Message(code="on_bound", message=message)]
+    return [Message(code=code, message=message)]

@@ -75,7 +75,7 @@ def test_an_unstable_plant_under_feedback(local, rng):
         np.abs(values(result, "a1", "b1", "c1") - [-1.05, 0.5, 0.4])
         < 4 * stds(result, "a1", "b1", "c1")
     ).all()
-    assert codes(result) == {"feedback"}
+    assert not result.warnings and "closed_loop" in {note.code for note in result.notes}
 
 
 @pytest.mark.parametrize("model", [FIRST_ORDER, {"type": "armax", "na": 1, "nb": 1, "nc": 1}])
@@ -151,7 +151,7 @@ def test_search_does_not_take_the_controller_for_feedthrough(local, rng):
 
 def test_a_plant_that_has_changed_is_warned_of(local, rng):
     spec, later = job(local.upload(box_jenkins(rng)), BJ), box_jenkins(rng)
-    for gain, expected in ((1, set()), (2, {"validation_worse"})):
+    for gain, expected in ((1, set()), (2, {"validation_worse", "validation_failed"})):
         held_out = spec["data"] | {"dataset": local.upload(later | {"u": gain * later["u"]})}
         assert codes(local.run(spec | {"validation": held_out})) == expected
 

@@ -74,7 +74,7 @@ def test_unstable_plant_under_feedback(local, kind):
     result = run(local, *closed_loop(), {"order": 1}, kind)
     A, C, S, R = (result.parameters[f"{name}[0,0]"].value for name in "ACSR")
     assert near(result.derived["pole[0].real"], 1.05) and abs(A - S / R * C) < 1
-    assert result.converged and "feedback" in codes(result)
+    assert result.verdict.level == "good" and "closed_loop" in {note.code for note in result.notes}
 
 
 def test_simulation_focus_says_that_it_cannot_fit_an_unstable_plant(local):

@@ -10,8 +10,15 @@ from core.families.polynomial.structure import Structure, monic
 from core.schema.results import Message
 from core.uncertainty.propagation import Uncertainty
 
+NOISE_IN_DOUBT = "noise_model_in_doubt"
 # A pair is suspect if it is this close, and within this many standard deviations of cancelling.
 _NEAR, _DEVIATIONS = 0.15, 3.0
+
+
+def has_own_noise(s: Structure) -> bool:
+    """Whether there is a plant that shares no parameter with the noise model. Their estimates are
+    then independent (Ljung, 1999, section 9.4), and a doubt about the noise is only a note."""
+    return any(s.orders.nb) and not s.orders.na
 
 
 def cancellations(s: Structure, estimate: Uncertainty, inputs: Sequence[str]) -> list[Message]:
@@ -35,7 +42,10 @@ def cancellations(s: Structure, estimate: Uncertainty, inputs: Sequence[str]) ->
                 f"{which} have roots near {place} that the data cannot tell from cancelling. "
                 f"The order is probably too high: lower {remedy}."
             )
-            found.append(Message(code="pole_zero_cancellation", message=message))
+            code = (
+                NOISE_IN_DOUBT if bottom is s.d and has_own_noise(s) else "pole_zero_cancellation"
+            )
+            found.append(Message(code=code, message=message))
     return found
 
 

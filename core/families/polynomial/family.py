@@ -9,7 +9,7 @@ from core.arrays import Array, Mask, Matrix, Vector
 from core.families.base import RngFactory
 from core.families.polynomial import orders, realisation
 from core.families.polynomial.bayesian import PolynomialBayesian
-from core.families.polynomial.cancellation import cancellations
+from core.families.polynomial.cancellation import NOISE_IN_DOUBT, cancellations, has_own_noise
 from core.families.polynomial.coordinates import noise_drifts
 from core.families.polynomial.guess import Guesser
 from core.families.polynomial.predictor import PolynomialPredictor
@@ -151,7 +151,8 @@ class Polynomial(Searchable, WithPriors):
         s, found = self.structure, cancellations(self.structure, uncertainty, self.data.inputs)
         if uncertainty.kind == "asymptotic" and uncertainty.factor[s.c].any():
             radius = np.abs(np.roots(monic(uncertainty.theta[s.c]))).max()
-            found += about_edge(radius, self.data.rows)
+            code = NOISE_IN_DOUBT if has_own_noise(s) else "on_bound"
+            found += about_edge(radius, self.data.rows, code)
         return found
 
     def next_orders(self, tried: Sequence[Candidate]) -> OrderSet | None:

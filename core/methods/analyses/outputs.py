@@ -11,7 +11,9 @@ from core.families.roles import Linear
 from core.methods.base import Analysis, Context, Outcome, Seed
 from core.problem.problem import Problem
 from core.problem.source import Draws
+from core.reports.evidence import Evidence
 from core.reports.export import export, writes_out_delays
+from core.reports.new_data import about_later_data
 from core.reports.scores import scores, tracks
 from core.schema.methods.responses import PredictSpec, SimulateSpec
 from core.schema.results import Fits, Output, Result
@@ -61,6 +63,9 @@ class Outputs(Analysis):
         }
         if data.observations:
             both = tracks(family, theta, data, own=True)
+            if fit := self.problem.fit:
+                evidence = Evidence(family, theta, data, both, scores(data, both))
+                result.warnings = list(about_later_data(evidence, fit.result))
             both = (
                 both._replace(predicted=centre)
                 if self._horizon

@@ -36,7 +36,8 @@ def report(
     spec, sampled, parameters = factory.spec, factory.sampled, problem.parameters
     theta, log_likelihood = _representative(factory, convergence)
     family = family_for(problem.original) if problem.delayed else convergence.family
-    result = describe(problem.original, family, theta)
+    derived = _derived_summaries(convergence, state.setup.undetermined)
+    result = describe(problem.original, family, theta, derived)
     posterior = convergence.posterior(theta, _CURVES)
     plots.add_responses(result, family, posterior)
     result.uncertainty, result.algorithm = "draws", algorithm
@@ -45,8 +46,6 @@ def report(
     watched = _drawn_summaries(convergence, state.cut_short)
     result.parameters = _all_summaries(convergence, theta, watched)
     result.covariance = _covariance(convergence, list(watched))
-    if derived := _derived_summaries(convergence, state.setup.undetermined):
-        result.derived = derived
     if convergence.free_basis:
         watched = watched | {name: v for name, v in derived.items() if v.std}
     found = {name: _diagnostics(summary) for name, summary in watched.items()}
@@ -80,7 +79,7 @@ def report(
     if short:
         result.warnings.append(_not_converged(convergence, found, state.cut_short))
     held = parameters.free & ~sampled.moving & ~sampled.basis
-    result.notes = held_notes(parameters, held, sampled.moving & ~parameters.free)
+    result.notes += held_notes(parameters, held, sampled.moving & ~parameters.free)
     assumptions = factory.model.assumptions(sampled)
     result.notes += [Message(code="prior", message=text) for text in assumptions]
     result.notes += _about_upgrade(state.inherited, kept)

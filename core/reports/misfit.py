@@ -1,0 +1,95 @@
+"""What a model's one-step errors show: a pattern large enough to matter, or outliers."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from core.reports.evidence import Evidence
+from core.reports.residuals import Residuals
+from core.schema.results import Message, ResidualTests, Summary
+from core.wording import listed
+
+# An error this many robust standard deviations out is not noise of any usual kind.
+_OUTLIER = 10.0
+# With enough rows any flaw is significant. Colour matters if a better noise model would remove
+# this share of the errors' variance, or if it multiplies the variance of their mean by this.
+_COLOUR, _INFLATION = 0.05, 2.0
+# A missed response matters if it is this share of the errors' variance, or could move a gain by
+# this share of itself.
+_MISSED, _BIAS = 0.05, 0.02
+# Rounding alone leaves errors of 0.29 steps of the sensor.
+_ROUNDING = 0.4
+
+
+def residual_tests(evidence: Evidence, derived: dict[str, Summary]) -> dict[str, ResidualTests]:
+    """Return each output's tests, of which one fails only if its effect also matters."""
+    found = {}
+    for i, output in enumerate(evidence.data.outputs):
+        residuals = Residuals(evidence.data, evidence.errors, i)
+        found[output] = tests = residuals.tests()
+        rounded = (evidence.scores[output].simulation_rmse or 0) < _ROUNDING * evidence.grains[i]
+        r = np.array(tests.whiteness.correlation, float)
+        coloured = r @ r - len(r) / max(residuals.rows, 1) > _COLOUR or 1 + 2 * r.sum() > _INFLATION
+        tests.whiteness.passed |= bool(rounded or not coloured)
+        for j, (name, test) in enumerate(tests.independence.items()):
+            if not test.passed:
+                share, gain = residuals.missed_share(j), derived.get(f"gain[{output},{name}]")
+                # By Cauchy and Schwarz, it moves no estimate by over √(rows × share) deviations.
+                harmless = share < _MISSED and (
+                    gain is None
+                    or np.sqrt(residuals.rows * max(share, 0)) * (gain.std or 0)
+                    <= _BIAS * abs(gain.value or 0)
+                )
+                test.passed = bool(rounded or harmless)
+        tests.passed = all(t.passed for t in (tests.whiteness, *tests.independence.values()))
+    return found
+
+
+def about_tests(evidence: Evidence, tests: dict[str, ResidualTests]) -> Iterator[Message]:
+    for _, output in evidence.noisy:
+        if inputs := [name for name, t in tests[output].independence.items() if not t.passed]:
+            yield Message(
+                code="residuals_depend_on_input",
+                message=f"The errors in {output!r} are correlated with the input {listed(inputs)}: "
+                "the model misses part of the response. Check the delay, or raise the order.",
+            )
+        fit = evidence.scores[output]
+        naive, prediction = fit.naive or 0.0, fit.prediction or 0.0
+        flattered = naive > 50 and 100 - prediction > 0.9 * (100 - naive)
+        if inputs and flattered and not (fit.simulation or 0.0) > 50:
+            yield Message(
+                code="no_better_than_naive",
+                message=f"The one-step fit of {output!r} ({prediction:.1f}%) is about that of "
+                f"repeating the last sample ({naive:.1f}%), and its simulation is poor. Check the "
+                "delay and the inputs, or use simulation focus.",
+            )
+    coloured = [output for _, output in evidence.noisy if not tests[output].whiteness.passed]
+    if coloured and getattr(evidence.family.problem.method, "focus", None) != "simulation":
+        yield Message(
+            code="residuals_not_white",
+            message=f"The prediction errors in {listed(coloured)} are not white, so the model "
+            "misses something. Raise its order, or that of its noise model.",
+        )
+
+
+def about_outliers(evidence: Evidence) -> Iterator[Message]:
+    """A robust fit is not harmed by outliers, unless they also enter its predictions."""
+    problem = evidence.family.problem
+    robust = getattr(problem.method, "loss", "quadratic") != "quadratic"
+    for i, output in evidence.noisy:
+        fit, column = evidence.scores[output], evidence.errors[:, i]
+        sizes = np.abs(column[known := ~np.isnan(column)])
+        if len(sizes) < 20 or (robust and np.isclose(fit.prediction or 0, fit.simulation or 0)):
+            continue
+        # One step of a coarse sensor is no outlier, however seldom it is taken.
+        step = evidence.grains[i] * np.sqrt(np.mean(sizes**2)) / (fit.prediction_rmse or np.inf)
+        scale = max(np.quantile(sizes, 0.9) / 1.645, step / np.sqrt(12))
+        if (count := np.count_nonzero(sizes > _OUTLIER * scale)) and scale > 0:
+            # An outlier disturbs the predictions after it, so the first large error is named.
+            row = np.flatnonzero(known)[np.argmax(sizes > sizes.max() / 5)]
+            yield Message(
+                code="outlier",
+                message=f"{count} errors in {output!r} are over {_OUTLIER:g} standard deviations, "
+                f"the worst from {evidence.data.row_name(row)}. Mark bad values as missing"
+                + ("." if robust else ", or use the huber loss."),
+            )
