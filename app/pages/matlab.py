@@ -22,11 +22,14 @@ def saved(result: Json, verdict: Json) -> bytes:
         "verdict": dict(verdict),
         "warnings": _cells([warning["message"] for warning in result.get("warnings", [])]),
     }
-    if system := result.get("system"):
+    if system := result.get("system") or result.get("delayed_system"):
         n, m, p = len(system["A"]), len(channels["inputs"]), len(channels["outputs"])
         shapes = {"A": (n, n), "B": (n, m), "C": (p, n), "D": (p, m)}
         shapes |= {"input_offset": (m, 1), "output_offset": (p, 1), "initial_state": (-1, 1)}
-        variables |= {k: np.array(system[k], float).reshape(shape) for k, shape in shapes.items()}
+        shapes |= {"delays": (p, m)}
+        found = {k: np.array(system[k], float).reshape(shapes[k]) for k in shapes if k in system}
+        # Matrices that lack their delays must not pass for the plant's.
+        variables |= {"delayed_system": found} if "delays" in found else found
     if covariance := result.get("covariance"):
         matrix = np.array(covariance["matrix"], float)
         variables["covariance"] = {"name": _cells(covariance["names"]), "matrix": matrix}

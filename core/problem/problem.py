@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from core.arrays import Indices, Vector
+from core.arrays import Indices
 from core.data.delays import DelayedData, from_row, with_delayed_inputs
 from core.data.records import Data, Experiment
 from core.errors import SpecError
@@ -100,15 +100,17 @@ class Problem:
         if not any(delays):
             return self
         whole = self.original.data
-        parts = [with_delayed_inputs(e, delays, self._inputs_before(e)) for e in whole.experiments]
+        parts = [
+            with_delayed_inputs(
+                e, delays, model.inputs_before(e, whole, self.parameters, self.method)
+            )
+            for e in whole.experiments
+        ]
         source = self.from_first_output().data if self.method.type != "mcmc" else whole
         data = DelayedData(
             tuple(parts), whole.inputs, whole.outputs, whole.sample_time, source=source
         )
         return replace(self, model=model, data=data, whole=whole, delayed=self.model)
-
-    def _inputs_before(self, experiment: Experiment) -> Vector | None:
-        return experiment.before
 
     def from_first_output(self) -> Self:
         """Return the problem without the rows before each experiment's first measurement.

@@ -53,7 +53,8 @@ class Declared:
 
     `labels` name the entries of a vector in place of their numbers. A `covariance` is symmetric
     and positive semidefinite. A `held` array is fixed at the family's own value unless the user
-    frees it. `nuisance` marks levels and initial states: they are not counted in a search, and one
+    frees it, and so are the `held_columns` of a matrix.
+    `nuisance` marks levels and initial states: they are not counted in a search, and one
     that the data cannot separate is fixed. An analysis needs a value for every array that is none
     of `held`, `nuisance` and `optional`, and takes zero for the others. So many first
     entries are `zeros`, and are not estimated.
@@ -66,6 +67,7 @@ class Declared:
     upper: float = math.inf
     covariance: bool = False
     held: bool = False
+    held_columns: tuple[int, ...] = ()
     nuisance: bool = False
     optional: bool = False
     zeros: int = 0

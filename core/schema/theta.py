@@ -56,6 +56,9 @@ class Parameters:
             if array.zeros:
                 known = self.indices(array.name).flat[: array.zeros]
                 self.given[known], self.free[known] = 0.0, False
+        for array in declared:
+            if array.held_columns:
+                self.view(self.free, array.name)[:, array.held_columns] = False
         self._apply_all(block)
         self.inherited: Mask = np.zeros(self.size, bool)
         if inherited:

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from core.arrays import Array, Mask, Matrix, Vector
+from core.arrays import Array, Indices, Mask, Matrix, Vector
 from core.errors import EstimationError
 from core.families.base import FIRST_RANDOM_START, RngFactory
 from core.families.roles import OrderSet, Searchable, WithPriors
@@ -106,7 +106,12 @@ class StateSpace(Searchable, WithPriors):
         layout = self.layout
         A, B, C, D = (matrix.copy() for matrix in layout.linear_part(theta))
         levels = layout.input_offset(theta), layout.output_offset(theta)
-        return LinearSystem(A, B, C, D, *self._innovations(theta), *levels)
+        return LinearSystem(A, B, C, D, *self._innovations(theta), *levels, delays=self._delays)
+
+    @cached_property
+    def _delays(self) -> Indices | None:
+        delays = self.model.delays(len(self.data.inputs))
+        return np.tile(delays, (self.layout.p, 1)) if any(delays) else None
 
     def _innovations(self, theta: Vector) -> tuple[Matrix, Matrix]:
         layout, n = self.layout, self.layout.n
@@ -114,7 +119,7 @@ class StateSpace(Searchable, WithPriors):
         return K, noise + layout.floor[n:, n:]
 
     def plants(self, thetas: Matrix) -> Plants:
-        return Plants(*self.layout.linear_part(thetas))
+        return Plants(*self.layout.linear_part(thetas), self._delays)
 
     def innovation_covariances(self, thetas: Matrix) -> Array:
         return np.array([self._innovations(theta)[1] for theta in thetas])
@@ -185,14 +190,17 @@ class StateSpace(Searchable, WithPriors):
 
     @cached_property
     def _first_order(self) -> int:
-        return orders.first_order(self.layout.guessing_data, self.model.feedthrough)
+        data = StateSpace(self.problem.undelayed()).layout.guessing_data
+        return orders.first_order(data, any(self.model.direct(len(data.inputs))))
 
     @property
     def integrates_start(self) -> bool:
         return self._form.stationary
 
     def search_skips(self) -> int:
-        return -(-(self._first_order + orders.BEYOND) // self.layout.p)
+        lost = self.data.rows - self.problem.undelayed().data.rows
+        own = -(-(self._first_order + orders.BEYOND) // self.layout.p)
+        return own + max(lost, 0) // len(self.data.experiments)
 
     def search_size(self) -> int:
         # A slow state's initial value reaches past the rows that a search skips.

@@ -5,7 +5,8 @@ from typing import Annotated, ClassVar, Self
 
 from pydantic import Field
 
-from core.data.records import Data
+from core.arrays import Vector
+from core.data.records import Data, Experiment
 from core.schema.base import NOT_BOOLEAN, Spec
 from core.schema.methods import MethodSpec
 from core.schema.models.registration import Registration
@@ -58,6 +59,12 @@ class ModelSpec(Spec):
         """Return a model and a delay for each input, such that estimating that model on the delayed
         inputs is estimating this one. Both lay θ out alike."""
         return self, (0,) * len(data.inputs)
+
+    def inputs_before(
+        self, experiment: Experiment, data: Data, parameters: Parameters, method: MethodSpec
+    ) -> Vector | None:
+        """Return the inputs before an experiment's first row, if the model or the data tell."""
+        return experiment.before
 
     def own_channels(self) -> tuple[list[str], list[str]]:
         """Return the names of the inputs and outputs where no data name them."""

@@ -6,13 +6,20 @@ import numpy as np
 from pydantic import Field
 
 from core.arrays import Indices, Mask, Matrix, Vector
-from core.data.records import Data
+from core.data.records import Data, Experiment
 from core.data.stationarity import looks_stationary
 from core.errors import SpecError
 from core.schema.base import NOT_BOOLEAN, Spec
 from core.schema.methods import MethodSpec
 from core.schema.methods.pe import PeSpec
-from core.schema.models.base import UNIT_ROOT, ModelSpec, names_start, operating_point, state_shape
+from core.schema.models.base import (
+    UNIT_ROOT,
+    Delay,
+    ModelSpec,
+    names_start,
+    operating_point,
+    state_shape,
+)
 from core.schema.models.registration import (
     ANALYSES,
     RESPONSES,
@@ -63,6 +70,9 @@ class StateSpaceSpec(ModelSpec):
     """The number of states. If left out it is the size of A's value, or else searched for."""
     feedthrough: bool = False
     """Estimate D, which is otherwise held at its value or at zero."""
+    nk: Delay | list[Delay] | None = None
+    """The rows until each input first shows in the outputs: 1, or with `feedthrough` 0, unless it
+    is given. An input with 0 has its column of D estimated. A delay costs no states."""
     offset: bool = True
     """Model deviations from the mean input and from an estimated output level."""
     initial_state: (
@@ -161,10 +171,56 @@ class StateSpaceSpec(ModelSpec):
 
         return names("u", "B", 1), names("y", "C", 0)
 
+    def _lags(self, inputs: int) -> list[int]:
+        nk = int(not self.feedthrough) if self.nk is None else self.nk
+        lags = nk if isinstance(nk, list) else [nk] * inputs
+        if len(lags) != inputs:
+            raise SpecError(
+                "model.nk",
+                f"It lists {len(lags)} delays for {inputs} inputs.",
+                "Give one delay for each input, or one number for all.",
+            )
+        return lags
+
+    def direct(self, inputs: int) -> list[bool]:
+        """Return for each input whether its column of D is estimated."""
+        return [self.feedthrough or nk == 0 for nk in self._lags(inputs)]
+
+    def delays(self, inputs: int) -> tuple[int, ...]:
+        """Return the rows by which each input is delayed. The way through B takes one more."""
+        pairs = zip(self._lags(inputs), self.direct(inputs), strict=True)
+        return tuple(nk if direct else nk - 1 for nk, direct in pairs)
+
+    def undelayed(self, data: Data) -> tuple[Self, tuple[int, ...]]:
+        lags = [int(not direct) for direct in self.direct(len(data.inputs))]
+        return self.model_copy(update={"nk": lags}), self.delays(len(data.inputs))
+
+    def inputs_before(
+        self, experiment: Experiment, data: Data, parameters: Parameters, method: MethodSpec
+    ) -> Vector | None:
+        if self.initial_state == "steady":
+            return experiment.inputs_at_rest
+        if not self._knows_start(parameters, method):
+            return experiment.before
+        if not self.offset:
+            return np.zeros(len(data.inputs))
+        given = parameters.given[parameters.slices["input_offset"]]
+        return np.where(np.isnan(given), data.input_moments[0] * method.estimates, given)
+
+    def _knows_start(self, parameters: Parameters, method: MethodSpec) -> bool:
+        start, estimated = self.initial_state, method.estimates or parameters.inherited.any()
+        if isinstance(start, InitialMoments):
+            return not (estimated and np.any(start.covariance))
+        if not self.fits_start:
+            return start == "zero"
+        stated = ~parameters.free if estimated else ~np.isnan(parameters.given)
+        return bool(stated[parameters.slices["x0"]].all())
+
     def declare(self, data: Data) -> list[Declared]:
         n, m, p = self.states or 1, len(data.inputs), len(data.outputs)
         declared = [Declared("A", (n, n)), Declared("B", (n, m)), Declared("C", (p, n))]
-        declared.append(Declared("D", (p, m), held=not self.feedthrough, optional=True))
+        held = tuple(j for j, direct in enumerate(self.direct(m)) if not direct)
+        declared.append(Declared("D", (p, m), held_columns=held, optional=True))
         if self.type == "bilinear":
             if not m:
                 raise SpecError(
@@ -192,10 +248,29 @@ class StateSpaceSpec(ModelSpec):
             self.initial_state.arrays(self.states or 1)
         self._check_noise(parameters, method)
         self._check_options(data, method)
+        if any(self.delays(len(data.inputs))):
+            self._check_delays(data, parameters, method)
         if self.initial_state == "steady":
             self._check_rest(data, parameters, method)
         if getattr(method, "sampler", None) == "gibbs" and "x0" in parameters.slices:
             _check_gibbs_start(parameters)
+
+    def _check_delays(self, data: Data, parameters: Parameters, method: MethodSpec) -> None:
+        if self.type == "bilinear":
+            cause = "A bilinear model takes no delay."
+            raise SpecError("model.nk", cause, "Shift the input's column, or raise the order.")
+        nk, longest = max(self._lags(len(data.inputs))), max(map(len, data.experiments))
+        if method.estimates and nk >= longest:
+            cause = f"The delay is {nk} rows, and the record has only {longest}."
+            raise SpecError("model.nk", cause, "Lower nk, or use more rows.")
+        moves = self.offset and parameters.free[parameters.slices["input_offset"]].any()
+        if method.estimates and moves and self._knows_start(parameters, method):
+            raise SpecError(
+                "model.parameters.input_offset",
+                "Before a known initial state the delayed inputs are at input_offset, so it cannot "
+                "be estimated.",
+                "Leave it out, or use the initial state 'estimate'.",
+            )
 
     def _check_rest(self, data: Data, parameters: Parameters, method: MethodSpec) -> None:
         """The likelihood has the plant at rest where its state is zero."""
