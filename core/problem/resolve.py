@@ -72,7 +72,8 @@ def _inheritance(spec: JobSpec, fit: Fit, data: Data) -> dict[str, float]:
         named = {name.partition("[")[0] for name in spec.model.parameters}
         levels = {"input_offset", "offset", "x0"}
         # A model by output has the inputs' means once for each.
-        if set(means) != set(data.input_moments[0].tolist()) and not named & levels:
+        moved = data.began_at_rest or set(means) != set(data.input_moments[0].tolist())
+        if moved and not named & levels:
             return {name: v for name, v in values.items() if name.partition("[")[0] not in levels}
     return values
 

@@ -19,6 +19,7 @@ from core.families.state_space.predictor import (
     StatePredictor,
     StructuredPredictor,
 )
+from core.families.state_space.rest import with_running_noise
 from core.families.state_space.start import Starter
 from core.forms.predictor import Predictor
 from core.numerics.optimiser.restarts import Restarts
@@ -49,7 +50,9 @@ class StateSpace(Searchable, WithPriors):
         assert isinstance(problem.model, StateSpaceSpec)
         self.model = problem.model
         estimated = problem.method.estimates or problem.fit is not None
-        self.layout = Layout(self.model, self.parameters, self.data, estimated)
+        rests = self.model.initial_state == "steady" and problem.method.estimates
+        data = with_running_noise(self.data) if rests else self.data
+        self.layout = Layout(self.model, self.parameters, data, estimated)
 
     @cached_property
     def _form(self) -> Likelihood:
@@ -143,7 +146,9 @@ class StateSpace(Searchable, WithPriors):
         start, parameters = self.model.initial_state, self.parameters
         if start == "zero":
             return np.zeros(self.layout.n)
-        if start == "steady" and not (self.problem.method.estimates or self.layout.bilinear):
+        if start == "steady" and experiment and self.layout.estimated:
+            return None
+        if start == "steady" and not self.layout.bilinear:
             inputs = self.data.experiments[experiment].inputs_at_rest
             return AtRest.of(inputs, level_at(self.system(theta), inputs))
         if start == "steady":

@@ -1,6 +1,5 @@
 """Where the matrices lie in θ."""
 
-from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -8,6 +7,7 @@ import numpy as np
 from core.arrays import Array, Indices, Mask, Matrix, Vector
 from core.data.records import Data
 from core.families.state_space import mapping
+from core.families.state_space.rest import for_guessing
 from core.numerics.kalman.steady import Steady, steady_state
 from core.numerics.signals import semidefinite_factor
 from core.schema.models.state_space import (
@@ -21,8 +21,6 @@ from core.schema.theta import Parameters
 # The variance always added to an estimated output, as a share of that output's own: errors this
 # small are rounding. One that others determine exactly gets more, to keep its likelihood regular.
 _FLOOR, _REDUNDANT_FLOOR = 1e-16, 1e-6
-# The usual past and future horizons of a subspace estimate together.
-_ROWS_OF_REST = 60
 
 
 class Layout:
@@ -52,15 +50,8 @@ class Layout:
 
     @cached_property
     def guessing_data(self) -> Data:
-        """The data for subspace estimates, which see an early step only after rows of rest."""
-        if not self.at_rest:
-            return self.data
-        parts = tuple(replace(e, before=e.inputs_at_rest) for e in self.data.experiments)
-        padded = replace(self.data, experiments=parts).with_rest(_ROWS_OF_REST)
-        for part in padded.experiments:
-            for signal in part.y.T:
-                signal[:_ROWS_OF_REST] = signal[np.isnan(signal).argmin()]
-        return padded
+        """The data for subspace estimates."""
+        return for_guessing(self.data) if self.at_rest else self.data
 
     def _places(self, name: str) -> Indices:
         place = self.parameters.slices.get(name, slice(0, 0))

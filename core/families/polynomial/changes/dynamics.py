@@ -40,7 +40,7 @@ class ChangesDynamics(Resting):
         assert track.variance is not None
         variance = np.broadcast_to(track.variance, track.mean.shape).copy()
         variance[: first + 1] = np.inf
-        return replace(track, variance=variance)
+        return replace(track, variance=variance, unscored=np.maximum(track.unscored, first + 1))
 
     def _filtered(
         self, experiment: Experiment, horizon: int, inputs: Vector, level: Vector
