@@ -72,7 +72,7 @@ def bridge_gaps(
             P[i, j] = start[1 + i, j]
     for t in range(len(e)):
         raw, head, gap = e[t], _flushed(mean[0]), np.uint64(missing[t])
-        e[t], live = raw + head, live or gap > 0
+        e[t], live = raw + head, live or bool(gap)
         if len(trail):
             trail[t, LIVE], trail[t, MEAN] = live, head
             for i in range(n + _ONE):

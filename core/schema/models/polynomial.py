@@ -372,7 +372,8 @@ class PolynomialSpec(ModelSpec):
 
     def _check_changes(self, parameters: Parameters, method: MethodSpec) -> None:
         for name in ("offset", "input_offset") if self.offset and self.integrate_noise else ():
-            for entry in parameters.indices(name)[parameters.view(parameters.free, name)].flat:
+            places = parameters.indices(name).ravel()
+            for entry in places[parameters.free[places]]:
                 cause = "is free, but with integrate_noise the likelihood does not depend on it."
                 raise parameters.error(entry, cause, "Leave it out, or fix it.")
         noisy = self.integrate_noise or any(self.asked(n, 1) != [0] for n in ("na", "nc", "nd"))

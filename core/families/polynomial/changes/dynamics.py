@@ -18,8 +18,8 @@ from core.systems.rest import AtRest, Resting
 
 @dataclass(frozen=True)
 class ChangesDynamics(Resting):
-    """Under a drift nothing predicts the first measurement: it is its own prediction, and its
-    variance and that of the rows before it are infinite."""
+    """Under a drift nothing predicts the first measurement: it and the rows before it are not
+    scored, and their variance is infinite."""
 
     structure: Structure = field(kw_only=True)
     theta: Vector = field(kw_only=True)
