@@ -78,6 +78,7 @@ class Client:
         *,
         rows: tuple[int, int] | None = None,
         validation: tuple[int, int] | None = None,
+        inputs_before: Mapping[str, float] | None = None,
         resample: bool | float = False,
         sample_time: float | None = None,
         seed: int | None = None,
@@ -95,8 +96,9 @@ class Client:
         elif sample_time is not None:
             raise ValueError("A dataset has its sample time already. Give it to `upload`.")
         part = {"dataset": data, **names, "resample": resample}
+        before = {} if inputs_before is None else {"inputs_before": dict(inputs_before)}
         job = {
-            "data": part | {"rows": rows or rows_before(validation)},
+            "data": part | {"rows": rows or rows_before(validation)} | before,
             "validation": validation and part | {"rows": validation},
             "model": _typed(model or default_model(len(names["inputs"]), len(names["outputs"]))),
             "method": _typed(method),

@@ -166,6 +166,7 @@ class PolynomialSpec(ModelSpec):
             examples=(
                 {"type": "bj", "nb": 1, "nc": 1, "nd": 1, "nf": 1},
                 {"type": "armax", "na": 1, "nc": 1, "initial_state": "stationary"},
+                {"type": "armax", "na": 1, "nb": 1, "nc": 1, "initial_state": "steady"},
             ),
             reasons=dict.fromkeys(
                 ("em", "filter", "smooth"), "A polynomial model has no hidden state."
