@@ -73,6 +73,11 @@ class Linear(Family):
 class WithCurves(Family):
     """For reports: the model has static nonlinearities."""
 
+    @property
+    @abstractmethod
+    def operating_point(self) -> Vector:
+        """The inputs at which `plant` and `plants` are linearised, curves included."""
+
     @abstractmethod
     def nonlinearities(self, uncertainty: Uncertainty) -> Nonlinearities:
         """Return the curves before and after the linear block, with their bands."""

@@ -4,7 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from core.arrays import Vector
 from core.families.base import Family
+from core.families.roles import Linear, WithCurves
 from core.problem.problem import Problem
 from core.reports.distortion import about_distortion
 from core.reports.effect import about_effect
@@ -15,6 +17,7 @@ from core.reports.misfit import about_outliers, about_tests, residual_tests
 from core.reports.new_data import about_new_data
 from core.reports.verdict import NOTES, verdict
 from core.reports.warnings import about_channels
+from core.schema.methods.base import LinearAnalysisSpec
 from core.schema.results import Message, Result
 from core.uncertainty.propagation import Asymptotic, Uncertainty
 
@@ -57,7 +60,7 @@ def check(family: Family, result: Result, uncertainty: Uncertainty | None) -> No
     if uncertainty is None:
         uncertainty = Asymptotic.exact(np.nan_to_num(problem.parameters.given))
     found = [*result.warnings, *family.checks(uncertainty), *_about_termination(problem, result)]
-    found += _about_loop(result)
+    found += [*_about_loop(result), *_about_operating_point(family, uncertainty.theta, result)]
     if problem.method.estimates:
         found += about_gains(family, uncertainty.theta, result)
     if problem.fit is not None and not problem.method.estimates:
@@ -67,6 +70,29 @@ def check(family: Family, result: Result, uncertainty: Uncertainty | None) -> No
     result.notes = result.notes + [message for message in found if message.code in NOTES]
     result.warnings = found = [message for message in found if message.code not in NOTES]
     result.verdict = verdict((warning.code for warning in found), result.converged, inherited)
+
+
+def _about_operating_point(family: Family, theta: Vector, result: Result) -> Iterator[Message]:
+    """State where a model with curves has been linearised, if the result rests on that."""
+    analysis = isinstance(family.problem.method, LinearAnalysisSpec)
+    if not (isinstance(family, WithCurves) and family.data.inputs and (analysis or result.derived)):
+        return
+    point = dict(zip(family.data.inputs, family.operating_point.tolist(), strict=True))
+    result.operating_point = point
+    where = ", ".join(f"{name} = {value:.6g}" for name, value in point.items())
+    yield Message(
+        code="operating_point",
+        message="Gains, responses and margins are those of the whole plant for small moves about "
+        f"{where}. `system` is the linear block alone.",
+    )
+    if analysis and isinstance(family, Linear):
+        plant = family.plant(theta)
+        if not (plant.B.any(axis=0).all() and plant.C.any(axis=1).all()):
+            yield Message(
+                code="flat_curve",
+                message=f"A curve is flat at {where}, so small moves there have no effect, and "
+                "say nothing of larger ones. Give an `operating_point` where it is not.",
+            )
 
 
 def _about_loop(result: Result) -> Iterator[Message]:

@@ -27,6 +27,8 @@ _COLOURED = 40.0
 _MATERIAL = 0.02
 # A gain of under this share of the feedthrough is none. That of a PI controller's inverse is 0.
 _NO_GAIN = 0.05
+# Feedthrough has shaped the fit if its effect is this share of the errors' variance.
+_LARGE = 0.1
 _FEWEST_EVENTS = 8
 _EXCITE = "Move the set point, or add a test signal to the input, and record again."
 
@@ -118,9 +120,10 @@ class Loops:
         # Negative feedback shows as feedthrough that is significant and works against the gain,
         # or, once the whole controller has been fitted, leaves no gain.
         noise = evidence.scores[output].prediction_rmse or 0
-        significant = abs(direct) * np.sqrt(errors.left(1 + j, inputs)) > 4 * noise
+        effect = direct**2 * errors.left(1 + j, inputs)
+        significant, large = effect > 16 * noise**2, effect > _LARGE * errors.rows * noise**2
         doubt = 2 * (gain.std or 0) if gain else 0
-        if fed and significant and steady / direct + doubt / abs(direct) < _NO_GAIN:
+        if fed and significant and large and steady / direct + doubt / abs(direct) < _NO_GAIN:
             return Message(
                 code="controller_fitted",
                 message=f"The input {name!r} reacts to {output!r}, and the model's feedthrough "

@@ -32,8 +32,8 @@ def comparisons(data: Data, run: Tracks) -> dict[str, Comparison]:
 
 
 def add_responses(result: Result, family: Family, uncertainty: Uncertainty) -> None:
-    """Add the zeros and the responses of a linear model or block to a result's plots, and the
-    curves about a block to the result."""
+    """Add the zeros and the responses of a plant to a result's plots, and any static curves to
+    the result."""
     if isinstance(family, WithCurves):
         result.nonlinearities = family.nonlinearities(uncertainty)
     if not isinstance(family, Linear):
@@ -45,8 +45,9 @@ def add_responses(result: Result, family: Family, uncertainty: Uncertainty) -> N
     if not 0 < channels <= _MOST_CHANNELS:
         return
     points = min(max(_POINTS // (3 * channels), 40), 120)
-    frequency = FrequencyCurves(system.plant, family, points=points)
-    step = StepCurves(system.plant, family, points=points)
+    plant = family.plant(uncertainty.theta)
+    frequency = FrequencyCurves(plant, family, points=points)
+    step = StepCurves(plant, family, points=points)
 
     def both(thetas: Matrix) -> Array:
         plants = family.plants(thetas)

@@ -21,6 +21,7 @@ WARNINGS: dict[str, tuple[Level, str]] = {
     "cut_short": ("caution", "a limit cut the work short"),
     "unstable_loop": ("caution", "the closed loop is unstable"),
     "loop_in_doubt": ("caution", "the closed loop may be unstable or miss its requirements"),
+    "flat_curve": ("caution", "the plant does not respond at the operating point"),
     "doubtful_input_effect": ("caution", "the inputs may explain nothing of an output"),
     "constant_channel": ("caution", "a channel never changes"),
     "collinear_channels": ("caution", "some channels determine another"),
@@ -47,7 +48,7 @@ WARNINGS: dict[str, tuple[Level, str]] = {
     "undefined": ("caution", "an expression is undefined"),
 }
 # What a check finds that is no cause for concern. It goes among the notes.
-NOTES = frozenset({"closed_loop", "noise_model_in_doubt"})
+NOTES = frozenset({"closed_loop", "noise_model_in_doubt", "operating_point"})
 _OPENINGS = {
     "caution": "Read the warnings before using this result",
     "unusable": "Do not use this result",

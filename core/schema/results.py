@@ -278,6 +278,8 @@ class Result(Part):
     delayed_system: DelayedSystem | None = None
     poles: list[tuple[Value, Value]] | None = None
     nonlinearities: Nonlinearities | None = None
+    operating_point: dict[str, float] | None = None
+    """The inputs at which a nonlinear plant has its gains, responses and margins."""
     search: list[Candidate] | None = None
     """The orders tried, best first."""
     converged: bool | None = None

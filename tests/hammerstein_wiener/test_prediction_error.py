@@ -107,7 +107,32 @@ def test_several_inputs_and_outputs_share_one_state(local):
     assert_recovered(result)
     assert len(result["poles"]) == 2
     gain = np.linalg.solve(np.eye(2) - system[0], system[1])[0, 1]
-    assert result["derived"]["gain[y1,u2]"]["value"] == pytest.approx(gain, rel=0.02)
+    fitted = {"type": "fitted", "job": local.last_job}
+    flat = local.run({"model": fitted, "method": {"type": "step_response"}})
+    assert [warning.code for warning in flat.warnings] == ["flat_curve"]
+    step = {"type": "step_response", "operating_point": {"u2": 1}}
+    beyond = local.run({"model": fitted, "method": step}).step_response.channels["y1"]["u2"]
+    assert beyond.value[-1] == pytest.approx(gain, rel=0.02)
+
+
+@pytest.mark.parametrize("stored_earlier", [False, True])
+def test_gain_and_margins_are_the_whole_plants_at_the_mean_input(local, stored_earlier):
+    u = 3 + 0.3 * U[0]
+    z = lfilter([0, 0.1], [1, -0.8], u**2 - 9) + 4.5
+    curve = POLYNOMIAL | {"degree": 2}
+    model = {"order": 1, "input_nonlinearity": curve, "output_nonlinearity": curve}
+    result = s.run(local, {"u": u, "y": -(z**2) + 0.2 * E[0]}, model)
+    # In a steady state y = -(u²/2)², whose slope is -u³.
+    gain = -(u.mean() ** 3)
+    assert result["operating_point"] == {"u": pytest.approx(u.mean())}
+    assert result["derived"]["gain[y,u]"]["value"] == pytest.approx(gain, rel=0.005)
+    if stored_earlier:
+        local.fits[local.last_job].result.operating_point = None
+    margins = {"type": "margins", "controller": {"numerator": [-0.1], "denominator": [1]}}
+    found = local.run({"model": {"type": "fitted", "job": local.last_job}, "method": margins})
+    # The loop's pole, 0.8 + 0.02 k gain, reaches -1.
+    expected = pytest.approx(-1.8 / (0.02 * gain), rel=0.03 if stored_earlier else 0.005)
+    assert found.gain_margin.value == expected
 
 
 def test_sensors_on_one_signal_with_a_gap(local):

@@ -111,6 +111,8 @@ def test_a_resumed_run_is_the_same(model, method, options):
 def test_draws_agree_with_the_asymptotic_errors_and_feed_margins(service):
     columns = s.both_record(np.random.default_rng(0))
     margins = {"type": "margins", "controller": {"numerator": [0.2], "denominator": [1]}}
+    # Just beyond the dead zone, and short of the saturation, both curves have a slope of 1.
+    margins["operating_point"] = {"u": 0.45}
     pe, by_pe = s.run(service, columns, s.BOTH), fitted(service, margins)
     mcmc, by_draws = s.run(service, columns, s.BOTH, "mcmc"), fitted(service, margins)
     std = s.read(pe, NAMES, "std")

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from core.families.hammerstein_wiener.bayesian import BlocksBayesian
 from core.families.hammerstein_wiener.initialiser import Initialiser
 from core.families.hammerstein_wiener.layout import Layout, Static
 from core.families.hammerstein_wiener.noise import fading
+from core.families.hammerstein_wiener.operating_point import linearised, operating_inputs
 from core.families.hammerstein_wiener.stability import Simulator
 from core.families.roles import Initialised, Linear, WithCurves
 from core.forms.nonlinear.dynamics import NonlinearDynamics
@@ -32,6 +34,8 @@ from core.uncertainty.propagation import Uncertainty
 
 # The quantiles of a few hundred draws would make a band too narrow.
 _POINTS, _DRAWS = 201, 2000
+# With no record to go by, a block that takes this many rows to settle is an integrator.
+_NEVER = 10**6
 
 
 class HammersteinWiener(GraphFamily, Linear, WithCurves, Initialised):
@@ -92,7 +96,25 @@ class HammersteinWiener(GraphFamily, Linear, WithCurves, Initialised):
         return self.layout.system(theta)
 
     def plants(self, thetas: Matrix) -> Plants:
-        return self.layout.plants(thetas) if self.layout.m else super().plants(thetas)
+        if not self.layout.m:
+            return super().plants(thetas)
+        return linearised(self.layout, thetas, self.operating_point, self._settles)
+
+    def plant(self, theta: Vector) -> LinearSystem:
+        block, whole = super().plant(theta), self.plants(theta[None])
+        return replace(block, B=whole.B[0], C=whole.C[0], D=whole.D[0])
+
+    @cached_property
+    def operating_point(self) -> Vector:
+        return operating_inputs(self.problem)
+
+    @cached_property
+    def _settles(self) -> bool:
+        """It is decided once, so that no interval straddles two operating points."""
+        rows, fit = self.data.rows or _NEVER, self.problem.fit
+        if fit is not None and fit.result.plots is not None and not self.problem.method.estimates:
+            rows = 1 + max(output.rows[-1] for output in fit.result.plots.estimation.values())
+        return self.layout.settles(self.first_guess, rows)
 
     def _visited(self, theta: Vector) -> Matrix:
         """Return z in each row: simulated, or filtered if there is process noise."""

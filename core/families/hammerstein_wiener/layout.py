@@ -72,6 +72,10 @@ class Static:
         found = evaluate([self._node], values | {_X.value: x})[0]
         return np.broadcast_to(found, (len(thetas), len(x)))
 
+    def at_each(self, thetas: Matrix, x: Vector) -> Matrix:
+        """Return the curve and its slope, each row of `thetas` at its own entry of `x`."""
+        return self._at([self._node, self._slopes[-1]], thetas.T, x)
+
     def slope(self, theta: Vector, x: Vector) -> Vector:
         return np.asarray(self._at(self._slopes[-1:], theta, x)[0])
 
@@ -124,13 +128,14 @@ class Layout:
             return np.zeros(self.m), np.zeros(self.p)
         return theta[self.input_level], theta[self.level]
 
+    def settles(self, theta: Vector, rows: float) -> bool:
+        """Whether the block has no pole too near 1 to settle within so many rows."""
+        return bool(np.abs(np.roots([1, *theta[self.a]]) - 1).min() > 5 / rows)
+
     def integrated(self, theta: Vector, data: Data) -> Indices:
         """Return the level of the strongest input if the block has a pole too near 1 to settle in
         the record. The input that holds it steady can then be estimated, and z's level cannot."""
-        if (
-            not self.input_level.size
-            or np.abs(np.roots([1, *theta[self.a]]) - 1).min() > 5 / data.rows
-        ):
+        if not self.input_level.size or self.settles(theta, data.rows):
             return self.input_level[:0]
         reach = np.abs(theta[self.B].sum(axis=0)) * self.driven(theta, data.u).std(axis=0)
         return self.input_level[[reach.argmax()]]

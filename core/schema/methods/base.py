@@ -5,8 +5,11 @@ from typing import Annotated, ClassVar, Literal
 from pydantic import Field
 
 from core.data.records import Data
-from core.schema.base import NOT_BOOLEAN, Spec
+from core.errors import SpecError
+from core.schema.base import NOT_BOOLEAN, Name, Spec
+from core.schema.parameters import Number
 from core.schema.theta import Parameters
+from core.wording import suggest
 
 Needs = Literal["nothing", "inputs", "outputs"]
 Positive = Annotated[float, Field(gt=0), NOT_BOOLEAN]
@@ -26,6 +29,20 @@ class MethodSpec(Spec):
     def stored_draws(self, parameters: int = 1) -> int:
         """Return the most draws of so many parameters that the job can store, over all chains."""
         return 0
+
+
+class LinearAnalysisSpec(MethodSpec):
+    """An analysis of the plant's response to small moves."""
+
+    needs: ClassVar[Needs] = "nothing"
+
+    operating_point: dict[Name, Number] = Field(default={}, max_length=1000)
+    """The steady inputs about which a nonlinear plant is linearised; by default their means."""
+
+    def check(self, data: Data, parameters: Parameters) -> None:
+        for name in sorted(self.operating_point.keys() - set(data.inputs)):
+            cause = f"The model has no input {name!r}."
+            raise SpecError("method.operating_point", cause, suggest(name, data.inputs))
 
 
 class OptimiserSpec(MethodSpec):

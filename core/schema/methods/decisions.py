@@ -9,7 +9,7 @@ from core.errors import SpecError
 from core.language import graph
 from core.language.parser import parse
 from core.schema.base import Name, Spec
-from core.schema.methods.base import MethodSpec, Needs, Positive
+from core.schema.methods.base import LinearAnalysisSpec, MethodSpec, Needs, Positive
 from core.schema.parameters import Number
 from core.schema.theta import Parameters
 from core.wording import suggest
@@ -56,10 +56,8 @@ class Requirements(Spec):
     """At most this ratio."""
 
 
-class MarginsSpec(MethodSpec):
+class MarginsSpec(LinearAnalysisSpec):
     """The stability margins of one feedback loop."""
-
-    needs: ClassVar[Needs] = "nothing"
 
     type: Literal["margins"]
     controller: Controller = Controller(numerator=[1.0])
@@ -74,6 +72,7 @@ class MarginsSpec(MethodSpec):
         return _pick("output", self.output, data.outputs), _pick("input", self.input, data.inputs)
 
     def check(self, data: Data, parameters: Parameters) -> None:
+        super().check(data, parameters)
         self.loop(data)
 
 

@@ -8,7 +8,7 @@ from pydantic import Field
 from core.data.records import Data
 from core.errors import SpecError
 from core.schema.base import NOT_BOOLEAN
-from core.schema.methods.base import MethodSpec, Needs, Positive
+from core.schema.methods.base import LinearAnalysisSpec, MethodSpec, Needs, Positive
 from core.schema.parameters import Number
 from core.schema.theta import Parameters
 
@@ -32,16 +32,15 @@ class PredictSpec(MethodSpec):
     horizon: Steps = 1
 
 
-class FrequencyResponseSpec(MethodSpec):
+class FrequencyResponseSpec(LinearAnalysisSpec):
     """Magnitude and phase from each input to each output."""
-
-    needs: ClassVar[Needs] = "nothing"
 
     type: Literal["frequency_response"]
     frequencies: list[Positive] | None = Field(default=None, min_length=1, max_length=10_000)
     """In radians per unit of time, up to the Nyquist frequency."""
 
     def check(self, data: Data, parameters: Parameters) -> None:
+        super().check(data, parameters)
         nyquist = math.pi / data.sample_time
         if self.frequencies and max(self.frequencies) > 1.001 * nyquist:
             raise SpecError(
@@ -51,10 +50,8 @@ class FrequencyResponseSpec(MethodSpec):
             )
 
 
-class StepResponseSpec(MethodSpec):
+class StepResponseSpec(LinearAnalysisSpec):
     """The response of each output to a unit step in each input."""
-
-    needs: ClassVar[Needs] = "nothing"
 
     type: Literal["step_response"]
     steps: Steps | None = None
