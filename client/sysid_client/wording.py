@@ -48,7 +48,7 @@ def orders(model: Json) -> str:
             name: {k: v for k, v in own.items() if v is not None} for name, own in outputs.items()
         }
         if any(own.keys() & _ORDERS for own in given.values()):
-            each = {name: orders(model | own | {"outputs": None}) for name, own in given.items()}
+            each = {name: orders({**model, **own, "outputs": None}) for name, own in given.items()}
             return "; ".join(f"{name}: {text}" for name, text in each.items())
     return ", ".join(f"{name} {model[name]}" for name in _ORDERS if model.get(name) is not None)
 

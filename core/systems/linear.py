@@ -185,7 +185,7 @@ class LinearSystem:
 
     def _of_output(self, i: int) -> Self:
         assert self.owners is not None and self.delays is not None
-        own, row = np.flatnonzero(self.owners == i), [i]
+        own, row = np.flatnonzero(self.owners == i), np.array([i])
         return replace(
             self,
             A=self.A[np.ix_(own, own)],

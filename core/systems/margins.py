@@ -43,13 +43,17 @@ def _over(top: complex, bottom: complex) -> complex:
 
 
 @kernel
-def _look(N: Vector, D: Vector, integrators: int, t: float, out: Vector) -> None:
-    """Fill `out` for L = N / (D (z - 1)^integrators) at t = tan(ω/2); slopes are in ω."""
+def _look(N: Vector, D: Vector, lag: int, integrators: int, t: float, out: Vector) -> None:
+    """Fill `out` for L = N / (D z^lag (z - 1)^integrators) at t = tan(ω/2); slopes are in ω."""
     scale = 2 * t / (1 + t * t)
     less = complex(-t * scale, scale)
     z = 1 + less
     top, top_slope = _horner(N, z)
     bottom, bottom_slope = _horner(D, z)
+    if lag:
+        angle = 2 * lag * math.atan(t)
+        turn = complex(math.cos(angle), math.sin(angle))
+        bottom, bottom_slope = bottom * turn, (bottom_slope + lag * bottom * z.conjugate()) * turn
     for _ in range(integrators):
         bottom, bottom_slope = bottom * less, bottom_slope * less + bottom
     for _ in range(-integrators):
@@ -67,13 +71,13 @@ def _look(N: Vector, D: Vector, integrators: int, t: float, out: Vector) -> None
 
 @kernel
 def _zero(
-    N: Vector, D: Vector, integrators: int, of: int,
+    N: Vector, D: Vector, lag: int, integrators: int, of: int,
     a: float, b: float, fa: float, fb: float, out: Vector,
 ) -> float:  # fmt: skip
     """Return the zero of `out[of]` in [a, b] by the Anderson-Björck rule, and leave `out` there."""
     for _ in range(60):
         t = (a * fb - b * fa) / (fb - fa)
-        _look(N, D, integrators, t, out)
+        _look(N, D, lag, integrators, t, out)
         # A turning point is needed only roughly, since the curve is flat there.
         if out[of] == 0 or abs(t - b) * out[_RATE] < (1e-5 if of >= _TURN else 1e-11) * (1 + t * t):
             break
@@ -109,37 +113,39 @@ def _note(found: Matrix, count: int, at: Vector, poles: int) -> int:
 
 
 @kernel
-def _walk(N: Vector, D: Vector, integrators: int, work: Matrix, found: Matrix, out: Vector) -> int:
+def _walk(
+    N: Vector, D: Vector, lag: int, integrators: int, work: Matrix, found: Matrix, out: Vector
+) -> int:
     """Record the critical gains in `found` and return their number.
 
     `out` gets the nearest phase margin, the delay margin in rows, the least |1 + L|², and the
     number of closed-loop poles inside the circle.
     """
     here, there, turn, root = work[0], work[1], work[2], work[3]
-    _look(N, D, 0, 0.0, here)
+    _look(N, D, lag, 0, 0.0, here)
     count = _note(found, 0, here, 1) if integrators == 0 else 0
     least = (1 + here[_REAL]) ** 2 if integrators == 0 else (1.0 if integrators < 0 else np.inf)
     t = 1e-3 / here[_RATE]
     if integrators:
         t = max(min(t, 0.02 * abs(here[_REAL]) ** (1 / integrators)), 1e-14)
-    _look(N, D, integrators, t, here)
+    _look(N, D, lag, integrators, t, here)
     phase, delay, inside, stride = np.inf, np.inf, 0, 2 * t
     while t < 1e6:
         # A stride is in ω, and may only double, in case the pulls of two roots cancel.
         stride = max(min(_STRIDE / here[_RATE], 4 * stride if t < 0.01 else 2 * stride), 1e-10 * t)
         end = (t + 0.5 * stride) / (1 - 0.5 * stride * t) if stride * t < 1.999998 else 1e6
         end = min(end, 1e6)
-        _look(N, D, integrators, end, there)
+        _look(N, D, lag, integrators, end, there)
         for of in (_IMAG, _EXCESS):
             middle, value, by = end, there[of], of + _TURN
             near = abs(here[of]) < 0.5 * (abs(here[_REAL]) if of == _IMAG else 2.0)
             if near and here[by] * there[by] < 0 and here[of] * there[of] > 0:
-                middle = _zero(N, D, integrators, by, t, end, here[by], there[by], turn)
+                middle = _zero(N, D, lag, integrators, by, t, end, here[by], there[by], turn)
                 value = turn[of]
             for a, b, fa, fb in ((t, middle, here[of], value), (middle, end, value, there[of])):
                 if (fa > 0) == (fb > 0) or (of == _IMAG and min(here[_REAL], there[_REAL]) > 0):
                     continue
-                at = _zero(N, D, integrators, of, a, b, fa, fb, root)
+                at = _zero(N, D, lag, integrators, of, a, b, fa, fb, root)
                 if of == _IMAG:
                     count = _note(found, count, root, 2)
                 else:
@@ -148,13 +154,13 @@ def _walk(N: Vector, D: Vector, integrators: int, work: Matrix, found: Matrix, o
                     delay = min(delay, (lead % (2 * np.pi)) / (2 * math.atan(at)))
         if here[_CLOSED_RISE] < 0 < there[_CLOSED_RISE]:
             slopes = here[_CLOSED_RISE], there[_CLOSED_RISE]
-            _zero(N, D, integrators, _CLOSED_RISE, t, end, slopes[0], slopes[1], root)
+            _zero(N, D, lag, integrators, _CLOSED_RISE, t, end, slopes[0], slopes[1], root)
             least = min(least, (1 + root[_REAL]) ** 2 + root[_IMAG] ** 2)
         if (here[_CLOSED_REAL] > 0) != (there[_CLOSED_REAL] > 0):
             upper = here[_CLOSED_IMAG] + there[_CLOSED_IMAG] > 0
             inside += 1 if upper == (here[_CLOSED_REAL] > 0) else -1
         t, here, there = end, there, here
-    _look(N, D, integrators, 1e100, here)
+    _look(N, D, lag, integrators, 1e100, here)
     out[PHASE], out[DELAY], out[STABLE] = math.degrees(phase), delay, inside
     out[PEAK] = min(least, (1 + here[_REAL]) ** 2)
     return _note(found, count, here, 1)
@@ -204,8 +210,13 @@ def margins(tops: Matrix, bottoms: Matrix, top: Vector, bottom: Vector) -> Matri
             for j in range(6):
                 row[j] = out[i - 1, j]
             continue
-        (n, zeros), (d, poles) = _multiply(N, tops[i], top), _multiply(D, bottoms[i], bottom)
-        count = _walk(N[:n], D[:d], poles - zeros, work, found, row)
+        # A delay is kept out of the polynomials, where it would cost its length at each frequency.
+        lag, size = 0, tops.shape[1]
+        while lag < size - 1 and tops[i, lag] == 0 and bottoms[i, size - 1 - lag] == 0:
+            lag += 1
+        n, zeros = _multiply(N[: len(N) - lag], tops[i, lag:], top)
+        d, poles = _multiply(D[: len(D) - lag], bottoms[i, : size - lag], bottom)
+        count = _walk(N[:n], D[:d], lag, poles - zeros, work, found, row)
         # A root at 1 that N and D share stays in the closed loop, and so is never counted inside.
         unstable = degree - int(row[STABLE])
         _gain_limits(found[:count], unstable, row)
