@@ -63,6 +63,8 @@ class Resting:
         if isinstance(state, AtRest) or (state is None and experiment.before is not None):
             if np.isnan(experiment.y).all():
                 return self.simulate(experiment, state, bands=True)
+            if isinstance(state, AtRest):
+                experiment = replace(experiment, before=state.split(len(self.system.u0))[0])
             state = None
         return self.system.predict(experiment, horizon, state)
 

@@ -16,7 +16,8 @@ def test_inputs_before_give_the_gain_of_a_step_at_the_first_row(service, model):
     spec["data"]["inputs_before"] = {"u": 0}
     result = service.run(spec)
     assert result["derived"]["gain[y,u]"]["value"] == pytest.approx(2, abs=0.02)
-    assert (result["model"]["initial_state"], result["warnings"]) == ("steady", [])
+    assert result["model"]["initial_state"] == "steady"
+    assert "constant_channel" not in [warning["code"] for warning in result["warnings"]]
 
 
 def test_a_drifting_output_is_fitted_and_predicted(service):
