@@ -3,8 +3,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from core.language.distributions import DISTRIBUTIONS, Prior
-from core.language.laws import CODES
+from core.language.distributions import CODES, DISTRIBUTIONS, Prior
 from core.numerics import densities, elementary, random
 
 LAWS = [

@@ -7,10 +7,10 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
-from numba.core import event
 
 from core.errors import JobError
 from core.local import Local
+from core.numerics.numba_internals import before_compiling
 from core.schema.models import FAMILIES
 
 Fields = dict[str, Any]
@@ -28,12 +28,8 @@ class _Uncached(BaseException):
     """Not an Exception, so that nothing on the way takes it for a failure to handle."""
 
 
-class _RefuseToCompile(event.Listener):  # type: ignore[misc]
-    def on_start(self, _: object) -> None:
-        raise _Uncached
-
-    def on_end(self, _: object) -> None:
-        pass
+def _refuse() -> None:
+    raise _Uncached
 
 
 def _record(local: Local) -> Fields:
@@ -47,7 +43,7 @@ def preload() -> None:
     # Otherwise the first chain's summary in each slot would wait a second for this.
     importlib.import_module("arviz_stats.base.array")
     local, (model, *_) = Local(), FAMILIES["polynomial"].examples
-    with event.install_listener("numba:compile", _RefuseToCompile()), suppress(_Uncached):
+    with before_compiling(_refuse), suppress(_Uncached):
         local.run({"data": _record(local), "model": model, "method": {"type": "pe"}})
 
 

@@ -16,10 +16,10 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
-from numba.np.arrayobj import populate_array
 
 from core.arrays import Array, Indices, Mask, Matrix, Vector
 from core.numerics.compiled import OPTIONS
+from core.numerics.numba_internals import array_at
 
 # A function takes a handle, one of these modes, and the key of any random numbers that it needs.
 VALUE, GRADIENT = range(2)
@@ -105,15 +105,7 @@ def _reader(element: Any, axes: int) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         address, *shape = (_word(builder, args[0], args[1], column) for column in range(axes + 1))
-        item = context.get_data_type(element)
-        strides = [size := _WORD(context.get_abi_sizeof(item))]
-        for length in shape[:0:-1]:
-            strides.insert(0, builder.mul(strides[0], length))
-        array = context.make_array(kind)(context, builder)
-        populate_array(
-            array, builder.inttoptr(address, item.as_pointer()), shape, strides, size, None
-        )
-        return array._getvalue()
+        return array_at(context, builder, kind, address, shape)
 
     return intrinsic(lambda context, handle, row: (kind(types.int64, types.int64), generate))
 

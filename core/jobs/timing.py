@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from numba.core import event
+from core.numerics.numba_internals import around_lock
 
 
 @dataclass
@@ -20,21 +20,22 @@ class Spent:
 def stopwatch() -> Iterator[Spent]:
     """Yield what the block spends, which is known once it has ended."""
     spent, began = Spent(), time.thread_time()
-    with event.install_listener("numba:compiler_lock", _Compiling(spent)):
+    compiling = _Compiling(spent)
+    with around_lock(compiling.taken, compiling.freed):
         yield spent
     spent.working = time.thread_time() - began - spent.compiling
 
 
-class _Compiling(event.Listener):  # type: ignore[misc]
+class _Compiling:
     """Sums the time that is spent under Numba's compiler lock, which is re-entrant."""
 
     def __init__(self, spent: Spent) -> None:
         self._spent, self._depth = spent, 0
 
-    def on_start(self, _: object) -> None:
+    def taken(self) -> None:
         self._spent.compiling -= 0.0 if self._depth else time.thread_time()
         self._depth += 1
 
-    def on_end(self, _: object) -> None:
+    def freed(self) -> None:
         self._depth -= 1
         self._spent.compiling += 0.0 if self._depth else time.thread_time()

@@ -3,8 +3,28 @@
 import math
 import re
 from dataclasses import dataclass
+from enum import IntEnum, unique
 
 from core.wording import suggest
+
+
+@unique
+class Code(IntEnum):
+    """A distribution's number in compiled code."""
+
+    NORMAL = 0
+    STUDENT_T = 1
+    LAPLACE = 2
+    UNIFORM = 3
+    LOGNORMAL = 4
+    HALF_NORMAL = 5
+    EXPONENTIAL = 6
+    GAMMA = 7
+    INV_GAMMA = 8
+    BETA = 9
+    POISSON = 10
+    BINOMIAL = 11
+    NEG_BINOMIAL = 12
 
 
 @dataclass(frozen=True)
@@ -35,6 +55,8 @@ DISTRIBUTIONS = {
         ("mean", "dispersion"), ("mean", "dispersion"), _POSITIVE, discrete=True
     ),
 }
+# Plain integers, since a kernel that is handed a member would be compiled again for its type.
+CODES = {name: Code[name.upper()].value for name in DISTRIBUTIONS}
 
 
 @dataclass(frozen=True)

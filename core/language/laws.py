@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from core.language.distributions import DISTRIBUTIONS
 from core.language.graph import (
     ZERO,
     Node,
@@ -18,9 +17,6 @@ from core.language.graph import (
     substitute,
     where,
 )
-
-# A distribution's number in compiled code.
-CODES = {name: code for code, name in enumerate(DISTRIBUTIONS)}
 
 _LOG_ROOT_2PI = 0.5 * math.log(2 * math.pi)
 

@@ -10,7 +10,8 @@ from typing import Any, TypeVar, cast
 
 import numba
 import platformdirs
-from numba.core import caching
+
+from core.numerics import numba_internals
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -19,9 +20,8 @@ FASTMATH = {"contract", "reassoc", "arcp", "nsz"}
 OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": FASTMATH}
 
 _ROOT = Path(__file__).parents[1]
-_IMPORT = re.compile(r"^from core((?:\.\w+)*) import (\([^)]*\)|.*)", re.MULTILINE)
-_COMPILES = re.compile(
-    r"^(from|import) (core\.numerics\.compiled|core\.language|numba|llvmlite)", re.M
+_IMPORT = re.compile(
+    r"^ *(?:from|import) core((?:\.\w+)*)(?: import (\([^)]*\)|.*))?", re.MULTILINE
 )
 
 
@@ -31,44 +31,48 @@ def cache_folder() -> Path:
 
 
 @functools.cache
-def _imported_kernels(file: Path) -> frozenset[Path]:
-    """Return `file` and every module with kernels that it imports, directly or not."""
-    found = {file}
+def _imports(file: Path) -> frozenset[Path]:
+    """Return the files of `core` that `file` imports. Searching is far quicker than parsing."""
+    found = set()
     for module, names in _IMPORT.findall(file.read_text(encoding="utf-8")):
         place = _ROOT.joinpath(*module.split("."))
-        for stem in (place, *(place / name for name in re.findall(r"\w+", names))):
-            other = stem.with_suffix(".py")
-            if other.is_file() and _COMPILES.search(other.read_text(encoding="utf-8")):
-                found |= _imported_kernels(other)
-    return frozenset(found)
+        members = re.findall(r"\w+", names) if place.is_dir() else []
+        for stem in (place, *(place / name for name in members)):
+            found.add(stem / "__init__.py" if stem.is_dir() else stem.with_suffix(".py"))
+    return frozenset(filter(Path.is_file, found))
+
+
+def sources(file: Path) -> set[Path]:
+    """Return `file` and all that it imports from `core`, directly or not.
+
+    A kernel has its callees and its constants compiled in, and those can come from nowhere else.
+    """
+    found, waiting = {file}, [file]
+    while waiting:
+        new = _imports(waiting.pop()) - found
+        found |= new
+        waiting += new
+    return found
+
+
+@functools.cache
+def _digest(file: Path) -> bytes:
+    return hashlib.sha256(file.read_bytes()).digest()
 
 
 @functools.cache
 def source_key(file: Path) -> str:
-    """Return a digest of all the source that a kernel in `file` can have inlined."""
-    sources = sorted(path.read_bytes() for path in _imported_kernels(file))
-    return hashlib.sha256(b"".join(sources)).hexdigest()[:16]
+    """Return a digest of the `sources` of `file`. Numba's own key misses all but the first."""
+    return hashlib.sha256(b"".join(map(_digest, sorted(sources(file))))).hexdigest()[:16]
 
 
-class _SourceLocator(caching.UserWideCacheLocator):  # type: ignore[misc]
-    """Numba's own key misses an edit to a callee in another file."""
-
-    def __init__(self, function: Callable[..., Any], file: str) -> None:
-        super().__init__(function, file)
-        self._cache_path = str(cache_folder() / "kernels" / source_key(Path(file)))
-
-    @classmethod
-    def from_function(cls, function: Callable[..., Any], file: str) -> "_SourceLocator | None":
-        if not Path(file).is_relative_to(_ROOT):
-            return None
-        return cast("_SourceLocator | None", super().from_function(function, file))
-
-
-caching.CacheImpl._locator_classes.insert(0, _SourceLocator)
+numba_internals.cache_under(_ROOT, lambda file: cache_folder() / "kernels" / source_key(file))
 
 
 def _cached(function: F, **changes: Any) -> F:
-    return cast(F, numba.njit(cache=True, no_cfunc_wrapper=True, **OPTIONS | changes)(function))
+    return cast(
+        F, numba.njit(cache=True, **numba_internals.NO_C_WRAPPER | OPTIONS | changes)(function)
+    )
 
 
 def kernel(function: F) -> F:
@@ -82,12 +86,12 @@ def bare(function: F) -> F:
     It counts no references, which for each slice of a small matrix cost more than the arithmetic,
     and it sums in the order written, which is quicker in a short loop or a recursion.
     """
-    return _cached(function, fastmath=FASTMATH - {"reassoc"}, _nrt=False)
+    return _cached(function, fastmath=FASTMATH - {"reassoc"}, **numba_internals.UNCOUNTED)
 
 
 def counted(function: F) -> F:
     """A `kernel` that counts references even if a `bare` one calls it, as NumPy's product must."""
-    return _cached(function, _nrt=True)
+    return _cached(function, **numba_internals.COUNTED)
 
 
 def inline(function: F) -> F:

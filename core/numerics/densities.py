@@ -9,9 +9,9 @@ from numba.extending import intrinsic
 
 from core.arrays import Indices, Matrix, Vector
 from core.language.calculus import gradient
-from core.language.distributions import DISTRIBUTIONS, Prior
+from core.language.distributions import CODES, DISTRIBUTIONS, Prior
 from core.language.graph import symbols
-from core.language.laws import CODES, Law
+from core.language.laws import Law
 from core.numerics.codegen.elementary import DOUBLE, INTEGER
 from core.numerics.codegen.emit import Emitter
 from core.numerics.compiled import kernel

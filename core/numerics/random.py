@@ -9,16 +9,12 @@ import math
 import numpy as np
 
 from core.arrays import Vector
-from core.language.laws import CODES
+from core.language.distributions import Code
 from core.numerics.compiled import inline, kernel
 from core.numerics.elementary import log_of_normal, sincos_of_turns
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _FIRST, _SECOND = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
-(
-    _NORMAL, _STUDENT_T, _LAPLACE, _UNIFORM, _LOGNORMAL, _HALF_NORMAL, _EXPONENTIAL,
-    _GAMMA, _INV_GAMMA, _BETA, _POISSON, _BINOMIAL, _NEG_BINOMIAL,
-) = CODES.values()  # fmt: skip
 # Counts with a smaller mean than this are drawn by inversion.
 _SMALL = 30.0
 
@@ -147,31 +143,31 @@ def poisson(key: int, counter: int, rate: float) -> float:
 
 @kernel
 def draw(code: int, key: int, counter: int, a: float, b: float, c: float) -> float:
-    """Return a variate of the distribution with that code in `laws.CODES` and arguments a, b, c."""
-    if code == _NORMAL:
+    """Return a variate of the distribution with that `Code` and arguments a, b, c."""
+    if code == Code.NORMAL:
         return a + b * normal(key, counter)
-    if code == _LOGNORMAL:
+    if code == Code.LOGNORMAL:
         return math.exp(a + b * normal(key, counter))
-    if code == _HALF_NORMAL:
+    if code == Code.HALF_NORMAL:
         return a * abs(normal(key, counter))
-    if code == _STUDENT_T:
+    if code == Code.STUDENT_T:
         return b + c * normal(key, counter) * math.sqrt(a / 2 / gamma(key, counter, a / 2))
-    if code == _LAPLACE:
+    if code == Code.LAPLACE:
         u = uniform(key, counter)
         return a + b * math.log(2 * u) if u < 0.5 else a - b * math.log(2 - 2 * u)
-    if code == _UNIFORM:
+    if code == Code.UNIFORM:
         return a + (b - a) * uniform(key, counter)
-    if code == _EXPONENTIAL:
+    if code == Code.EXPONENTIAL:
         return -math.log(uniform(key, counter)) / a
-    if code == _GAMMA:
+    if code == Code.GAMMA:
         return gamma(key, counter, a) / b
-    if code == _INV_GAMMA:
+    if code == Code.INV_GAMMA:
         return b / gamma(key, counter, a)
-    if code == _BETA:
+    if code == Code.BETA:
         return beta(key, counter, a, b)
-    if code == _BINOMIAL:
+    if code == Code.BINOMIAL:
         return binomial(key, counter, a, b)
-    if code == _POISSON:
+    if code == Code.POISSON:
         return poisson(key, counter, a)
     own = _own(key, counter)
     return poisson(own, 1, gamma(own, 0, b) * a / b)

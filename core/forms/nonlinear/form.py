@@ -14,9 +14,9 @@ from core.forms.nonlinear.filter import BROKEN, COLUMNS, GAIN, SIZE, VARIANCE, s
 from core.forms.nonlinear.lineage import block_variance, even_groups
 from core.forms.nonlinear.proposal import Proposal, proposal
 from core.forms.nonlinear.timeline import Symbolic, Timeline, constants, timeline
+from core.language.distributions import CODES
 from core.language.evaluate import evaluate
 from core.language.graph import Node, depends
-from core.language.laws import CODES
 from core.language.model import ROW, SAMPLE_TIME, STEP_TIME, TIME, Model
 from core.numerics.codegen.native import padded
 from core.numerics.optimiser.scoring import Box

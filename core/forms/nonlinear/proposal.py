@@ -9,6 +9,7 @@ import numpy as np
 from core.arrays import Indices
 from core.forms.nonlinear.timeline import Symbolic, by_structure
 from core.language.calculus import gradient
+from core.language.distributions import CODES
 from core.language.graph import (
     ZERO,
     Node,
@@ -25,7 +26,7 @@ from core.language.graph import (
     variable,
     where,
 )
-from core.language.laws import CODES, Law
+from core.language.laws import Law
 from core.language.model import Model
 from core.numerics.codegen.loops import Slot
 from core.numerics.codegen.native import Function

@@ -10,7 +10,7 @@ import numpy as np
 
 from core.arrays import Indices, Matrix, Vector
 from core.forms.density import GRADIENT, OWN, POINT, SLOPE, evaluate, indices, matrix, vector
-from core.language.laws import CODES
+from core.language.distributions import Code
 from core.numerics.compiled import inline, kernel
 from core.numerics.densities import log_density
 from core.numerics.signals import copy
@@ -24,7 +24,6 @@ PLACE = 2
     PRIOR_ENTRIES, PRIOR_CODES, PRIOR_ARGUMENTS, RATES, FACTORS,
 ) = range(OWN, OWN + 13)  # fmt: skip
 AS_IS, ABOVE, BELOW, BETWEEN = range(4)
-_NORMAL = CODES["normal"]
 
 
 @inline
@@ -109,7 +108,7 @@ def _pull_blocks(blocks: Indices, factors: Vector, by_theta: Vector, slope: Vect
 @inline
 def prior_term(code: int, arguments: Matrix, j: int, value: float) -> tuple[float, float]:
     """Return a prior's log density, up to a constant, and its derivative."""
-    if code == _NORMAL:
+    if code == Code.NORMAL:
         z = (value - arguments[j, 0]) / arguments[j, 1]
         return -0.5 * z * z, -z / arguments[j, 1]
     return log_density(code, value, arguments[j, 0], arguments[j, 1], arguments[j, 2])

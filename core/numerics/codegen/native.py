@@ -14,14 +14,12 @@ from typing import Any
 import llvmlite
 from llvmlite import binding, ir
 from numba import types
-from numba.core import cgutils
-from numba.core.compiler_lock import global_compiler_lock
-from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
 from core.arrays import Array
 from core.errors import SpecError
 from core.language.model import MAX_DERIVED_NODES
+from core.numerics import numba_internals
 from core.numerics.codegen.elementary import INTEGER
 from core.numerics.codegen.loops import ENTRY, WIDTH, Loops
 from core.numerics.compiled import cache_folder, source_key
@@ -53,11 +51,7 @@ class Function:
         self._run(steps, lanes, (ctypes.c_int64 * len(table))(*table))
 
 
-@functools.cache
-def _processor() -> tuple[str, str, str]:
-    """Return the triple, name and features for which Numba compiles."""
-    triple, name, features = cpu_target.target_context.codegen().magic_tuple()
-    return triple, name, features
+_processor = functools.cache(numba_internals.processor)
 
 
 def _machine(level: int) -> Any:
@@ -108,7 +102,7 @@ def compile_loops(loops: Loops) -> Function:
             "Use fewer states or free parameters, or shorter equations.",
         )
     # LLVM is not thread-safe, and a run counts the time under this lock as compilation.
-    with global_compiler_lock:
+    with numba_internals.compiler_lock:
         if (function := _loaded.get(digest := loops.digest())) is None:
             function = _loaded[digest] = Function(_code(loops, digest))
     return function
@@ -116,14 +110,10 @@ def compile_loops(loops: Loops) -> Function:
 
 def _generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     address, steps, lanes, arrays = args
-    words = []
-    for kind, value in zip(signature.args[3], cgutils.unpack_tuple(builder, arrays), strict=True):
-        array = context.make_array(kind)(context, builder, value)
-        words += [builder.ptrtoint(array.data, INTEGER), builder.extract_value(array.strides, 0)]
-    table = cgutils.alloca_once_value(builder, cgutils.pack_array(builder, words))
+    table = numba_internals.table_of(context, builder, signature.args[3], arrays)
     kind = ir.FunctionType(ir.VoidType(), [INTEGER, INTEGER, table.type])
     builder.call(builder.inttoptr(address, kind.as_pointer()), [steps, lanes, table])
-    return context.get_dummy_value()
+    return numba_internals.nothing(context)
 
 
 def _typed(context: Any, address: Any, steps: Any, lanes: Any, arrays: Any) -> Any:
