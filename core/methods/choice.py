@@ -16,7 +16,6 @@ from core.schema.methods.base import OptimiserSpec
 from core.schema.methods.em import EmSpec
 from core.schema.methods.pe import PeSpec
 from core.schema.methods.states import FilterSpec, SmoothSpec
-from core.schema.models.graph_checks import edge_parameters
 
 if TYPE_CHECKING:
     from core.forms.nonlinear.form import Nonlinear
@@ -149,8 +148,8 @@ def _for_random_states(family: Family, graph: "Nonlinear", spec: PeSpec, asked: 
         algorithm = _PARTICLE_PREDICTOR if asked == "particle" else _SCORING
         return Choice(algorithm, f"The {asked} predictor was asked for.")
     model = graph.model
-    # Particles have no score for a robust loss, or for the edge of a uniform or binomial law.
-    scores = spec.loss == "quadratic" and not family.parameters.free[edge_parameters(model)].any()
+    # A robust loss is no likelihood, so particles have no score for it.
+    scores = spec.loss == "quadratic"
     if not model.has_process_noise or linearises_well(graph, family.start(0, Context(0).rng)):
         reason = "The extended Kalman filter follows this model at its starting values."
         checked = scores and not model.is_linear_gaussian

@@ -70,7 +70,7 @@ class Curvature:
         if faint and (fisher := self._linearised(filter, key)) is not None:
             return fisher
         guess = self._complete(filter, key) if last is None else last.matrix
-        if self._has_rows(filter, key):
+        if self._steps.has_edges or self._has_rows(filter, key):
             return self._outer.begin(guess, filter.theta, state.fine)
         # A spread of zero has left the model, but other entries can be varied from their bounds.
         moving = ~(held & self._steps.box.soft)

@@ -16,7 +16,7 @@ from core.families.base import Family
 from core.methods.base import Context, Step
 from core.methods.estimator import Estimator
 from core.methods.particle.estep import Steps
-from core.methods.particle.filters import LEAST_PARTICLES, best_filter
+from core.methods.particle.filters import LEAST_PARTICLES, Tuning, best_filter
 from core.methods.particle.finish import Finish, Finishing
 from core.methods.particle.iteration import Iteration, Iterations
 from core.methods.particle.newton import Climb
@@ -62,7 +62,7 @@ class ParticleEm(Estimator[Fit]):
             spec = spec.model_copy(update={"accelerate": False})
         self._form, self._spec, free = form, spec, np.flatnonzero(parameters.free)
         steps = Steps(form, free, form.box(parameters, free), spec.smoother == "exact")
-        self._limit = spec.max_iterations or MAX_ITERATIONS
+        self._limit, self._has_edges = spec.max_iterations or MAX_ITERATIONS, steps.has_edges
         self._iterations = Iterations(steps, spec, self._limit)
         self.finish = Finish(steps, parameters, spec.tolerance or TOLERANCE)
 
@@ -74,6 +74,10 @@ class ParticleEm(Estimator[Fit]):
             wide = tuple(wide_starts(form, self.family.parameters, start, key, count))
         if (run := form.filter(wide[0], key, count)).failed is not None:
             raise form.failure(run, wide[0])
+        if self._has_edges:
+            # EM cannot move the edge of a support, so Newton's method makes the whole climb.
+            climb = self.finish.newton.begin(wide[-1], Tuning(count), np.empty(0))
+            return self.finish.begin(climb, start)
         return Searching(start, wide, self._iterations.begin(wide[0]), Standings())
 
     def step(self, state: Fit, context: Context) -> Step[Fit]:
@@ -148,6 +152,8 @@ class ParticleEm(Estimator[Fit]):
         assert isinstance(state, Finishing)
         climb = state.best.climb
         steps = f", and Newton steps on the score of {climb.tuning.count} particles"
+        if self._has_edges:
+            return self.finish.estimate(state.best, "Newton steps on the particle likelihood")
         return self.finish.estimate(state.best, "particle EM" + steps * (climb.steps > 0))
 
 

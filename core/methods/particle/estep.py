@@ -13,6 +13,7 @@ from core.forms.nonlinear.paths import draw_paths
 from core.language.graph import ZERO
 from core.methods.particle.filters import Filter, Tuning
 from core.numerics.optimiser.scoring import Box, Quadratic, maximise
+from core.schema.models.graph_checks import edge_parameters
 
 # The Metropolis moves for each parent of a path, and the paths where all would soon merge.
 _MOVES, _MERGING_PATHS = 3, 8
@@ -31,6 +32,11 @@ class Steps:
     def process(self) -> Mask:
         """The free entries that only widen a transition."""
         return np.isin(self.free, self.form.model.spreads(self.form.model.transition))
+
+    @property
+    def has_edges(self) -> bool:
+        """Whether a free entry moves the edge of a support, where Fisher's identity fails."""
+        return bool(np.isin(self.free, edge_parameters(self.form.model)).any())
 
     def without(self, zeroed: Mask) -> Self:
         """Return the steps for the model in which some free entries are zero."""

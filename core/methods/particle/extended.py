@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from core.arrays import Vector
+from core.errors import EstimationError
 from core.families.base import Family
 from core.methods.base import Context, Step
 from core.methods.estimator import Estimator
@@ -31,12 +32,16 @@ _CHECKS_PER_STEP = 4
 
 @dataclass(frozen=True)
 class Checked(State):
-    """The `kalman` fit comes first, then its `check`, and if that fails the `particles`."""
+    """The `kalman` fit comes first, then its `check`, and if that fails the `particles`.
+
+    It is `unconfirmed` if no particle could follow the data at its estimate.
+    """
 
     start: Vector
     kalman: Fitting
     check: Climb | None = None
     particles: Fit | None = None
+    unconfirmed: bool = False
 
 
 class CheckedKalman(Estimator[Checked]):
@@ -50,6 +55,15 @@ class CheckedKalman(Estimator[Checked]):
         return Checked(self.first_start(context), self._kalman.init(context))
 
     def step(self, state: Checked, context: Context) -> Step[Checked]:
+        if state.check is None:
+            return self._step(state, context)
+        try:
+            return self._step(state, context)
+        except EstimationError:
+            state = replace(state, particles=None, unconfirmed=True)
+            return Step(state, Progress(fraction=1.0), done=True)
+
+    def _step(self, state: Checked, context: Context) -> Step[Checked]:
         finish = self._particles.finish
         if state.particles is not None:
             climbed = self._particles.step(state.particles, context)
@@ -82,6 +96,8 @@ class CheckedKalman(Estimator[Checked]):
     def cost(self, state: Checked) -> float:
         if state.particles is not None:
             return self._particles.cost(state.particles)
+        if state.unconfirmed:
+            return self._kalman.cost(state.kalman)
         assert state.check is not None
         return -float(
             np.logaddexp.reduce(values := state.check.scores.values) - np.log(len(values))
@@ -96,4 +112,5 @@ class CheckedKalman(Estimator[Checked]):
         if isinstance(state.particles, Finishing):
             algorithm = "the extended Kalman predictor, and Newton steps on the particle score"
             return self._particles.finish.estimate(state.particles.best, algorithm)
-        return replace(self._kalman.estimate(state.kalman), termination="converged")
+        estimate = self._kalman.estimate(state.kalman)
+        return replace(estimate, termination="stalled" if state.unconfirmed else "converged")

@@ -22,7 +22,7 @@ _PILOT_WORK, MOST_WORK = 200_000, 4_000_000
 LEAST_PARTICLES, _TWISTED_PARTICLES, _LEAST_TWISTED = 200, 128, 16
 # Averaging filters is as good as enlarging them while each one's log-likelihood has a variance
 # below about 1 (Doucet, Pitt, Deligiannidis and Kohn, 2015). Above the second it may be lost.
-_VARIANCE, _ON_TRACK = 0.7, 2.0
+VARIANCE, _ON_TRACK = 0.7, 2.0
 # A path is replaced by the mean of the filter along it at most so often, or until the filter's
 # variance is below this or has stopped halving.
 _MOST_ANCHORS, _ANCHORED = 6, 0.02
@@ -104,7 +104,7 @@ class Filter:
         """Return the filter with the particles that it needs, if it now has that variance."""
         most = most_particles(self.form, twisted := self.twist is not None)
         least = min(_TWISTED_PARTICLES if twisted else LEAST_PARTICLES, most)
-        return self.sized(int(np.clip(self.tuning.count * variance / _VARIANCE, least, most)))
+        return self.sized(int(np.clip(self.tuning.count * variance / VARIANCE, least, most)))
 
     def moved(self, theta: Vector, key: int) -> "Filter":
         """Return a filter of the same kind and size at a nearby θ."""
@@ -218,7 +218,9 @@ def best_filter(
         if plain.variance > _ON_TRACK:
             yield filtered_path(form, theta)
 
-    if can_twist(form) and plain.variance > 0:
+    # A uniform law has no slope to look ahead by.
+    flat = any(law.name == "uniform" for law in form.model.outputs)
+    if can_twist(form) and not flat and plain.variance > 0:
         tried = (_anchored(form, theta, p, split(key, 4 + i)) for i, p in enumerate(paths()))
         if (found := max(tried, key=lambda pilot: pilot.lower_bound, default=None)) is not None:
             twisted = _pilot(found.filter, split(key, 2), 2 * _RUNS)

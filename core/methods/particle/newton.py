@@ -16,9 +16,9 @@ import numpy as np
 from core.arrays import Mask, Vector
 from core.methods.particle.curvature import Curvature, Measurement
 from core.methods.particle.estep import Steps
-from core.methods.particle.filters import Filter, LogLikelihood, Tuning, best_filter
+from core.methods.particle.filters import VARIANCE, Filter, LogLikelihood, Tuning, best_filter
 from core.methods.particle.information import Information, whitening
-from core.methods.particle.score import Pooled, Scores, pool, sample_score
+from core.methods.particle.score import Pooled, Scores, difference_score, pool, sample_score
 from core.numerics.optimiser.objective import Termination
 from core.numerics.optimiser.scoring import Quadratic
 from core.numerics.random import split
@@ -124,7 +124,8 @@ class _Judgement(NamedTuple):
 class Newton:
     def __init__(self, steps: Steps, tolerance: float) -> None:
         self._steps, self._free, self._tolerance = steps, steps.free, tolerance
-        self._curvature = Curvature(steps)
+        self._curvature, self._by_differences = Curvature(steps), steps.has_edges
+        self._observed = tolerance < _LOOSE and not steps.has_edges
         # A step's error costs its mean times χ²/k. This is Wilson and Hilferty's 99% point of that.
         share = 2 / (9 * max(len(steps.free), 1))
         self._noise = tolerance / (1 - share + 2.326 * math.sqrt(share)) ** 3
@@ -155,7 +156,12 @@ class Newton:
             return replace(climb, tuning=pilot.filter.tuning, tuned=True)
         if climb.measurement is not None:
             return self._measure(climb, climb.measurement, filter, key)
-        scores = climb.scores + sample_score(self._steps, filter, key)
+        assert climb.measured is not None
+        if self._by_differences:
+            basis = whitening(climb.measured.information.matrix, 1e-16)
+            scores = climb.scores + difference_score(self._steps, filter, basis, key)
+        else:
+            scores = climb.scores + sample_score(self._steps, filter, key)
         climb = replace(climb, scores=scores)
         return climb if scores.tried < climb.wanted else self._decide(climb, filter, ~key)
 
@@ -200,7 +206,8 @@ class Newton:
 
     def _decide(self, climb: Climb, filter: Filter, key: int) -> Climb:
         scores, fine = climb.scores, climb.measured is not None and climb.measured.fine
-        most = int(np.clip(_MOST_WORK // filter.work, 10 * _LEAST_FILTERS, _MOST_FILTERS))
+        work = filter.work * (len(self._free) + 1 if self._by_differences else 1)
+        most = int(np.clip(_MOST_WORK // work, 10 * _LEAST_FILTERS, _MOST_FILTERS))
         if scores.tried == _LEAST_FILTERS and (bare := self._without_a_trace(climb, filter, key)):
             return replace(climb, termination="stalled") if climb.checks else bare
         ways = [way for way in scores.scores.transpose(1, 0, 2) if np.isfinite(way).all()]
@@ -227,13 +234,15 @@ class Newton:
         value = np.logaddexp.reduce(scores.values) - math.log(len(scores.values))
         climb = replace(climb, trace=np.append(climb.trace, value), steps=climb.steps + 1)
         arrived = not clear and gain < enough + 3 * noise
-        after = self._move(climb, filter.sized_for(float(scores.variances.mean())), found, key)
+        # A smaller filter may lose track where this one did not, so it shrinks by half at most.
+        variance = max(float(scores.variances.mean()), VARIANCE / 2)
+        after = self._move(climb, filter.sized_for(variance), found, key)
         if (after.spreads.zeroed != climb.spreads.zeroed).any():
             return after
         if arrived and not fine:
             return replace(
                 after,
-                measurement=Measurement(fine=True, observed=self._tolerance < _LOOSE),
+                measurement=Measurement(fine=True, observed=self._observed),
                 tuned=False,
             )
         if arrived:

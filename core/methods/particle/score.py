@@ -21,6 +21,9 @@ WAYS = 2
 # Paths cost about as much as the filter, with one for so many particles and steps of memory and so
 # many Metropolis moves. On the growth model that has a third of the variance for the time of 64.
 _PARTICLES_EACH, _MOVES, _LEAST_PATHS = 3, 2, 64
+# A difference to each side, in standard errors. Its bias is a sixth of its square times the third
+# derivative, which in those units is seldom above a half.
+_DIFFERENCE = 0.7
 # A normal law's standard deviation over its median absolute deviation.
 _MAD = 1.4826
 
@@ -64,6 +67,28 @@ def sample_score(steps: Steps, filter: Filter, key: int) -> Scores:
     if not np.isfinite(ways).all(axis=1).any():
         return failed
     return Scores(np.array([run.log_likelihood]), np.array([run.variance]), ways[None], 1)
+
+
+def difference_score(steps: Steps, filter: Filter, basis: Matrix, key: int) -> Scores:
+    """Take the score by central differences of ℓ, which needs no identity. The columns of `basis`
+    are one standard error long, and all filters share their random numbers."""
+    form, theta, x = filter.form, filter.theta, filter.theta[steps.free]
+    if (run := filter.run(~key)).failed is not None:
+        return Scores.none(len(x), tried=1)
+
+    def value(move: Vector) -> float:
+        at = steps.at(theta, x + move)
+        return form.filter(at, key, filter.tuning.count, sort=True).log_likelihood
+
+    ends = np.clip(_DIFFERENCE * np.array([basis.T, -basis.T]), *steps.box.room(x))
+    changes = np.array([value(a) - value(b) for a, b in zip(*ends, strict=True)])
+    if not np.isfinite(changes + (centre := value(0 * x))).all():
+        return Scores.none(len(x), tried=1)
+    ways = np.full((1, WAYS, len(x)), np.nan)
+    # Bounds may have cut the moves short.
+    taken = np.linalg.solve(basis, (ends[0] - ends[1]).T).T
+    ways[0, 0] = np.linalg.solve(basis.T, np.linalg.lstsq(taken, changes)[0])
+    return Scores(np.array([centre]), np.array([run.variance]), ways, 1)
 
 
 class Pooled(NamedTuple):
