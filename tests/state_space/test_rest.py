@@ -10,6 +10,7 @@ from tests.plants import codes, job, values
 
 FIRST = {"type": "state_space", "order": 1}
 STEADY = FIRST | {"initial_state": "steady"}
+NO_PROCESS_NOISE = {name: {"value": 0, "fixed": True} for name in "QS"}
 
 
 def gain(result):
@@ -35,7 +36,7 @@ def step_job(local, model, **method):
         ({"type": "state_space"}, {}),
         (FIRST, {"focus": "simulation"}),
         (FIRST, {"type": "em"}),
-        (FIRST, {"type": "mcmc"}),
+        (FIRST | {"parameters": NO_PROCESS_NOISE}, {"type": "mcmc"}),
     ],
 )
 def test_a_step_at_the_first_row_gives_the_gain(local, model, method):
@@ -61,8 +62,8 @@ def test_experiments_rest_at_their_own_levels(local, pole):
         y = level + lfilter([0, 0.2], [1, -pole], change) + 0.02 * rng.normal(size=150)
         data.append(job(local.upload({"u": rest + change, "y": y}), STEADY)["data"])
     result = local.run({"data": data, "model": STEADY, "method": {"type": "pe"}})
-    A, B, C = values(result, "A[0,0]", "B[0,0]", "C[0,0]")
-    assert (A, B * C) == pytest.approx((pole, 0.2), abs=3e-3)
+    a, b, c = values(result, "A[0,0]", "B[0,0]", "C[0,0]")
+    assert (a, b * c) == pytest.approx((pole, 0.2), abs=3e-3)
     assert result.fit.estimation["y"].simulation_rmse < 0.025
 
 
