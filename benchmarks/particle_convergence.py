@@ -26,7 +26,7 @@ def fit(local, seed, index, rows, method):
         "ratio": np.array([entry.std for entry in found], float) / errors,
         "error": (result.log_likelihood - exact) / result.log_likelihood_mcse,
         "covers": [
-            entry.std is not None and entry.lower < truth < entry.upper
+            entry.std is not None and entry.interval[0] < truth < entry.interval[1]
             for entry, truth in zip(found, counts.TRUTH, strict=True)
         ],
     }

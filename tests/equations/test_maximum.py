@@ -48,7 +48,7 @@ def test_the_edge_of_a_support_is_fitted_by_maximum_likelihood(local):
 
     def exact(theta):
         a, s, w = theta
-        ends = np.arcsinh(y + [[-w], [w]]) / 2
+        ends = np.arcsinh([y - w, y + w]) / 2
         inside = np.diff(edges.clip(*ends[:, :, None])) / step / (2 * w)
         first, move = stats.norm.pdf(grid, 0, 0.5), stats.norm.pdf(grid[:, None], a * grid, s)
         weights, total = first * step, 0.0

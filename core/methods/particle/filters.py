@@ -37,6 +37,8 @@ _MOST_SCATTER = 8.0
 # Standard errors by which looking ahead falls short of the plain filter: enough to look closer,
 # and then to conclude that it misses a mode. The steps that this is judged on.
 _SUSPECT, _MISSED, _CHECKED_STEPS = 1.5, 2.5, 2000
+# A shortfall below this is the plain filter's own rounding, where it has next to no variance.
+_NEGLIGIBLE = 0.02
 _RUNS = 4
 
 
@@ -62,7 +64,7 @@ def pooled(runs: Sequence[Filtered]) -> LogLikelihood:
     values = np.array([run.log_likelihood for run in runs])
     if values.max() == -math.inf:
         return LogLikelihood(-math.inf, math.inf)
-    variance = float(np.mean([run.variance for run in runs if run.failed is None]))
+    variance = float(np.median([run.variance for run in runs if run.failed is None]))
     left_out = [np.logaddexp.reduce(np.delete(values, i)) for i in range(len(values))]
     jackknife = np.var(np.maximum(left_out, values.max() - 30)) * (len(values) - 1)
     bias = max(variance / 2 - 1.5 * math.sqrt(variance), 0.0)
@@ -187,9 +189,9 @@ def _misses_a_mode(twisted: Filter, key: int, work: int) -> bool:
     for errors, share in (_SUSPECT, 1), (_MISSED, 4):
         count = max(share * work // (_RUNS * form.work), LEAST_PARTICLES)
         plain = Filter(form, twisted.theta, Tuning(count)).estimate(split(key, share))
-        if not plain.exceeds(
-            twisted.sized(max(count // 4, _TWISTED_PARTICLES)).estimate(split(~key, share)), errors
-        ):
+        # Its own error is no excuse: a filter that only now and then finds a mode has a large one.
+        ahead = twisted.estimate(split(~key, share), 2 * _RUNS)._replace(error=0.0)
+        if not plain.exceeds(ahead, errors, _NEGLIGIBLE):
             return False
     return True
 
