@@ -48,7 +48,7 @@ def decode(blob: bytes) -> State | None:
             return arrays[tree["array"]]
         if "dict" in tree:
             return {name: value(part) for name, part in tree["dict"].items()}
-        kind = _class(tree["state"])
+        kind = _class(tree.get("state", ""))
         if (kind.version, _field_names(kind)) != (tree["version"], list(tree["fields"])):
             raise StaleError
         return kind(**{name: value(part) for name, part in tree["fields"].items()})

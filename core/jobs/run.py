@@ -118,13 +118,7 @@ class Run:
             return Metadata()
         if found[0] is None or found[0].provenance is None:
             raise cannot_continue()
-        findings, model = found[0].findings, self._problem.model
-        drawn = self._draws.names if self._draws else ()
-        drew_start = any(name.startswith("x0[") for name in drawn)
-        if drew_start and findings.chosen is None and "x0" not in self._problem.parameters.slices:
-            # A chain that has drawn the initial state of a time series goes on drawing it.
-            findings.chosen = model.model_copy(update={"initial_state": "estimate"})
-        return Metadata(findings=findings, provenance=found[0].provenance)
+        return Metadata(findings=found[0].findings, provenance=found[0].provenance)
 
     def _begin(self, own: Checkpoint, branches: list[Checkpoint]) -> None:
         self._metadata, self._state, self._branches = own.metadata, own.state, branches

@@ -32,6 +32,7 @@ DRAWS = 200
 _SHORT_STEPS = {
     "_STEP_VALUES": 500,
     "_STEP_WORK": 1,
+    "STEP_PARTICLES": 10_000,
     "_STEP_PARTICLES": 10_000,
     "_STEP_PAIRS": 100_000,
 }
@@ -39,6 +40,7 @@ _SHORT_STEPS = {
 _PLANT, _BJ = plant(60), bj_plant(150)
 _SERIES = posteriors.hidden_record(np.random.default_rng(0), rows=40)
 _CLIPPED = _PLANT | {"y": np.clip(_PLANT["y"], -0.3, 0.3) + 0.1 * plant(60, 1)["y"]}
+_DELAYED = _PLANT | {"u": np.roll(_PLANT["u"], -3)}
 _HIDDEN, _VOLATILITY = posteriors.HIDDEN_EQUATIONS, posteriors.volatility()
 _FREE_BASIS = {"type": "state_space", "order": 2}
 _BLOCKS = {"type": "hammerstein_wiener", "order": 1, "output_nonlinearity": {"type": "saturation"}}
@@ -73,6 +75,8 @@ CHAINS = {
     "searched orders": (_PLANT, _SEARCH, {"thin": 3}),
     "initialised blocks": (_CLIPPED, _BLOCKS, {"thin": 3}),
     "time series": (_SERIES, {"type": "armax", "na": 1, "nc": 1}, {"sampler": "nuts"}),
+    "time series, state space": (_SERIES, {"type": "state_space", "order": 1}, {"thin": 3}),
+    "long delay": (_DELAYED, {"type": "arx", "na": 1, "nb": 1, "nk": 4}, {"thin": 3}),
     "nuts, free basis": (_BJ, _FREE_BASIS | {"initial_state": "zero"}, {"sampler": "nuts"}),
     "nuts, states": (_SERIES, _VOLATILITY, {"sampler": "nuts"}),
     "gibbs": (_PLANT, {"type": "state_space", "order": 1}, {"sampler": "gibbs", "warmup": 100}),
@@ -176,12 +180,12 @@ def main():
         spec["method"]["draws"] = 2
         for seed in range(1, 7):
             service.submit(spec | _labels("nuts, free basis", "fitted") | {"seed": seed})
-        spec = job_of(service, "time series")
-        fit = service.submit(spec | {"method": {"type": "pe"}})
-        Stepper(service).work()
-        service.submit(
-            spec | {"model": {"type": "fitted", "job": fit}} | _labels("time series", "refitted")
-        )
+        for case in ("time series", "long delay"):
+            spec = job_of(service, case)
+            fit = service.submit(spec | {"method": {"type": "pe"}})
+            Stepper(service).work()
+            model = {"type": "fitted", "job": fit, "parameters": {"offset": {"fixed": True}}}
+            service.submit(spec | {"model": model} | _labels(case, "refitted"))
         Stepper(service).work()
         fill(service, ESTIMATORS | CHAINS)
         tables = {

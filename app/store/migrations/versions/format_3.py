@@ -24,7 +24,8 @@ down_revision = "2"
 
 # The counts in an old chain's tally begin here.
 _FIRST_COUNT = 6
-_LINEAR = ("polynomial", "arx", "armax", "oe", "bj", "state_space", "bilinear")
+_POLYNOMIALS = ("polynomial", "arx", "armax", "oe", "bj")
+_LINEAR = (*_POLYNOMIALS, "state_space", "bilinear")
 _PART = 4 * 2**20
 _NAMED = "FROM blobs WHERE parent = :job AND name = :name"
 
@@ -89,24 +90,41 @@ def _execute(sql: str, **values: Any) -> sa.CursorResult[Any]:
 def _line(job: str, branch: str, state: dict[str, Any]) -> bytes:
     book = json.loads(state["_book"])
     findings = {name: book.get(name) for name in ("chosen", "search", "start")}
-    findings["chosen"] = _with_delay_states(findings["chosen"] or _model_as_it_ran(job))
+    findings["chosen"] = _model_as_it_ran(job, findings["chosen"])
     record = _posterior(state) if branch == "lead" else _chain(job, int(branch), state)
     provenance = record and json.dumps(record, default=np.ndarray.tolist)
     return json.dumps({"findings": findings, "provenance": provenance}).encode()
 
 
-def _model_as_it_ran(job: str) -> dict[str, Any] | None:
-    """Until this format, a time series too had a free initial state unless it said otherwise."""
+def _model_as_it_ran(job: str, chosen: dict[str, Any] | None) -> dict[str, Any] | None:
+    """Return the model with what used to be its defaults stated, where these have changed.
+
+    A time series had a free initial state, and a polynomial model had one for each row of delay,
+    which it now has only if it names `x0`.
+    """
     spec = _execute("SELECT spec FROM jobs WHERE id = :job", job=job).scalar_one()
-    model = json.loads(spec)["model"]
-    return {"initial_state": "estimate"} | model if model["type"] in _LINEAR else None
+    asked = json.loads(spec)["model"]
+    fitted = chosen is None and asked["type"] == "fitted"
+    model = _fitted_model(asked) if fitted else chosen or asked
+    if model.get("type") not in _LINEAR or model.get("initial_state", "estimate") != "estimate":
+        return chosen
+    model = model | {"initial_state": "estimate"}
+    if model["type"] in _POLYNOMIALS and model.get("nk", 1) not in (0, 1):
+        return model | {"parameters": {"x0": {}} | model.get("parameters", {})}
+    return None if fitted else model
 
 
-def _with_delay_states(model: dict[str, Any] | None) -> dict[str, Any] | None:
-    """Until this format, each row of a delay was a free state. Naming `x0` keeps it so."""
-    if model is None or model.get("initial_state") != "estimate" or model.get("nk", 1) in (0, 1):
-        return model
-    return model | {"parameters": {"x0": {}} | model.get("parameters", {})}
+def _fitted_model(asked: dict[str, Any]) -> dict[str, Any]:
+    """Return a fit's model with a job's changes, or nothing if the fit has been deleted."""
+    fit = json.loads(_blob(asked["job"], "result") or b"{}")
+    model, values = fit.get("model", {}), fit.get("parameters", {})
+    block = model.get("parameters", {})
+    for name, change in asked.get("parameters", {}).items():
+        inherited = {"value": values[name]["value"]} if name in values else {}
+        block[name] = (
+            block.get(name, {}) | inherited | {k: v for k, v in change.items() if v is not None}
+        )
+    return model | {"parameters": block}
 
 
 def _posterior(state: dict[str, Any]) -> dict[str, Any]:
