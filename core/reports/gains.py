@@ -46,7 +46,7 @@ def about_gains(family: Family, theta: Vector, result: Result) -> Iterator[Messa
         if len(constant) == len(data.inputs):
             yield Message(code="no_input_effect", message=f"No input changes. {_INPUTS_BEFORE}")
     wide[:, still] = False
-    lag = _Slowest(data, derived)
+    lag = _Slowest(data, derived, getattr(family.problem.model, "initial_state", None) == "zero")
     if collinear := list(_about_collinearity(data, fits, lag.rows)):
         yield from collinear
         return
@@ -98,8 +98,12 @@ def _doubts(data: Data, gains: list[list[Summary]], fits: dict[str, Score]) -> M
 class _Slowest:
     """The pole nearest to 1, beside the `span` of rows that follow the inputs' first move."""
 
-    def __init__(self, data: Data, derived: dict[str, Summary]) -> None:
+    def __init__(self, data: Data, derived: dict[str, Summary], from_zero: bool) -> None:
         moves = [np.flatnonzero(np.diff(e.u, axis=0).any(axis=1)) for e in data.experiments]
+        if from_zero:
+            # From a state of zero, any other first input is itself a step.
+            firsts = zip(data.experiments, moves, strict=True)
+            moves = [np.r_[-1, rows] if e.u[0].any() else rows for e, rows in firsts]
         pairs = zip(data.experiments, moves, strict=True)
         self.span = int(max((len(e) - 1 - rows[0] for e, rows in pairs if len(rows)), default=0))
         self.step_test = 0 < max(map(len, moves)) <= _FEW_MOVES * len(data.inputs)

@@ -25,10 +25,13 @@ _DETERMINED, _EXACT = 0.01, 1e-9
 _COLOURED = 40.0
 # Feedback that explains less than this share of an input's news biases no estimate by much.
 _MATERIAL = 0.02
-# A gain of under this share of the feedthrough is none. That of a PI controller's inverse is 0.
-_NO_GAIN = 0.05
+# Gains under these shares of the feedthrough are none, and little. A PI law's inverse has none.
+_NO_GAIN, _LITTLE_GAIN = 0.05, 0.3
 # Feedthrough has shaped the fit if its effect is this share of the errors' variance.
 _LARGE = 0.1
+# A PI controller's output mostly keeps its last value, and is never as good as white.
+_INTEGRAL_MEMORY, _SOME_MEMORY = 0.8, 0.3
+# A hammer's blow is two or three rows.
 _FEWEST_EVENTS = 8
 _EXCITE = "Move the set point, or add a test signal to the input, and record again."
 
@@ -111,7 +114,7 @@ class Loops:
         steady = np.nan if gain is None or gain.value is None else gain.value
         if at_once and fed < _MATERIAL:
             opposes = steady * _partial_covariance(errors, 1 + j, inputs) < 0
-            if not (opposes and (fed or _integrates(errors, 1 + j))):
+            if not (opposes and (fed or _memory(errors, 1 + j) > _INTEGRAL_MEMORY)):
                 return Message(
                     code="residuals_depend_on_input",
                     message=f"The errors in {output!r} follow the input {name!r} of their own row: "
@@ -129,6 +132,15 @@ class Loops:
                 message=f"The input {name!r} reacts to {output!r}, and the model's feedthrough "
                 "opposes its gain: it has taken the controller for the plant. Give it a delay of "
                 "at least one row: nk 1, or no feedthrough.",
+            )
+        # A coarse or noisy log hides the controller's law, but its inverse still has no gain.
+        inverse = large and abs(steady) < _LITTLE_GAIN * abs(direct)
+        if inverse and _memory(errors, 1 + j) > _SOME_MEMORY:
+            return Message(
+                code="feedback",
+                message=f"The model has feedthrough from {name!r} to {output!r} and next to no "
+                "gain, as the inverse of a PI controller has. If the loop was closed, move its set "
+                "point, record again, and give the model nk 1.",
             )
         if not (at_once or (later and fed > _MATERIAL)):
             return None
@@ -204,9 +216,9 @@ def _partial_covariance(lagged: Lagged, target: int, given: list[int]) -> float:
     return float(lagged.gram[0, target] - explained)
 
 
-def _integrates(lagged: Lagged, signal: int) -> bool:
-    """Whether an input keeps nearly all of its last value, as that of a PI controller does."""
-    return bool(lagged.left(signal, lagged.past(signal)[:1]) < 0.2 * lagged.left(signal, []))
+def _memory(lagged: Lagged, signal: int) -> float:
+    """Return the share of a signal's variance that its last value explains."""
+    return float(1 - lagged.left(signal, lagged.past(signal)[:1]) / lagged.left(signal, []))
 
 
 def _is_one_event(moves: Vector) -> bool:

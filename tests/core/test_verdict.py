@@ -134,6 +134,12 @@ def test_a_loop_that_nothing_excites_is_unusable(local, rng, model):
     assert is_unusable(fit(local, u.round(4), y.round(4), model), "unexcited_loop")
 
 
+def test_a_coarse_log_of_such_a_loop_is_not_good(local, rng):
+    u, y = loop(rng, 0)
+    model = {"type": "armax", "na": 1, "nb": 2, "nc": 1, "nk": 0}
+    assert "feedback" in judged(fit(local, u.round(2), y.round(2), model))[1]
+
+
 @pytest.mark.parametrize("moves", [0.05, 0.2, 1])
 def test_a_loop_with_set_point_moves_is_a_sound_experiment(local, rng, moves):
     result = fit(local, *loop(rng, moves), BJ)

@@ -46,7 +46,7 @@ def near(summary, truth):
 def test_the_quick_start():
     command, requests = blocks("quickstart.md", "sh")
     assert "nk 3" in shell(command)
-    assert "Converged" in Path("heater.html").read_text()
+    assert "Good. " in Path("heater.html").read_text()
     gain = json.loads(shell(requests))["derived"]["gain[temp,heater]"]["value"]
     assert gain == pytest.approx(GAIN, rel=0.01)
     assert python("quickstart.md")["gain"] == pytest.approx(GAIN, rel=0.01)

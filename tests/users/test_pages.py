@@ -69,7 +69,7 @@ def give_key(page, key):
 
 def test_a_saved_report_stands_alone_and_begins_with_the_verdict(page, fit, tmp_path):
     assert headings(page, fit, tmp_path) == [
-        "Converged, with no warnings",
+        "Good. The result passed every check.",
         "Measured and modelled",
         "Residuals",
         "Frequency and step response",
@@ -87,7 +87,7 @@ def test_reports_of_a_posterior_and_of_analyses(page, client, record, tmp_path):
     assert "Traces and posterior densities" in headings(page, posterior, tmp_path)
     assert page.get_by_role("img", name="f1", exact=True).locator("path.chain").count() == 4
     margins = client.analyse(posterior, "margins", require={"gain_margin": 1000})
-    assert headings(page, margins, tmp_path) == ["Use with care", "Margins"]
+    assert headings(page, margins, tmp_path) == [f"Caution. {margins.verdict.summary}", "Margins"]
     simulated = client.analyse(posterior, "simulate", job(record)["data"])
     assert "Measured and modelled" in headings(page, simulated, tmp_path)
     assert page.locator("path.measured").count() == page.locator("path.band").count() == 1
