@@ -59,7 +59,7 @@ def _methods(family: str) -> Iterator[Fields]:
 
 def _exercise(local: Local, family: str, model: Fields) -> None:
     series = model.get("initial_state") == "stationary"
-    data = _record(local) | ({"inputs": []} if series else {})
+    data: Fields = _record(local) | ({"inputs": []} if series else {})
     local.run({"data": data, "model": model, "method": {"type": "pe"}})
     fitted = {"type": "fitted", "job": local.last_job}
     for method in _methods(family):
