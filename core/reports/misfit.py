@@ -1,9 +1,11 @@
 """What a model's one-step errors show: a pattern large enough to matter, or outliers."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
+from core.data.delays import with_delayed_inputs
 from core.reports.evidence import Evidence
 from core.reports.residuals import Residuals
 from core.schema.results import Message, ResidualTests, Summary
@@ -19,6 +21,8 @@ _COLOUR, _INFLATION = 0.05, 2.0
 _MISSED, _BIAS = 0.05, 0.02
 # Rounding alone leaves errors of 0.29 steps of the sensor.
 _ROUNDING = 0.4
+# Of the 25 lags that are tested about a delay, so many come before it, in case it is too long.
+_EARLY_LAGS = 5
 
 
 def residual_tests(evidence: Evidence, derived: dict[str, Summary]) -> dict[str, ResidualTests]:
@@ -31,9 +35,10 @@ def residual_tests(evidence: Evidence, derived: dict[str, Summary]) -> dict[str,
         r = np.array(tests.whiteness.correlation, float)
         coloured = r @ r - len(r) / max(residuals.rows, 1) > _COLOUR or 1 + 2 * r.sum() > _INFLATION
         tests.whiteness.passed |= bool(rounded or not coloured)
+        sources = _about_delays(evidence, i, residuals, tests)
         for j, (name, test) in enumerate(tests.independence.items()):
             if not test.passed:
-                share, gain = residuals.missed_share(j), derived.get(f"gain[{output},{name}]")
+                share, gain = sources[j].missed_share(j), derived.get(f"gain[{output},{name}]")
                 # By Cauchy and Schwarz, it moves no estimate by over √(rows × share) deviations.
                 harmless = share < _MISSED and (
                     gain is None
@@ -43,6 +48,28 @@ def residual_tests(evidence: Evidence, derived: dict[str, Summary]) -> dict[str,
                 test.passed = bool(rounded or harmless)
         tests.passed = all(t.passed for t in (tests.whiteness, *tests.independence.values()))
     return found
+
+
+def _about_delays(
+    evidence: Evidence, output: int, near: Residuals, tests: ResidualTests
+) -> list[Residuals]:
+    """Test each input that has a long delay at the lags about it too, where its response lies.
+
+    That test takes the place of the one in `tests`, unless the input is seen to act sooner. Return
+    for each input the products that its test was made of.
+    """
+    data, system = evidence.data, evidence.system
+    sources = [near] * len(data.inputs)
+    if system is None or system.delays is None or system.delays[output].max() <= _EARLY_LAGS:
+        return sources
+    shifts = np.maximum(system.delays[output] - _EARLY_LAGS, 0).tolist()
+    parts = tuple(with_delayed_inputs(e, shifts, e.inputs_at_rest) for e in data.experiments)
+    far = Residuals(replace(data, experiments=parts), evidence.errors, output)
+    for j, (name, test) in enumerate(far.tests().independence.items()):
+        if shifts[j] and (tests.independence[name].passed or not test.passed):
+            test.lags = [lag + shifts[j] for lag in test.lags]
+            tests.independence[name], sources[j] = test, far
+    return sources
 
 
 def about_tests(evidence: Evidence, tests: dict[str, ResidualTests]) -> Iterator[Message]:

@@ -70,6 +70,18 @@ def test_the_estimate_is_that_with_a_free_state_for_each_row_of_delay(local, mod
     np.testing.assert_allclose(values(short, *names), values(long, *names), atol=2e-4)
 
 
+@pytest.mark.parametrize("nk", [1, 15, 400])
+def test_a_missed_echo_is_seen_at_any_delay(local, nk):
+    u, e = np.random.default_rng(0).normal(size=(2, 3000))
+    y = lfilter([0] * nk + [1] + [0] * 13 + [0.5], [1, -0.5], u) + lfilter([0.7], [1, -0.5], e)
+    result = fit(
+        local, {"u": u, "y": y}, {"type": "bj", "nb": 1, "nf": 1, "nc": 0, "nd": 1, "nk": nk}
+    )
+    test = result.residuals["y"].independence["u"]
+    assert "residuals_depend_on_input" in codes(result)
+    assert test.lags[np.argmax(test.correlation)] == nk + 14
+
+
 def test_a_zero_start_loses_no_row(local):
     columns = record(600, at_rest=True)
     result = fit(local, columns, oe(600, initial_state="zero", offset=False))
