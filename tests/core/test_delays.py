@@ -82,6 +82,18 @@ def test_a_missed_echo_is_seen_at_any_delay(local, nk):
     assert test.lags[np.argmax(test.correlation)] == nk + 14
 
 
+@pytest.mark.parametrize("as_array", [False, True])
+def test_a_results_values_can_be_given_back(local, as_array):
+    columns = record(30)
+    result = fit(local, columns, oe(30))
+    given = {name: summary.value for name, summary in result.parameters.items()}
+    if as_array:
+        given["x0"] = [given.pop("x0[0]"), given.pop("x0[1]")]
+    block = {name: {"value": value, "fixed": True} for name, value in given.items()}
+    again = fit(local, columns, oe(30, parameters=block))
+    assert again.log_likelihood == pytest.approx(result.log_likelihood)
+
+
 def test_a_zero_start_loses_no_row(local):
     columns = record(600, at_rest=True)
     result = fit(local, columns, oe(600, initial_state="zero", offset=False))

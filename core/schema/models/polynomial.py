@@ -293,9 +293,25 @@ class PolynomialSpec(ModelSpec):
         nf = tuple(f if b else 0 for b, f in zip(nb, least("nf"), strict=True))
         return Orders(*degrees, nb, nf, least("nk"), self.integrate_noise)
 
+    def _shifts_inputs(self, data: Data) -> bool:
+        """Whether `x0` is the state of the undelayed model, after the rows that a delay costs.
+
+        Where there is no `x0`, a lag costs the predictor nothing. One that `parameters` names is
+        the state in the first row, unless it is given in full in the shape that a result has.
+        """
+        if self.outputs is not None or self.initial_state not in ("auto", "estimate"):
+            return False
+        if not names_start(self.parameters):
+            return True
+        shape = state_shape(data, self.orders(len(data.inputs)).undelayed.states)
+        if (whole := self.parameters.get("x0")) and isinstance(whole.value, list):
+            sizes = (len(row) if isinstance(row, list) else 1 for row in whole.value)
+            return sum(sizes) == math.prod(shape)
+        named = {name.replace(" ", "") for name in self.parameters if name.startswith("x0[")}
+        return named == {f"x0[{','.join(map(str, index))}]" for index in np.ndindex(shape)}
+
     def undelayed(self, data: Data) -> tuple[Self, tuple[int, ...]]:
-        # With no `x0` a lag costs the predictor nothing, and one that is named keeps its meaning.
-        if self.searches(data) or not self.has_free_linear_start:
+        if self.searches(data) or not self._shifts_inputs(data):
             return super().undelayed(data)
         n = self.orders(len(data.inputs))
         return self.model_copy(update={"nk": list(n.undelayed.nk)}), n.delays
@@ -321,7 +337,7 @@ class PolynomialSpec(ModelSpec):
             if self.initial_state == "steady" and not n.drifts:
                 declared += rest_outputs(data)
         if self.initial_state in ("auto", "estimate"):
-            states = (n.undelayed if self.has_free_linear_start else n).states
+            states = (n.undelayed if self._shifts_inputs(data) else n).states
             declared.append(Declared("x0", state_shape(data, states), nuisance=True))
         return declared
 
@@ -346,7 +362,7 @@ class PolynomialSpec(ModelSpec):
                     f"B reaches {nk + nb - 1} rows back, and the record has only {longest}.",
                     "Lower nk or nb, or use more rows.",
                 )
-        named = "x0" in parameters.slices and not self.has_free_linear_start
+        named = "x0" in parameters.slices and not self._shifts_inputs(data)
         if named and max(n.delays, default=0) > MAX_ORDER:
             cause = f"Naming x0 makes a state of each row of delay, and the limit is {MAX_ORDER}."
             raise SpecError("model.parameters.x0", cause, "Leave x0 out.")
