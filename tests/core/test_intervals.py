@@ -16,7 +16,7 @@ from core.uncertainty.propagation import Asymptotic
 from core.uncertainty.small_sample import SmallSample
 from tests import intervals as cases
 from tests.equations import models
-from tests.plants import codes, fit
+from tests.plants import fit
 from tests.state_space import systems
 
 THEOPHYLLINE = np.array([0.74, 2.84, 6.57, 10.5, 9.66, 8.58, 8.36, 7.47, 6.89, 5.94, 3.28])
@@ -147,13 +147,20 @@ def test_leaving_entries_out_changes_no_interval():
     np.testing.assert_allclose([cut.std, cut.upper], [full.std, full.upper], rtol=1e-8)
 
 
-@pytest.mark.parametrize("model", [{"type": "armax", "na": 0, "nb": 1, "nc": 1}, {"order": 1}])
-def test_a_noise_zero_on_the_unit_circle_is_a_bound(model):
+@pytest.mark.parametrize(
+    ("model", "code"),
+    [
+        ({"type": "armax", "na": 0, "nb": 1, "nc": 1}, "noise_model_in_doubt"),
+        ({"type": "armax", "na": 1, "nb": 1, "nc": 1}, "on_bound"),
+        ({"type": "state_space", "order": 1}, "on_bound"),
+    ],
+)
+def test_a_noise_zero_on_the_unit_circle_is_told(model, code):
     u, e = np.random.default_rng(0).standard_normal((2, 200))
-    for zero, warned in ((1.0, True), (0.5, False)):
+    for zero, told in ((1.0, True), (0.5, False)):
         y = np.r_[0, u[:-1]] + lfilter([1, -zero], [1], e)
-        result = fit(Local(), {"u": u, "y": y}, {"type": "state_space"} | model)
-        assert ("on_bound" in codes(result)) == warned
+        result = fit(Local(), {"u": u, "y": y}, model)
+        assert (code in {message.code for message in result.warnings + result.notes}) == told
 
 
 def test_fpe_is_the_determinant_of_the_errors_covariance():
