@@ -173,7 +173,10 @@ class Loops:
 
     @cached_property
     def _errors(self) -> list[Lagged]:
-        return self._beside_inputs(self._evidence.errors)
+        """They are clipped, or one outlier just before a step would seem to have caused it."""
+        errors = self._evidence.errors
+        limits = 2 * np.nanquantile(np.abs(errors), 0.9, axis=0)
+        return self._beside_inputs(errors.clip(-limits, limits))
 
     @cached_property
     def _outputs(self) -> list[Lagged]:

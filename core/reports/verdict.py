@@ -66,7 +66,8 @@ def verdict(codes: Iterable[str], converged: bool | None, source: Verdict | None
     reasons += [
         ("caution", f"it is warned of as {code}") for code in sorted(found - WARNINGS.keys())
     ]
-    level = max((level for level, _ in reasons), key=_rank, default="good")
+    levels: list[Level] = ["good", *(level for level, _ in reasons)]
+    level = max(levels, key=_rank)
     if source is not None and _rank(source.level) > _rank(level):
         level, reasons = source.level, [(source.level, "the fit that it rests on is in doubt")]
     if level == "good":

@@ -83,7 +83,7 @@ def _reduce_checkpoints() -> None:
             _execute(insert, job=job, name=name, part=part, data=line[start : start + _PART])
 
 
-def _execute(sql: str, **values: Any) -> sa.CursorResult[Any]:
+def _execute(sql: str, **values: Any) -> Any:
     return op.get_bind().execute(sa.text(sql), values)
 
 
