@@ -25,8 +25,6 @@ def encode(state: State | None) -> bytes:
         if isinstance(value, State):
             parts = {name: tree(getattr(value, name)) for name in _field_names(type(value))}
             return {"state": _name(type(value)), "version": value.version, "fields": parts}
-        if isinstance(value, dict):
-            return {"dict": {name: tree(part) for name, part in value.items()}}
         if isinstance(value, tuple):
             return list(map(tree, value))
         return value.item() if isinstance(value, np.generic) else value
@@ -46,8 +44,6 @@ def decode(blob: bytes) -> State | None:
             return tree
         if "array" in tree:
             return arrays[tree["array"]]
-        if "dict" in tree:
-            return {name: value(part) for name, part in tree["dict"].items()}
         kind = _class(tree.get("state", ""))
         if (kind.version, _field_names(kind)) != (tree["version"], list(tree["fields"])):
             raise StaleError

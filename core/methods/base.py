@@ -3,20 +3,19 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, TypeAlias, TypeVar
+from typing import Generic, TypeVar
 
 import numpy as np
 
-from core import state as typed
 from core.arrays import Matrix
 from core.families.base import Family
 from core.problem.problem import Problem
 from core.problem.source import Draws
 from core.schema.progress import Progress
 from core.schema.results import Result
+from core.state import State
 from core.uncertainty.propagation import Uncertainty
 
-State: TypeAlias = dict[str, Any]
 S = TypeVar("S")
 
 
@@ -96,7 +95,7 @@ class Method(ABC, Generic[S]):
 
 
 @dataclass(frozen=True)
-class Seed(typed.State):
+class Seed(State):
     seed: int
 
 
