@@ -11,6 +11,7 @@ from pydantic import BaseModel, ValidationError
 
 from core.jobs.codec import StaleError, decode, encode
 from core.methods.stages import Findings
+from core.schema.models import AnyStructure
 
 
 class Seconds(BaseModel):
@@ -25,11 +26,13 @@ class Metadata(BaseModel):
     """`algorithm` names the method that the state belongs to, and is None until it has begun.
 
     A lead has handed out so many `branches`, and is `waiting` if its next step is to join them.
-    `provenance` is that of a method that stores draws: see `core.methods.drawing`.
+    `provenance` is that of a method that stores draws: see `core.methods.drawing`. Its lead also
+    keeps the `model` as it ran, since a later release may give it other defaults.
     """
 
     findings: Findings = Findings()
     provenance: str | None = None
+    model: AnyStructure | None = None
     algorithm: str | None = None
     steps: int = 0
     branches: int = 0

@@ -118,7 +118,9 @@ class Run:
             return Metadata()
         if found[0] is None or found[0].provenance is None:
             raise cannot_continue()
-        return Metadata(findings=found[0].findings, provenance=found[0].provenance)
+        findings = found[0].findings
+        findings.chosen = findings.chosen or found[0].model
+        return Metadata(findings=findings, provenance=found[0].provenance)
 
     def _begin(self, own: Checkpoint, branches: list[Checkpoint]) -> None:
         self._metadata, self._state, self._branches = own.metadata, own.state, branches
@@ -187,6 +189,9 @@ class Run:
     def _checkpoint(self, metadata: Metadata, state: Any) -> bytes:
         if isinstance(self._method, Drawing) and state is not None:
             metadata = metadata.model_copy(update={"provenance": self._method.provenance(state)})
+            # A `fitted` model is settled by its stored result.
+            if metadata.waiting and self._problem.fit is None:
+                metadata.model = self._problem.model
         return Checkpoint(metadata, state).to_bytes()
 
     def _slice(self, step: Step[Any], draws: Matrix | None) -> Slice:
