@@ -124,7 +124,7 @@ def _fitted_model(asked: dict[str, Any]) -> dict[str, Any]:
         block[name] = (
             block.get(name, {}) | inherited | {k: v for k, v in change.items() if v is not None}
         )
-    return model | {"parameters": block}
+    return {**model, "parameters": block}
 
 
 def _posterior(state: dict[str, Any]) -> dict[str, Any]:
