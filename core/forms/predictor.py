@@ -30,6 +30,8 @@ class Chart(NamedTuple):
     entries: Indices
     basis: Matrix | None
     blocks: Iterable[Block]
+    reach: Vector | None = None
+    """How far each coordinate can sensibly move in a step, where the errors may barely tell."""
 
     @property
     def size(self) -> int:

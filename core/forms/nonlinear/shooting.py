@@ -87,8 +87,14 @@ class Shooting(Predictor):
         return self._form.data.y - simulated if np.abs(simulated).max() < 1e100 else None
 
     def chart(self, point: Vector) -> Chart:
-        starts = self._size + np.flatnonzero(self._split(point)[1].repeat(self._n))
-        return Chart(np.concatenate([self._free, starts]), None, self._blocks(point))
+        states, fresh = self._split(point)
+        starts, reach = self._size + np.flatnonzero(fresh.repeat(self._n)), None
+        if self.interim and fresh.any():
+            # A short piece may hardly show one of its states, whose step would then be enormous.
+            sizes = np.abs(states).max(axis=0)
+            sizes = np.tile(np.where(sizes > 0, sizes, np.inf), fresh.sum())
+            reach = np.concatenate([np.full(len(self._free), np.inf), sizes])
+        return Chart(np.concatenate([self._free, starts]), None, self._blocks(point), reach)
 
     def _blocks(self, point: Vector) -> Iterator[Block]:
         form, line, n, p = self._form, self._form.timeline, self._n, len(self._free)

@@ -68,6 +68,8 @@ class _GaussNewton(Expansion):
         gram, self.gradient = normal_equations(self._chart, self._loss)
         if not math.isfinite(gram.trace()):
             raise FloatingPointError("the Jacobian overflowed")
+        if self._chart.reach is not None:
+            gram[np.diag_indices_from(gram)] += self._chart.reach**-2.0
         self.curvature = Dense(gram)
         self.origin = Trial(np.zeros(len(gram)), point, self._loss.cost, self.gradient)
         self._best: tuple[Trial, Matrix | None] = self.origin, None
