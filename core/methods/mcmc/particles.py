@@ -16,7 +16,9 @@ from core.state import State
 
 # With more, particle Gibbs is the better sampler.
 AFFORDABLE = 2000
-_LEAST, _MOST = 16, 20_000
+# With fewer, the estimate has a tail that its variance does not show, and one lucky value can hold
+# a chain for good.
+_LEAST, _MOST = 64, 20_000
 _REPEATS, _ROUNDS = 40, 6
 
 
