@@ -25,7 +25,8 @@ def study(kind, rng, count):
         good += variances[0] <= 1.01 * variances[1]
         converged += own.converged
         found = {name: own.parameters[name] for name in plant.truth}
-        if not own.warnings and all(s.std < 0.1 for n, s in found.items() if n[0] != "b"):
+        stds = [s.std or np.inf for n, s in found.items() if n[0] != "b"]
+        if not own.warnings and all(std < 0.1 for std in stds):
             covered.append(
                 {n: s.interval[0] < plant.truth[n] < s.interval[1] for n, s in found.items()}
             )

@@ -9,7 +9,7 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 from sysid_client import Client, Dataset
-from sysid_client.client import default_model, rows_before
+from sysid_client.client import rows_before
 
 from app.cli.common import tell
 
@@ -107,7 +107,7 @@ class Recipe:
             self._complete(part, client, choice, choice.validate)
         if choice.validate and not first.get("rows"):
             first["rows"] = rows_before(job["validation"]["rows"])
-        return _with_defaults(job, first)
+        return _with_types(job)
 
     def _complete(self, part: Json, client: Client, choice: Choice, rows: str | None) -> None:
         own = part.pop("file", None)
@@ -173,19 +173,22 @@ def _put(job: Json, path: str, value: Any) -> None:
     job[last] = value
 
 
-def _with_defaults(job: Json, data: Json) -> Json:
-    model, method = (job.setdefault(part, {}) for part in ("model", "method"))
-    if not isinstance(model, dict) or not isinstance(method, dict):
-        return job
-    method.setdefault("type", "pe")
-    if "type" in model:
-        return job
-    if "order" in model or method["type"] == "em":
-        model["type"] = "state_space"
-    elif model.keys() & {"na", "nb", "nc", "nd", "nf"}:
-        model["type"] = "polynomial"
-    else:
-        job["model"] = default_model(*(len(data.get(k, ())) for k in ("inputs", "outputs"))) | model
+def _with_types(job: Json) -> Json:
+    """Give each part the type that its fields imply. One with no fields is left to the service."""
+    for part in ("model", "method"):
+        if job.get(part) == {}:
+            del job[part]
+    model, method = job.get("model"), job.get("method", {})
+    if isinstance(method, dict) and method:
+        method.setdefault("type", "pe")
+    if isinstance(model, dict) and "type" not in model:
+        by_em = isinstance(method, dict) and method.get("type") == "em"
+        if by_em or model.keys() & {"order", "feedthrough"}:
+            model["type"] = "state_space"
+        elif model.keys() & {"na", "nb", "nc", "nd", "nf"}:
+            model["type"] = "polynomial"
+        else:
+            job["model"] = {"type": "polynomial", "nk": "auto"} | model
     return job
 
 

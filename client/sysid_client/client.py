@@ -74,7 +74,7 @@ class Client:
         inputs: Names = (),
         outputs: Names = (),
         model: Part | None = None,
-        method: Part = "pe",
+        method: Part | None = None,
         *,
         rows: tuple[int, int] | None = None,
         validation: tuple[int, int] | None = None,
@@ -86,7 +86,7 @@ class Client:
     ) -> Result:
         """Fit a model to a Dataset, or to anything that `upload` takes.
 
-        `validation` is a range of the same record's rows. With no `model`, one is searched for.
+        `validation` is a range of the same record's rows. With no `model`, the service chooses.
         """
         names = {"inputs": _listed(inputs), "outputs": _listed(outputs)}
         if not isinstance(data, Dataset):
@@ -100,11 +100,11 @@ class Client:
         job = {
             "data": part | {"rows": rows or rows_before(validation)} | before,
             "validation": validation and part | {"rows": validation},
-            "model": _typed(model or default_model(len(names["inputs"]), len(names["outputs"]))),
-            "method": _typed(method),
+            "model": model and _typed(model),
+            "method": method and _typed(method),
             "seed": seed,
         }
-        return self.run(job, progress)
+        return self.run({name: part for name, part in job.items() if part is not None}, progress)
 
     def analyse(self, fit: Result, method: str, data: Any = None, **fields: Any) -> Result:
         """Run an analysis, such as `margins` with its `controller`, on a fit."""
@@ -135,13 +135,6 @@ class Client:
             if not page["next"]:
                 return
             query = query | {"cursor": page["next"]}
-
-
-def default_model(inputs: int, outputs: int) -> dict[str, Any]:
-    """Return a linear model whose orders, and delays if it has any, are left to a search."""
-    if outputs > 1:
-        return {"type": "state_space", "order": "auto"}
-    return {"type": "armax", "nk": "auto"} if inputs else {"type": "armax"}
 
 
 def rows_before(validation: Sequence[int] | None) -> tuple[int, int] | None:

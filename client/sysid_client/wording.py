@@ -12,6 +12,7 @@ Json = Mapping[str, Any]
 CURVES = ("outputs", "states", "step_response", "frequency_response")
 MARGINS = ("gain_margin", "lower_gain_margin", "phase_margin", "delay_margin", "peak_sensitivity")
 _MODELS = {
+    "auto": "Automatic",
     "arx": "ARX",
     "armax": "ARMAX",
     "oe": "Output-error",
@@ -31,6 +32,7 @@ _FIGURES = {
     "log_likelihood": "log-likelihood {:.6g}",
     "draws": "{:,} draws",
     "ess": "ESS {:.0f}",
+    "best": "best so far {}",
 }
 
 

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from core.arrays import Matrix, Vector
+from core.arrays import Mask, Matrix, Vector
 
 
 @dataclass(frozen=True)
@@ -100,6 +100,14 @@ class Data:
         """Return the same records with one output alone."""
         experiments = tuple(experiment.of_output(output) for experiment in self.experiments)
         return replace(self, experiments=experiments, outputs=(self.outputs[output],))
+
+    def without(self, values: Mask) -> "Data":
+        """Return the data with the outputs marked in `values`, laid out like `y`, as missing."""
+        if not values.any():
+            return self
+        pairs = zip(self.experiments, self.spans, strict=True)
+        parts = (replace(e, y=np.where(values[span], np.nan, e.y)) for e, span in pairs)
+        return replace(self, experiments=tuple(parts))
 
     def row_name(self, row: int) -> str:
         """Return how a message names a row of `u` and `y`."""

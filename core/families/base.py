@@ -95,6 +95,10 @@ class Reporting:
         """Return warnings about the model, such as of a needless pole, whatever the method."""
         return []
 
+    def in_doubt(self, uncertainty: Uncertainty) -> Mask:
+        """Return the entries of θ whose likelihood is too far from Gaussian for an interval."""
+        return np.zeros(len(uncertainty.theta), bool)
+
     def excitation_needed(self, theta: Vector) -> int:
         """Return the number of successive values of an input that must vary independently."""
         return 1

@@ -92,7 +92,7 @@ class WithPriors(Family):
 
 
 class Searchable(Linear):
-    """For the order search."""
+    """For the search over orders that the family proposes itself."""
 
     @abstractmethod
     def next_orders(self, tried: Sequence[Candidate]) -> OrderSet | None:
@@ -100,11 +100,6 @@ class Searchable(Linear):
 
     def with_orders(self, orders: OrderSet) -> Structure:
         return self.problem.model.model_copy(update=orders)
-
-    @property
-    def models_noise(self) -> bool:
-        """Whether the candidates of a search can describe coloured noise."""
-        return True
 
     @property
     def integrates_start(self) -> bool:

@@ -4,7 +4,6 @@ import pkgutil
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from core.errors import SpecError
 from core.families import family_for
 from core.families.base import Family
 from core.families.by_output import ByOutput
@@ -54,10 +53,10 @@ class Choice(NamedTuple):
 def next_method(problem: Problem) -> Method[Any]:
     """Return what a job does next: a stage that settles its orders or its start, or its method."""
     if problem.model.searches(problem.data):
-        if isinstance(family_for(problem), ByOutput):
-            cause = "The orders of a model of several outputs are not searched for."
-            raise SpecError("model", cause, "Give every order.")
-        return _build(Choice("search:Search"), problem, family_for(problem))
+        # A search fits its candidates through this module.
+        from core.methods.selection.stage import Search
+
+        return Search(problem)
     problem = problem.for_estimation() if problem.method.estimates else problem
     family = family_for(problem)
     if isinstance(family, Initialised) and problem.method.estimates and problem.start is None:

@@ -12,6 +12,7 @@ from core.methods.base import Context, Method, Outcome, S, Step
 from core.numerics.optimiser.restarts import Standings
 from core.problem.source import Draws
 from core.reports.report import report
+from core.reports.structure import at_least, widened
 from core.schema.progress import Progress
 from core.state import State
 from core.uncertainty.estimate import Estimate
@@ -19,6 +20,9 @@ from core.uncertainty.estimate import Estimate
 
 class Estimator(Method[S]):
     """`init` begins from `first_start`, so that branches differ."""
+
+    # The measured values on which the likelihood is conditioned, and which it so leaves out.
+    conditioned = 0
 
     def first_start(self, context: Context) -> Vector:
         return self.family.start(FIRST_RANDOM_START * (context.branch or 0), context.rng)
@@ -44,7 +48,10 @@ class Estimator(Method[S]):
         if problem.whole is not None:
             estimate = estimate.scaled(problem.likelihood_scale)
             family = family_for(problem := problem.original)
-        result = report(problem, family, estimate)
+        gain_stds = problem.selection.gain_stds if problem.selection else {}
+        result = report(problem, family, estimate := widened(estimate, family, gain_stds))
+        for name, summary in (result.derived or {}).items():
+            result.derived[name] = at_least(summary, gain_stds.get(name, 0.0))  # type: ignore[index]
         return Outcome(result, estimate.asymptotic, estimate.pack(self.family.parameters))
 
     def run(self, context: Context) -> S:

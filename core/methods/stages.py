@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from core.families.base import Family
 from core.families.roles import Initialised
 from core.methods.base import Context, Method, Outcome, S, Step
-from core.problem.problem import Problem, Start
+from core.problem.problem import Problem, Selection, Start
 from core.problem.source import Draws
 from core.schema.models import AnyStructure
 from core.schema.progress import Progress
@@ -22,11 +22,14 @@ class Findings(BaseModel):
 
     chosen: AnyStructure | None = None
     search: list[Candidate] | None = None
+    selection: Selection | None = None
     start: Start | None = None
     cut_short: str | None = None
 
     def applied(self, problem: Problem) -> Problem:
         problem = problem if self.chosen is None else problem.with_model(self.chosen)
+        if self.selection is not None:
+            problem = problem.with_selection(self.selection)
         problem = problem if self.start is None else problem.with_start(self.start)
         return problem if self.cut_short is None else replace(problem, cut_short=self.cut_short)
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 from copy import copy
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import dataclass, field, replace
+from typing import Literal, Self
 
 import numpy as np
 
@@ -13,6 +13,8 @@ from core.data.records import Data, Experiment
 from core.errors import SpecError
 from core.problem.source import Fit
 from core.schema.methods import Method
+from core.schema.methods.base import OptimiserSpec
+from core.schema.methods.pe import PeSpec
 from core.schema.models import Structure
 from core.schema.results import Channels, Message
 from core.schema.theta import Parameters
@@ -26,6 +28,21 @@ class Start:
     theta: list[float]
     held: list[int]
     notes: list[Message]
+
+
+@dataclass(frozen=True)
+class Selection:
+    """What a search has learnt beyond the structure.
+
+    `values` are its estimate, and `gain_stds` the standard errors of the gains, allowing for the
+    rivals. `set_aside` are places in the flattened outputs that count as missing.
+    """
+
+    values: dict[str, float]
+    gain_stds: dict[str, float]
+    set_aside: list[int] = field(default_factory=list)
+    notes: list[Message] = field(default_factory=list)
+    focus: Literal["simulation"] | None = None
 
 
 @dataclass(frozen=True)
@@ -49,6 +66,7 @@ class Problem:
     whole: Data | None = None
     cut_short: str | None = None
     delayed: Structure | None = None
+    selection: Selection | None = None
 
     @property
     def channels(self) -> Channels:
@@ -134,6 +152,23 @@ class Problem:
 
     def with_start(self, start: Start) -> Self:
         return replace(self.holding(start.held), start=start)
+
+    def with_selection(self, selection: Selection) -> Self:
+        """Return the problem that goes on from a search, which has tried other starts already."""
+        theta = np.array([selection.values.get(name, np.nan) for name in self.parameters.names])
+        aside, method = np.zeros(self.data.y.shape, bool), self.method
+        aside.flat[selection.set_aside] = True
+        if isinstance(method, OptimiserSpec) and selection.values:
+            method = method.model_copy(update={"restarts": 0})
+        if isinstance(method, PeSpec) and selection.focus:
+            method = method.model_copy(update={"focus": selection.focus})
+        return replace(
+            self,
+            method=method,
+            data=self.data.without(aside),
+            parameters=self.parameters.starting_from(theta),
+            selection=selection,
+        )
 
     def with_model(self, model: Structure) -> Self:
         """Return the same problem for other orders."""

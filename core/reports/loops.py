@@ -10,6 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from core.arrays import Matrix, Vector
+from core.data.records import Data
 from core.families.roles import Linear
 from core.numerics.regression import LEVEL, f_test
 from core.reports.evidence import Evidence, Lagged, grain
@@ -51,7 +52,7 @@ class Loops:
         for j in np.flatnonzero(moves >= 5 * _CONTROLLER_LAGS).tolist():
             if _is_past_output(data.u[:, j], data.y):
                 continue
-            if moves[j] > data.rows / 2 and self._is_unexcited(j):
+            if moves[j] > data.rows / 2 and is_unexcited(data, j, bool(evidence.noisy)):
                 message = (
                     f"The input {data.inputs[j]!r} follows from the outputs and its own past, as "
                     "in a closed loop that nothing outside excites. Such data show the controller, "
@@ -62,35 +63,6 @@ class Loops:
                 messages = (self._about_feedback(i, j) for i, _ in evidence.noisy)
                 if found := next(filter(None, messages), None):
                     yield found
-
-    def _is_unexcited(self, j: int) -> bool:
-        """With no delay in the controller, the same data could come from feedthrough in a plant
-        with little noise. They are then taken for a loop only if the input is coloured, and the
-        relation is that of a P or PID controller."""
-        data = self._evidence.data
-        u = data.u[:, j]
-        lagged = Lagged([u, *data.y.T], data.spans, _CONTROLLER_LAGS)
-        if lagged.rows < 4 * len(lagged.gram):
-            return False
-        own, whole = lagged.past(0), lagged.left(0, [])
-        news, outputs = lagged.left(0, own), range(1, 1 + len(data.outputs))
-        if news < _EXACT * whole:
-            return False
-        past = [place for i in outputs for place in lagged.past(i)]
-        if self._evidence.noisy and lagged.left(0, own + past) < _DETERMINED * news:
-            return True
-        least = lagged.left(0, [*own, *past, *outputs])
-        if lagged.rows * np.log(whole / news) < _COLOURED or not least < _DETERMINED * news:
-            return False
-        for i, y in enumerate(data.y.T):
-            slope = lagged.weights(0, [1 + i])[1]
-            rounding = lagged.rows * (grain(u) ** 2 + (slope * grain(y)) ** 2) / 12
-            proportional = lagged.left(0, [1 + i]) < min(
-                2 * rounding + _EXACT * news, _DETERMINED * news
-            )
-            if proportional or _is_pid(u, y, data.spans, news, least):
-                return True
-        return False
 
     def _about_feedback(self, i: int, j: int) -> Message | None:
         """Both the errors and the output must foretell the input: a model's faults can make the
@@ -187,6 +159,38 @@ class Loops:
         width = len(data.inputs) + 2
         lags = max(min(_LAGS, _MOST_COLUMNS // width, data.rows // (12 * width)), 1)
         return [Lagged([signal, *data.u.T], data.spans, lags) for signal in signals.T]
+
+
+def is_unexcited(data: Data, j: int, noisy: bool) -> bool:
+    """Whether the outputs determine input j. `noisy` says that a model leaves errors in them.
+
+    With no delay in the controller, the same data could come from feedthrough in a plant
+    with little noise. They are then taken for a loop only if the input is coloured, and the
+    relation is that of a P or PID controller.
+    """
+    u = data.u[:, j]
+    lagged = Lagged([u, *data.y.T], data.spans, _CONTROLLER_LAGS)
+    if lagged.rows < 4 * len(lagged.gram):
+        return False
+    own, whole = lagged.past(0), lagged.left(0, [])
+    news, outputs = lagged.left(0, own), range(1, 1 + len(data.outputs))
+    if news < _EXACT * whole:
+        return False
+    past = [place for i in outputs for place in lagged.past(i)]
+    if noisy and lagged.left(0, own + past) < _DETERMINED * news:
+        return True
+    least = lagged.left(0, [*own, *past, *outputs])
+    if lagged.rows * np.log(whole / news) < _COLOURED or not least < _DETERMINED * news:
+        return False
+    for i, y in enumerate(data.y.T):
+        slope = lagged.weights(0, [1 + i])[1]
+        rounding = lagged.rows * (grain(u) ** 2 + (slope * grain(y)) ** 2) / 12
+        proportional = lagged.left(0, [1 + i]) < min(
+            2 * rounding + _EXACT * news, _DETERMINED * news
+        )
+        if proportional or _is_pid(u, y, data.spans, news, least):
+            return True
+    return False
 
 
 def _is_pid(u: Vector, y: Vector, spans: Sequence[slice], news: float, least: float) -> bool:

@@ -73,8 +73,9 @@ def report(problem: Problem, family: Family, estimate: Estimate) -> Result:
     std = np.where(estimate.undetermined, np.nan, entries.std)
     held = parameters.free & (std == 0)
     result.uncertainty, result.algorithm = "asymptotic", estimate.algorithm
-    result.parameters = _summaries(parameters, entries, std)
-    result.covariance = _covariance(parameters, estimate.factor, std)
+    told = np.where(family.in_doubt(asymptotic) & (std > 0), np.nan, std)
+    result.parameters = _summaries(parameters, entries, told)
+    result.covariance = _covariance(parameters, estimate.factor, told)
     result.log_likelihood = estimate.log_likelihood
     result.criteria = _criteria(problem, estimate, run)
     if estimate.log_likelihood_mcse is not None:

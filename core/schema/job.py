@@ -7,7 +7,9 @@ from pydantic import Field
 from core.schema.base import NOT_BOOLEAN, Name, Spec, Text
 from core.schema.data import DataSpec
 from core.schema.methods import AnyMethod
+from core.schema.methods.pe import PeSpec
 from core.schema.models import AnyModel
+from core.schema.models.auto import AutoSpec
 
 # JSON readers that hold every number as a double keep integers exactly up to here.
 MAX_DRAWN_SEED = 2**53 - 1
@@ -20,11 +22,15 @@ class JobSpec(Spec):
     """One experiment, or several for one model. Some analyses need none."""
     validation: Experiments | None = None
     """Data on which the estimate is only scored."""
-    model: AnyModel
-    method: AnyMethod
+    model: AnyModel = AutoSpec(type="auto")
+    method: AnyMethod = PeSpec(type="pe")
     seed: Annotated[int, Field(ge=0, lt=2**64), NOT_BOOLEAN] | None = None
     """Drawn and recorded if left out."""
     labels: dict[Name, Text] = Field(default={}, max_length=32)
+
+    def model_post_init(self, context: object) -> None:
+        """A job is stored and shown with its model and method, even where they were left out."""
+        self.model_fields_set.update(("model", "method"))
 
     @property
     def datasets(self) -> set[str]:

@@ -18,3 +18,5 @@ class Progress(BaseModel):
     acceptance: float | None = None
     ess: float | None = None
     """The smallest effective sample size at the last check."""
+    best: str | None = None
+    """The best structure that a search has found so far."""

@@ -183,7 +183,11 @@ class Candidate(Part):
     bic: Value
     """As in `criteria`, from a fit that is rough unless the candidate was chosen."""
     score: Value = None
-    """What candidates are ranked by, lowest first: a BIC of `loss`, with a price on slow poles."""
+    """What candidates are ranked by, lowest first: a BIC with prices on slow poles and delays."""
+    model: AnyStructure | None = None
+    """The whole of a rival that `auto` tried."""
+    focus: str | None = None
+    """Given where `auto` went on to rank by simulation: `score` is then 100 less the fit."""
 
 
 class Output(Band):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from copy import copy
 from functools import cached_property
 from typing import Any, SupportsIndex
 
@@ -117,6 +118,12 @@ class Parameters:
         """Return a family's guess with the user's values put in, and the rest within bounds."""
         inside = np.minimum(np.maximum(guess, self.lower), self.upper)
         return np.where(np.isnan(self.given), inside, self.given)
+
+    def starting_from(self, theta: Vector) -> "Parameters":
+        """Return the layout with θ for the values of the free entries, where it is not NaN."""
+        layout, used = copy(self), self.free & ~np.isnan(theta)
+        layout.given = np.where(used, np.clip(theta, self.lower, self.upper), self.given)
+        return layout
 
     def require_values(self, why: str) -> None:
         """Raise SpecError unless every entry has a value, or one that the model can supply."""

@@ -161,6 +161,9 @@ def test_a_noise_zero_on_the_unit_circle_is_told(model, code):
         y = np.r_[0, u[:-1]] + lfilter([1, -zero], [1], e)
         result = fit(Local(), {"u": u, "y": y}, model)
         assert (code in {message.code for message in result.warnings + result.notes}) == told
+        if code == "noise_model_in_doubt":
+            assert (result.parameters["c1"].interval is None) == told
+            assert result.parameters["b1"].interval is not None
 
 
 def test_fpe_is_the_determinant_of_the_errors_covariance():

@@ -29,4 +29,9 @@ def test_a_search_finds_the_gas_furnaces_delay_and_gain(service, records):
     dataset = service.upload_file(records / "bj_gas_furnace.csv")
     result = service.run(job(dataset, {"type": "bj", "nk": "auto"}, ["column1"], ["column2"]))
     assert result["model"]["nk"] == result["search"][0]["orders"]["nk"] == 3
-    assert abs(result["derived"]["gain[column2,column1]"]["value"] + 3.16) < 0.15
+    # Box and Jenkins chose these orders by hand, and their model has a gain of -3.16.
+    theirs = {"type": "bj", "nb": 3, "nc": 0, "nd": 2, "nf": 1, "nk": 3}
+    published = service.run(job(dataset, theirs, ["column1"], ["column2"]))
+    assert result["criteria"]["bic"] <= published["criteria"]["bic"]
+    gain = result["derived"]["gain[column2,column1]"]
+    assert abs(gain["value"] + 3.16) < gain["std"] < 0.2

@@ -59,7 +59,6 @@ def test_the_examples_in_the_docs_run(deployed):
         ({"data": {"outputs": ["\ud800"]}}, "data.outputs[0]", "string"),
         ({"model": {"nb": -1}}, "model.nb", "greater than or equal to 0"),
         ({"model": {"nb": "two"}}, "model.nb", "an integer or 'auto' or a list"),
-        ({"model": {"nb": 0}}, "model.nb", "no way into the model"),
         ({"model": {"nf": 400}}, "data.rows", "lower order"),
         ({"model": {"na": 2}}, "model", "no order na"),
         ({"model": {"type": "armx"}}, "model.type", "Did you mean"),
@@ -97,7 +96,7 @@ def test_a_vast_model_or_a_mass_of_faults_is_refused_without_being_laid_out(depl
 def test_all_faults_are_listed_together(deployed):
     problem = deployed.refusal({"data": [{"dataset": "a"}, {}], "model": {}, "priority": 1})
     fields = {error["field"] for error in problem["errors"]}
-    assert fields == {"data[1].dataset", "model.type", "method", "priority"}
+    assert fields == {"data[1].dataset", "model.type", "priority"}
 
 
 @pytest.mark.parametrize(

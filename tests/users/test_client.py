@@ -68,7 +68,8 @@ def test_the_matlab_file_repeats_the_simulation(fit, tmp_path):
     m = scipy.io.loadmat(fit.save_mat(tmp_path / "fit.mat"), simplify_cells=True)
     system = m["A"], m["B"][:, None], m["C"][None], m["D"], m["Ts"]
     y = scipy.signal.dlsim(system, HEATER[:400] - m["input_offset"], x0=m["initial_state"])[1][:, 0]
-    rmse = np.sqrt(np.mean((y + m["output_offset"] - TEMP[:400]) ** 2))
+    # The first nk - 1 rows depend on inputs from before the log, and are not scored.
+    rmse = np.sqrt(np.mean((y + m["output_offset"] - TEMP[:400])[2:] ** 2))
     assert rmse == pytest.approx(fit.fit["estimation"]["temp"].simulation_rmse)
     assert (m["InputName"], m["OutputName"], m["Ts"]) == ("heater", "temp", 2)
     assert (
@@ -77,12 +78,13 @@ def test_the_matlab_file_repeats_the_simulation(fit, tmp_path):
     )
 
 
-def test_several_outputs_get_a_state_space_model_by_default(client):
+def test_several_outputs_each_get_a_model_by_default(client):
     second = scipy.signal.lfilter([0, 0.5], [1, -0.5], HEATER) + np.random.default_rng(0).normal(
         size=600
     )
     result = client.fit(COLUMNS | {"flow.1": second}, "heater", ["temp", "flow.1"])
-    assert "A =" in repr(result)
+    assert result.job.raw["spec"]["model"] == {"type": "auto"}
+    assert "gain[flow.1,heater]" in repr(result)
     assert result.to_control().output_labels == ["temp", "flow_1"]
     np.testing.assert_allclose(control.dcgain(result.to_control()).ravel(), [0.6, 1], rtol=0.01)
 

@@ -23,7 +23,7 @@ ORDERS = "--model", "oe", "--nb", 1, "--nf", 1, "--nk", 3
 def test_fit_alone_starts_a_service_chooses_a_model_and_leaves_only_what_was_asked(sysid, tmp_path):
     done = sysid("fit", CSV, *NAMES, "--report", "r.html", "--mat", "m.mat", url=None)
     assert done.returncode == 0, done.stderr
-    assert "q^-3) (heater" in done.stdout
+    assert "(nb 1, nf 1, nk 3)" in done.stdout
     assert "temp, estimation" in done.stdout
     gain = next(line for line in done.stdout.splitlines() if line.startswith("gain["))
     assert float(gain.split()[1]) == pytest.approx(GAIN, rel=0.01)

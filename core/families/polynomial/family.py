@@ -7,7 +7,7 @@ import numpy as np
 
 from core.arrays import Array, Mask, Matrix, Vector
 from core.families.base import RngFactory
-from core.families.polynomial import orders, realisation
+from core.families.polynomial import realisation
 from core.families.polynomial.bayesian import PolynomialBayesian
 from core.families.polynomial.cancellation import NOISE_IN_DOUBT, cancellations, has_own_noise
 from core.families.polynomial.coordinates import noise_drifts
@@ -15,13 +15,13 @@ from core.families.polynomial.guess import Guesser
 from core.families.polynomial.predictor import PolynomialPredictor
 from core.families.polynomial.stationary import StationaryStart
 from core.families.polynomial.structure import Record, Structure, monic, records
-from core.families.roles import OrderSet, Searchable, WithPriors
+from core.families.roles import Linear, WithPriors
 from core.forms.predictor import Predictor
 from core.numerics.optimiser.restarts import Restarts
 from core.problem.problem import Problem
 from core.schema.methods.pe import PeSpec
 from core.schema.models.polynomial import PolynomialSpec
-from core.schema.results import Candidate, Message
+from core.schema.results import Message
 from core.systems.dynamics import Dynamics
 from core.systems.linear import LinearSystem
 from core.systems.plants import Plants
@@ -30,7 +30,7 @@ from core.uncertainty.edge import about_edge
 from core.uncertainty.propagation import Uncertainty
 
 
-class Polynomial(Searchable, WithPriors):
+class Polynomial(Linear, WithPriors):
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
         assert isinstance(problem.model, PolynomialSpec)
@@ -155,22 +155,9 @@ class Polynomial(Searchable, WithPriors):
             found += about_edge(radius, self.data.rows, code)
         return found
 
-    def next_orders(self, tried: Sequence[Candidate]) -> OrderSet | None:
-        return orders.next_orders(self.model, self.data, self.records, tried)
-
-    @property
-    def models_noise(self) -> bool:
-        return any(self.model.asked(name, 1) != [0] for name in ("na", "nc", "nd"))
-
-    @property
-    def integrates_start(self) -> bool:
-        return self._start is not None
-
-    def search_skips(self) -> int:
-        return orders.skipped_rows(self.model, self.data, self.records)
-
-    def search_size(self) -> int:
-        # The states of an F or a C, unlike the others, reach past the rows that a search skips.
-        n = self.structure.orders
-        lasting = len(self.data.experiments) * (sum(n.nf) + n.nc) if self.structure.states else 0
-        return super().search_size() + lasting
+    def in_doubt(self, uncertainty: Uncertainty) -> Mask:
+        s, found = self.structure, super().in_doubt(uncertainty)
+        if has_own_noise(s) and s.d.stop > s.c.start:
+            codes = {message.code for message in self.checks(uncertainty)}
+            found[s.c.start : s.d.stop] = NOISE_IN_DOUBT in codes
+        return found

@@ -96,6 +96,8 @@ class Guesser:
         """Return the regressions' answer for index 0, variants of it next, then random poles."""
         s, z, edges, n = self._s, self._z, self._edges, self._s.orders
         theta = np.zeros(self._parameters.size)
+        if index == 0 and not np.isnan(self._parameters.given[: s.coefficients]).any():
+            return self._in_units(theta, 0.0, simulation, keep=True)
         prefilter = theta[:0]
         if not self._linear:
             model = self._long[0]

@@ -1,4 +1,5 @@
-"""Coordinates in which a search keeps covariances positive semidefinite and can reach their edge."""
+"""Coordinates in which a search keeps covariances positive semidefinite and can reach their
+edge."""
 
 from collections.abc import Iterator, Sequence
 

@@ -65,6 +65,7 @@ class PredictionError(MaximumLikelihood):
             role: Role = "start" if predictor.interim else "noise" if fitted else "fit"
             phases.append(_Phase(problem, predictor, role, per_step))
         self._least_squares, self.phases = phases, phases
+        self.conditioned = phases[-1].predictor.conditioned
         if not phases[-1].predictor.settles_noise:
             self.phases = [*phases, self._noise_phase()]
 

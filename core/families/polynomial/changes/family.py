@@ -65,11 +65,3 @@ class ChangesPolynomial(Polynomial):
             return None
         level = np.nan if s.orders.drifts else self._changes[experiment].level(s, theta)
         return AtRest.of(self._rests[experiment], np.array([level]))
-
-    @property
-    def models_noise(self) -> bool:
-        return self.model.integrate_noise or super().models_noise
-
-    @property
-    def integrates_start(self) -> bool:
-        return not (self.structure.free_start or self.data.inputs)

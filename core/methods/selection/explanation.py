@@ -1,0 +1,71 @@
+"""What `auto` chose and why, in words."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from core.arrays import Mask
+from core.data.records import Data
+from core.methods.selection.output import Trial
+from core.methods.selection.polynomials import Channel, Polynomials
+from core.methods.selection.simulators import Simulator
+from core.schema.results import Message
+
+# So many outputs and inputs are described one by one.
+_DESCRIBED = 4
+
+
+def explanation(data: Data, rankings: Sequence[Sequence[Trial]]) -> Message:
+    pairs = list(zip(data.outputs, rankings, strict=True))[:_DESCRIBED]
+    chosen = "; ".join(f"for {name!r} {_model(data, trials[0].model)}" for name, trials in pairs)
+    leads = [trials[1].score - trials[0].score for trials in rankings if len(trials) > 1]
+    why = f"It has the lowest score, a BIC, of {sum(map(len, rankings))} structures"
+    why += f", by {min(leads):.1f}." if leads else "."
+    return Message(code="model_chosen", message=f"A polynomial model was chosen: {chosen}. {why}")
+
+
+def simulation_explanation(chosen: Simulator, rivals: Sequence[Simulator]) -> Message:
+    order = getattr(chosen.model, "order", None)
+    kind = f"A state-space model of order {order}" if order else "A polynomial model"
+    message = (
+        f"{kind} was chosen, with {chosen.focus} focus. No linear model leaves errors without a "
+        f"pattern, so {len(rivals)} were ranked by simulating the last estimation rows: the score "
+        f"is 100 less that fit, which for this model is {100 - chosen.error:.1f}%."
+    )
+    return Message(code="model_chosen", message=message)
+
+
+def _model(data: Data, model: Polynomials) -> str:
+    channels = list(zip(data.inputs, model.channels, strict=True))[:_DESCRIBED]
+    parts = [_channel(name, channel, len(model.a)) for name, channel in channels]
+    coloured = len(model.a) + len(model.c) + len(model.d)
+    noise = (
+        "drifting noise" if model.integrated else "coloured noise" if coloured else "white noise"
+    )
+    parts.append(noise + f" with a season of {model.season} rows" * bool(model.season))
+    return ", ".join(parts + ["a start at rest"] * model.steady)
+
+
+def _channel(name: str, channel: Channel, shared: int) -> str:
+    if not len(channel.b):
+        return f"no effect of {name!r}"
+    delay = f"a delay of {_counted(channel.nk, 'row')}" if channel.nk else "feedthrough"
+    return f"order {len(channel.f) + shared} from {name!r} with {delay}"
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
+def set_aside_notes(data: Data, output: str, held: Mask, outliers: Mask) -> Iterator[Message]:
+    if held.any():
+        message = (
+            f"{output!r} is held between readings, so its {held.sum()} repeats count as missing."
+        )
+        yield Message(code="held_values", message=message)
+    if outliers.any():
+        message = (
+            f"{_counted(int(outliers.sum()), 'outlier')} in {output!r} counted as missing, the "
+            f"first in {data.row_name(int(np.argmax(outliers)))}."
+        )
+        yield Message(code="outliers_set_aside", message=message)

@@ -1,0 +1,146 @@
+"""Jobs that are data alone, and orders that are left to the same search."""
+
+import json
+
+import numpy as np
+import pytest
+from scipy.signal import lfilter
+
+from core.errors import SpecError
+from core.local import Local
+from tests import situations
+from tests.plants import fit
+
+AUTO = {"type": "auto"}
+
+
+def notes(result):
+    return {note.code for note in result.notes}
+
+
+def gain(result, output="y", source="u"):
+    return result.derived[f"gain[{output},{source}]"]
+
+
+def switching(rng, rows, hold):
+    return np.repeat(rng.choice([-1.0, 1.0], rows // hold + 1), hold)[:rows]
+
+
+@pytest.mark.parametrize("make", situations.TUNED)
+def test_the_gains_are_found_or_the_verdict_says_not(local, make):
+    made = make(rng := np.random.default_rng(0))
+    result = json.loads(local.run(situations.job(local, rng, made)).to_json())
+    accurate, _, _, misled = situations.judged(result, made)
+    assert not misled and (accurate or not made.answerable)
+
+
+def test_over_http_a_job_may_be_data_alone_and_its_model_can_be_used(service):
+    made = situations.step(rng := np.random.default_rng(1))
+    job = service.submit(situations.job(service, rng, made))
+    result = service.result(job)
+    assert situations.judged(result, made)[0] and result["verdict"]["level"] == "good"
+    assert result["model"]["initial_state"] == "steady"
+    assert result["search"][0]["model"]["nk"] == result["model"]["nk"]
+    assert "start at rest" in result["notes"][0]["message"]
+    spec = {"model": {"type": "fitted", "job": job}, "method": {"type": "step_response"}}
+    response = service.run(spec)["step_response"]["channels"]["y0"]["u0"]["value"]
+    assert response[-1] == pytest.approx(made.gains[0][0], rel=0.05)
+
+
+def test_a_resumed_search_equals_an_unbroken_one():
+    made = situations.running(np.random.default_rng(2), rows=150)
+    made.y[70] += 30 * made.y.std()
+    runs = [
+        local.run(situations.job(local, np.random.default_rng(0), made))
+        for local in (Local(), Local(resume=True))
+    ]
+    unbroken, resumed = (run.model_dump_json(exclude={"timing"}) for run in runs)
+    assert unbroken == resumed
+
+
+def test_validation_rows_play_no_part_in_the_choice(local):
+    made, found = situations.running(np.random.default_rng(3), rows=600), []
+    for last in (made.y[400:], -made.y[400:]):
+        dataset = local.upload({"u": made.u, "y": np.r_[made.y[:400], last]})
+        part = {"dataset": dataset, "inputs": ["u"], "outputs": ["y"]}
+        parts = {"data": part | {"rows": [0, 400]}, "validation": part | {"rows": [400, 600]}}
+        found.append(local.run(parts))
+    assert found[0].parameters == found[1].parameters
+    assert [result.verdict.level for result in found] == ["good", "unusable"]
+
+
+def test_wood_and_berrys_column_has_its_four_gains_and_dead_times(local):
+    rng, step = np.random.default_rng(0), 0.25
+    gains, lags = [[12.8, -18.9], [6.6, -19.4]], [[16.7, 21], [10.9, 14.4]]
+    dead = [[1, 3], [7, 3]]
+    columns = {f"u{j}": switching(rng, 2000, 40) for j in range(2)}
+    for i in range(2):
+        y = 0.2 * rng.standard_normal(2000)
+        for j in range(2):
+            pole, delay = np.exp(-step / lags[i][j]), np.zeros(int(dead[i][j] / step) + 1)
+            y += lfilter([*delay, gains[i][j] * (1 - pole)], [1, -pole], columns[f"u{j}"])
+        columns[f"y{i}"] = y
+    result = fit(local, columns, AUTO, outputs=("y0", "y1"))
+    for i, j in np.ndindex(2, 2):
+        assert gain(result, f"y{i}", f"u{j}").value == pytest.approx(gains[i][j], rel=0.01)
+        assert abs(result.model.outputs[f"y{i}"].nk[j] - 1 - dead[i][j] / step) <= 1
+
+
+def test_a_named_model_finds_a_steps_dead_time(local):
+    pole, u = np.exp(-1 / 40), 1.0 * (np.arange(300) >= 30)
+    y = 10 + lfilter([0] * 13 + [2 * (1 - pole)], [1, -pole], u)
+    y += 0.03 * np.random.default_rng(2).standard_normal(300)
+    result = fit(local, {"u": u, "y": y}, {"type": "oe", "nb": 1, "nf": 1, "nk": "auto"})
+    assert abs(result.model.nk - 13) <= 1 and gain(result).value == pytest.approx(2, rel=0.02)
+
+
+@pytest.mark.parametrize("model", [AUTO, {"type": "armax", "nk": "auto"}])
+def test_dropouts_do_not_decide_the_structure(local, model):
+    u = switching(rng := np.random.default_rng(1), 600, 30)
+    y = 20 + lfilter([0, 0.1], [1, -0.95], u) + 0.05 * rng.standard_normal(600)
+    y[rng.choice(np.arange(20, 600), 5, replace=False)] = 0
+    result = fit(local, {"u": u, "y": y}, model, loss="huber")
+    assert gain(result).value == pytest.approx(2, rel=0.1)
+    assert ("outliers_set_aside" in notes(result)) == (model is AUTO)
+
+
+def test_one_of_two_outputs_has_feedthrough(local):
+    u = switching(rng := np.random.default_rng(0), 300, 5)
+    clean = {"y": u + lfilter([0, 0.2], [1, -0.9], u), "z": lfilter([0, 0.2], [1, -0.8], u)}
+    columns = {name: y + 0.05 * rng.standard_normal(300) for name, y in clean.items()}
+    result = fit(local, columns | {"u": u}, AUTO, outputs=("y", "z"))
+    assert [result.model.outputs[name].nk for name in "yz"] == [0, 1]
+    assert [gain(result, name).value for name in "yz"] == pytest.approx([3, 1], rel=0.03)
+
+
+@pytest.mark.parametrize("model", [AUTO, {"type": "armax"}])
+def test_a_monthly_series_is_forecast_by_its_season(local, model):
+    rng = np.random.default_rng(0)
+    clean = 50 + 10 * np.tile(rng.standard_normal(12), 13)
+    y = (clean + rng.standard_normal(156))[:144]
+    fit(local, {"y": y}, model)
+    data = {"dataset": local.upload({"y": np.r_[y, np.full(12, np.nan)]}), "outputs": ["y"]}
+    fitted = {"type": "fitted", "job": local.last_job}
+    ahead = local.run({"data": data, "model": fitted, "method": {"type": "predict"}})
+    assert np.sqrt(np.mean((ahead.outputs["y"].value[-12:] - clean[-12:]) ** 2)) < 2
+
+
+def test_an_input_that_does_nothing_has_a_gain_of_zero_with_an_interval(local):
+    made = situations.running(rng := np.random.default_rng(4))
+    result = fit(local, {"u": made.u, "idle": switching(rng, 1000, 25), "y": made.y}, AUTO)
+    idle = gain(result, source="idle")
+    assert idle.value == 0 and 0 < idle.std < 0.05 * abs(made.gains[0][0])
+
+
+def test_the_tclab_step_test_has_its_gain(local, records):
+    table = np.loadtxt(records / "log_tclab_step_pandas_index.csv", delimiter=",", skiprows=1)
+    result = fit(local, {"u": table[:, 6], "y": table[:, 4]}, AUTO)
+    assert gain(result).value == pytest.approx(0.69, rel=0.03)
+
+
+def test_auto_takes_no_parameters_and_is_no_model_to_analyse(local):
+    columns = {"u": np.arange(50.0), "y": np.sin(np.arange(50.0))}
+    with pytest.raises(SpecError, match="no parameters until"):
+        fit(local, columns, AUTO | {"parameters": {"b1": 1}})
+    with pytest.raises(SpecError, match="needs a `model` with values"):
+        fit(local, columns, AUTO, type="simulate")
