@@ -75,7 +75,9 @@ def _scored(row: Candidate, problem: Problem, fitted: Fitted, common: Data, skip
     log_loss = log_determinant(covariance, data)
     system = family.system(fitted.theta)
     poles = system.poles if simulation else np.linalg.eigvals(system.A - system.K @ system.C)
-    size = family.search_size() + 2 * lasting_modes(poles.astype(complex), rows / len(data.experiments))
+    size = family.search_size() + 2 * lasting_modes(
+        poles.astype(complex), rows / len(data.experiments)
+    )
     score = rows * (log_loss + len(counts) * np.log(2 * np.pi * np.e)) + np.log(rows) * size
     if not np.isfinite(score):
         return row
