@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy.optimize import curve_fit
 from scipy.signal import lfilter
+from statsmodels.tools.numdiff import approx_hess
 from statsmodels.tsa.statespace.sarimax import SARIMAX
 
 from core.errors import SpecError
@@ -97,7 +98,8 @@ def test_the_estimate_maximises_the_exact_likelihood(local, drifts, gaps):
     assert result.converged
     assert not any(name.startswith("x0") for name in result.parameters)
     assert result.log_likelihood == pytest.approx(likelihood(found), abs=1e-6)
-    for step in np.diag(stds(result, *names)):
+    errors = np.sqrt(np.linalg.inv(-approx_hess(found, likelihood)).diagonal())
+    for step in np.diag(errors):
         assert abs(likelihood(found + step / 100) - likelihood(found - step / 100)) < 2e-3
 
 
