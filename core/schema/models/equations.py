@@ -1,6 +1,7 @@
 """A user's own state-space model, written as equations."""
 
 import re
+from collections import deque
 from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
@@ -35,6 +36,8 @@ from core.wording import suggest
 MAX_STATES, MAX_PARAMETERS, MAX_TEXT, MAX_SUBSTEPS = 50, 200, 50_000, 1000
 
 _CLOCK = {"k": ROW, "t": TIME, "dt": SAMPLE_TIME}
+# A job reads its graph to declare it, to check it and to run it, and so parses it only once.
+_LAST_PARSED: deque[tuple["EquationsSpec", object, Model]] = deque(maxlen=1)
 _RESERVED = {"k": "the row number", "t": "the time", "dt": "the sample time", "pi": "π"}
 
 
@@ -182,6 +185,15 @@ class EquationsSpec(ModelSpec):
         return self._graph(data, parameters.names, substeps)
 
     def _graph(self, data: Data, parameters: list[str], substeps: int) -> Model:
+        key = tuple(data.inputs), tuple(data.outputs), tuple(parameters), substeps
+        for spec, known, model in tuple(_LAST_PARSED):
+            if spec is self and known == key:
+                return model
+        model = self._parsed(data, parameters, substeps)
+        _LAST_PARSED.append((self, key, model))
+        return model
+
+    def _parsed(self, data: Data, parameters: list[str], substeps: int) -> Model:
         tables = {name: Table(tuple(t.x), tuple(t.y)) for name, t in self.tables.items()}
         names = self._names(data, parameters, tables)
         rates, diffusions = self._rates(names, tables)
