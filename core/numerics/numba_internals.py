@@ -1,15 +1,19 @@
 """Every use of what Numba does not promise to keep. Check each before raising its ceiling in
 `pyproject.toml`; `tests/core/test_compiled.py` keeps them here."""
 
+import hashlib
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any
 
-from numba.core import caching, cgutils, event
+import numba
+from numba.core import caching, cgutils, event, serialize
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 from numba.np.arrayobj import populate_array
+
+from core.numerics import cache
 
 # Options of `njit`: to leave out the wrapper for C callers, and to count references or not.
 NO_C_WRAPPER = {"no_cfunc_wrapper": True}
@@ -19,20 +23,60 @@ COUNTED, UNCOUNTED = {"_nrt": True}, {"_nrt": False}
 compiler_lock: AbstractContextManager[Any] = global_compiler_lock
 
 
+class _Entries:
+    """Stands in for Numba's index of a function's compiled forms, with a checked file for each.
+
+    Numba's own raises if a file is cut short, runs one that is damaged, and can mix up two
+    signatures that two processes save at once.
+    """
+
+    def __init__(self, folder: Path, function: str) -> None:
+        self._folder, self._function = folder, function
+
+    def _file(self, key: object) -> Path:
+        digest = hashlib.sha256(repr((numba.__version__, key)).encode()).hexdigest()
+        return self._folder / f"{self._function}.{digest[:16]}"
+
+    def load(self, key: object) -> Any:
+        if stored := cache.read(self._file(key)):
+            # The class of an argument may have moved, or share its name with another.
+            with suppress(ImportError, AttributeError):
+                saved_key, code = serialize.loads(stored)
+                return code if saved_key == key else None
+        return None
+
+    def save(self, key: object, code: Any) -> None:
+        cache.write(self._file(key), serialize.dumps((key, code)))
+
+
 def cache_under(root: Path, folder_of: Callable[[Path], Path]) -> None:
-    """Keep the compiled code of each file under `root` in a folder of the caller's choice."""
+    """Keep the compiled code of each file under `root` in a folder of the caller's choice, whose
+    name must change with the source. It need not exist, nor be writable."""
 
     class Locator(caching.UserWideCacheLocator):  # type: ignore[misc]
         def __init__(self, function: Callable[..., Any], file: str) -> None:
-            super().__init__(function, file)
+            self._py_file, self._lineno = file, function.__code__.co_firstlineno
             self._cache_path = str(folder_of(Path(file)))
 
         @classmethod
         def from_function(cls, function: Callable[..., Any], file: str) -> Any:
-            ours = Path(file).is_relative_to(root)
-            return super().from_function(function, file) if ours else None
+            return cls(function, file) if Path(file).is_relative_to(root) else None
+
+        def ensure_cache_path(self) -> None:
+            pass
+
+        def get_source_stamp(self) -> Path:
+            return root
+
+    numbas_index = caching.IndexDataCacheFile
+
+    def index(cache_path: str, filename_base: str, source_stamp: object) -> Any:
+        if source_stamp is root:
+            return _Entries(Path(cache_path), filename_base)
+        return numbas_index(cache_path, filename_base, source_stamp)
 
     caching.CacheImpl._locator_classes.insert(0, Locator)
+    caching.IndexDataCacheFile = index
 
 
 def processor() -> tuple[str, str, str]:

@@ -9,6 +9,8 @@ import sys
 from importlib.util import find_spec
 from pathlib import Path
 
+import pytest
+
 from core.language.distributions import CODES, Code
 from core.numerics.compiled import sources
 
@@ -50,6 +52,48 @@ def test_a_kernel_is_compiled_again_when_a_constant_from_elsewhere_changes(tmp_p
         command = [sys.executable, "-c", script]
         found.append(subprocess.check_output(command, cwd=tmp_path, env=environment).split())
     assert found == [[b"1", b"0"], [b"22", b"0"], [b"22", b"1"]]
+
+
+@pytest.fixture
+def probe(tmp_path):
+    """Return a function that runs a kernel in a new process, and says whether it was cached."""
+    core = Path(shutil.copytree(CORE, tmp_path / "core"))
+    (core / "probe.py").write_text(
+        "from core.numerics.compiled import kernel\n@kernel\ndef twice(x): return 2 * x"
+    )
+
+    def cached(before=""):
+        script = (
+            f"{before}\nfrom core.probe import twice\n"
+            "assert (twice(21), twice(0.25)) == (42, 0.5); print(len(twice.stats.cache_hits))"
+        )
+        environment = os.environ | {"SYSID_CACHE_DIR": str(tmp_path / "cache")}
+        command = [sys.executable, "-c", script]
+        return int(subprocess.check_output(command, cwd=tmp_path, env=environment)) == 2
+
+    return cached
+
+
+def test_a_damaged_cache_is_rebuilt(probe, tmp_path):
+    assert not probe()
+    cut, flipped = (tmp_path / "cache").glob("kernels/*/*")
+    cut.write_bytes(cut.read_bytes()[:100])
+    flipped.write_bytes(flipped.read_bytes().replace(b"\x7fELF", b"\x7fELG") + b"\0")
+    assert [probe(), probe()] == [False, True]
+
+
+def test_a_cache_that_cannot_be_written_is_used_as_it_is(probe, tmp_path):
+    # Permissions would not bind root.
+    read_only = """
+import errno, os, sys
+def refuse(event, details):
+    if event == "os.mkdir" or (event == "open" and details[2] & (os.O_WRONLY | os.O_RDWR)):
+        raise OSError(errno.EROFS, "Read-only file system")
+sys.addaudithook(refuse)
+"""
+    assert not probe(read_only)
+    assert not (tmp_path / "cache").exists()
+    assert [probe(), probe(read_only)] == [False, True]
 
 
 def test_each_distribution_has_its_own_code():

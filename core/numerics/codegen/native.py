@@ -5,7 +5,6 @@ import ctypes
 import functools
 import hashlib
 import os
-import tempfile
 import weakref
 from collections.abc import Callable
 from pathlib import Path
@@ -19,7 +18,7 @@ from numba.extending import intrinsic
 from core.arrays import Array
 from core.errors import SpecError
 from core.language.model import MAX_DERIVED_NODES
-from core.numerics import numba_internals
+from core.numerics import cache, numba_internals
 from core.numerics.codegen.elementary import INTEGER
 from core.numerics.codegen.loops import ENTRY, WIDTH, Loops
 from core.numerics.compiled import cache_folder, source_key
@@ -66,27 +65,21 @@ def _folder() -> Path:
     return cache_folder() / "models" / hashlib.sha256(toolchain.encode()).hexdigest()[:16]
 
 
-def _keep(file: Path, code: bytes) -> None:
-    """Store code for other processes. A cache that cannot be written only costs time."""
+def _drop_oldest(folder: Path) -> None:
     with contextlib.suppress(OSError):
-        file.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=file.parent, delete=False) as draft:
-            draft.write(hashlib.sha256(code).digest() + code)
-        Path(draft.name).replace(file)
-        if len(entries := list(os.scandir(file.parent))) > _FILES_KEPT:
+        if len(entries := list(os.scandir(folder))) > _FILES_KEPT:
             for old in sorted(entries, key=lambda e: e.stat().st_mtime)[: _FILES_KEPT // 4]:
                 Path(old).unlink()
 
 
 def _code(loops: Loops, digest: str) -> bytes:
     file = _folder() / digest
-    with contextlib.suppress(OSError):
-        stored = file.read_bytes()
-        if hashlib.sha256(stored[32:]).digest() == stored[:32]:
-            return stored[32:]
+    if stored := cache.read(file):
+        return stored
     machine = _machine(2 if len(loops.order) <= _OPTIMISED_NODES else 0)
     code: bytes = machine.emit_object(binding.parse_assembly(loops.module()))
-    _keep(file, code)
+    cache.write(file, code)
+    _drop_oldest(file.parent)
     return code
 
 
