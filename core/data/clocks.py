@@ -10,6 +10,8 @@ from core.arrays import Matrix, Vector
 # A step is jitter if it is nearer to one sample time than to none or two, and if no WINDOW steps
 # in a row are longer or shorter on average than by DRIFT.
 JITTER, DRIFT, WINDOW = 0.5, 0.1, 10
+# Steps that differ by less than this share are taken to differ only as their times were written.
+ROUNDING = 0.004
 
 
 class Clock(BaseModel):
@@ -66,10 +68,17 @@ def first_break(times: Vector, step: float | None = None, first_row: int = 0) ->
     return None
 
 
+def is_regular(times: Vector) -> bool:
+    """Whether the steps are all the same, but for the rounding of the times."""
+    steps = np.diff(times)
+    return len(steps) == 0 or bool(np.ptp(steps) <= ROUNDING * steps.mean())
+
+
 class Grid:
     """An even grid over times that never go back, `step` apart; `usual` is their own step.
 
-    Rows that only have gaps and jitter keep their values. Otherwise outputs are interpolated.
+    No measurement is ever made up or used twice: each goes to its nearest row of the grid, or is
+    left out if another is nearer to that row.
     """
 
     def __init__(self, times: Vector, usual: float, step: float) -> None:
@@ -77,7 +86,7 @@ class Grid:
         if len(times) > 1 and times[1] == 0:
             # Step tests often begin with two rows at time 0: before the step, and after it.
             times[1:] += usual
-        self._places, self._reach = times / step, (1 + JITTER) * max(usual / step, 1)
+        self._places = times / step
         steps = np.diff(self._places)
         whole = np.round(steps)
         single = steps[whole == 1]
@@ -87,8 +96,8 @@ class Grid:
             and len(single) > 0.6 * len(steps)
             and abs(np.sum((steps - whole)[~gaps])) < 1 + 0.01 * len(steps)
         ):
-            self._places, self._reach = np.concatenate([[0], np.cumsum(whole)]), 0
-        self.rows = int(min(self._places[-1], 1e18) + 1e-6) + 1
+            self._places = np.concatenate([[0], np.cumsum(whole)])
+        self.rows = int(min(self._places[-1] + JITTER * min(usual / step, 1), 1e18) - 1e-6) + 1
 
     def _known(self, signal: Vector) -> tuple[Vector, Vector]:
         """Return the places and values that are not missing, the last of any that share a time."""
@@ -98,7 +107,7 @@ class Grid:
         return places[last], values[last]
 
     def measured(self, y: Matrix) -> Matrix:
-        """Return outputs on the grid, missing within gaps."""
+        """Return outputs on the grid, missing in the rows that have no measurement."""
         return self._stacked([self._measured(signal) for signal in y.T])
 
     def applied(self, u: Matrix, linear: bool) -> Matrix:
@@ -110,15 +119,16 @@ class Grid:
 
     def _measured(self, signal: Vector) -> Vector:
         places, values = self._known(signal)
-        grid = np.arange(self.rows)
-        if not len(places):
-            return np.full(self.rows, np.nan)
-        after = np.minimum(np.searchsorted(places, grid - 1e-6), len(places) - 1)
-        before = np.maximum(after - 1, 0)
-        between = (places[before] < grid) & (grid < places[after])
-        near = between & (places[after] - places[before] <= self._reach)
-        hit = np.abs(places[after] - grid) <= 1e-6
-        return np.where(hit, values[after], np.where(near, np.interp(grid, places, values), np.nan))
+        rows = np.ceil(places - 0.5).astype(np.int64)
+        distance = np.abs(places - rows)
+        # On a coarse grid, a row within a gap must not take a value from the gap's edge.
+        reach = JITTER * np.median(np.diff(places)) if len(places) > 1 else JITTER
+        near = np.flatnonzero((distance <= reach + 1e-6) & (rows < self.rows))
+        by_distance = near[np.argsort(distance[near], kind="stable")]
+        taken, nearest = np.unique(rows[by_distance], return_index=True)
+        measured = np.full(self.rows, np.nan)
+        measured[taken] = values[by_distance[nearest]]
+        return measured
 
     def _applied(self, signal: Vector, linear: bool) -> Vector:
         places, values = self._known(signal)

@@ -34,7 +34,8 @@ def from_row(experiment: Experiment, first: int) -> Experiment:
     settle = None if experiment.settle is None else max(experiment.settle - first, 0)
     u, y, row = experiment.u[first:], experiment.y[first:], experiment.first_row + first
     before = None if first else experiment.before
-    return replace(experiment, u=u, y=y, first_row=row, settle=settle, before=before)
+    times = None if experiment.times is None else experiment.times[first:] - experiment.times[first]
+    return replace(experiment, u=u, y=y, first_row=row, settle=settle, before=before, times=times)
 
 
 def with_delayed_inputs(

@@ -14,7 +14,8 @@ class Experiment:
 
     `first_row` is the dataset's number for row 0, for messages. With `settle`, only that many rows
     may be used to estimate the initial state, and they are left out of scores. `before` is given
-    if the plant is known to have been at rest, at those inputs, until row 0.
+    if the plant is known to have been at rest, at those inputs, until row 0. `times` are those of
+    the rows, from 0 at the first, unless they are all one sample time apart.
     """
 
     u: Matrix
@@ -22,9 +23,17 @@ class Experiment:
     first_row: int = 0
     settle: int | None = None
     before: Vector | None = None
+    times: Vector | None = None
 
     def __len__(self) -> int:
         return len(self.y)
+
+    def head(self, rows: int) -> "Experiment":
+        times = None if self.times is None else self.times[:rows]
+        return replace(self, u=self.u[:rows], y=self.y[:rows], times=times)
+
+    def row_times(self, sample_time: float) -> Vector:
+        return sample_time * np.arange(float(len(self))) if self.times is None else self.times
 
     def of_output(self, output: int) -> "Experiment":
         return replace(self, y=self.y[:, [output]].copy())
@@ -85,6 +94,16 @@ class Data:
         return _moments(self.y)
 
     @property
+    def uneven(self) -> bool:
+        """Whether some rows have times of their own. `sample_time` is then only the usual step."""
+        return any(experiment.times is not None for experiment in self.experiments)
+
+    @property
+    def times(self) -> Vector:
+        """The time of each row of `u` and `y`, from 0 in each experiment."""
+        return np.concatenate([e.row_times(self.sample_time) for e in self.experiments])
+
+    @property
     def began_at_rest(self) -> bool:
         return all(experiment.before is not None for experiment in self.experiments)
 
@@ -119,7 +138,8 @@ class Data:
 def _after_rest(experiment: Experiment, rows: int) -> Experiment:
     u = np.vstack([np.tile(experiment.inputs_at_rest, (rows, 1)), experiment.u])
     y = np.vstack([np.full((rows, experiment.y.shape[1]), np.nan), experiment.y])
-    return replace(experiment, u=u, y=y, first_row=experiment.first_row - rows)
+    # These rows only show the inputs' step, and have no times.
+    return replace(experiment, u=u, y=y, first_row=experiment.first_row - rows, times=None)
 
 
 def _join(parts: list[Matrix]) -> Matrix:

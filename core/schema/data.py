@@ -29,5 +29,6 @@ class DataSpec(Spec):
     fill_inputs: Literal["hold", "linear"] | None = None
     """Fill a missing input with the last known value, or by interpolation."""
     resample: StrictBool | Annotated[float, Field(ge=1e-30, le=1e30)] = False
-    """Put `rows` on an even grid: at the usual step if true, or at this sample time. Outputs are
-    missing within gaps, and inputs are held unless `fill_inputs` is `linear`."""
+    """Put `rows` on an even grid: at the usual step if true, or at this sample time. A measurement
+    goes to its nearest row, and other rows have none. Inputs are held unless `fill_inputs` is
+    `linear`."""

@@ -135,6 +135,24 @@ def test_resampling_to_a_longer_step_averages_the_input(local):
     np.testing.assert_array_equal(data.y[:, 0], y[::3])
 
 
+@pytest.mark.parametrize("step", [True, 0.05, 0.25, 1.0, 3.0])
+def test_resampling_never_adds_a_measurement(local, step):
+    t = np.array([0, 0.25, 0.5, 1, 2, 3.5, 5, 7, 9, 12, 24.2])
+    stored(local, {"t": t, "u": np.ones(11), "y": t**2})
+    data = selected(local, resample=step)
+    rows = np.flatnonzero(~np.isnan(data.y[:, 0]))
+    kept = data.y[rows, 0]
+    assert np.isin(kept, t**2).all() and len(set(kept)) == len(kept)
+    assert np.abs(np.sqrt(kept) - rows * data.sample_time).max() <= data.sample_time / 2
+    assert len(kept) == len(t) or data.sample_time > 0.25
+
+
+def test_an_output_that_is_logged_seldom_keeps_its_measurements_on_a_coarse_grid(local):
+    y = np.where(np.arange(300) % 10 == 3, EVEN, np.nan)
+    stored(local, {"t": EVEN, "u": np.ones(300), "y": y})
+    np.testing.assert_array_equal(selected(local, resample=10.0).y[:, 0], y[3::10])
+
+
 def test_an_irregular_record_gives_the_plant_once_resampled(local):
     """1/(5s + 1), simulated on a fine grid and read at random instants."""
     ticks = np.cumsum(RNG.integers(30, 170, 1500))
