@@ -22,7 +22,7 @@ from app.api.columns import Columns
 from app.api.context import Caller, Context, Cursor, Limit
 from app.api.errors import Refusal
 from app.settings import Settings
-from app.store import datasets
+from app.store import accounts, datasets
 from app.store.database import new_id
 from app.store.datasets import Dataset
 from core.errors import SpecError
@@ -116,7 +116,6 @@ def _store(caller: Context, file: UploadFile, kind: str, options: tables.Options
     del body
     rows = len(next(iter(record.columns.values())))
     admit(rows, len(record.columns))
-    limits.require_room(caller, 8 * rows * len(record.columns), "body")
     dataset = Dataset(
         id=new_id(),
         name=name,
@@ -128,6 +127,8 @@ def _store(caller: Context, file: UploadFile, kind: str, options: tables.Options
         read_as=record.read_as,
         warnings=record.warnings,
     )
+    size = 8 * rows * len(record.columns) + accounts.row_bytes(dataset.model_dump_json())
+    limits.require_room(caller, size, "body")
     datasets.add(caller.database, caller.owner, dataset, record.columns)
     return dataset
 
@@ -135,8 +136,8 @@ def _store(caller: Context, file: UploadFile, kind: str, options: tables.Options
 @router.get("")
 async def list_datasets(caller: Caller, cursor: Cursor = None, limit: Limit = 100) -> DatasetPage:
     """Newest first."""
-    found = await caller.store(datasets.page, cursor, limit + 1)
-    return DatasetPage(items=found[:limit], next=found[limit - 1].id if found[limit:] else None)
+    found = await caller.store(datasets.page, cursor, limit)
+    return DatasetPage(items=found.items, next=found.next)
 
 
 @router.get("/{id}", responses=errors.documented(404))

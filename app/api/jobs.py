@@ -62,8 +62,13 @@ class Job(BaseModel):
     """The processor time that it has used, apart from compiling."""
 
 
+class ListedJob(Job):
+    abridged: bool
+    """Whether `spec` is long, and so has only its first experiment and its short fields here."""
+
+
 class JobPage(BaseModel):
-    items: list[Job]
+    items: list[ListedJob]
     next: str | None
 
 
@@ -153,9 +158,9 @@ async def list_jobs(
 ) -> Response:
     """Newest first."""
     labelled = [_label(text) for text in label or ()]
-    found = await caller.store(jobs.page, status, labelled, cursor, limit + 1)
-    following = found[limit - 1].id if found[limit:] else None
-    return _json({"items": [view(job) for job in found[:limit]], "next": following})
+    found = await caller.store(jobs.page, status, labelled, cursor, limit)
+    items = [view(job) | {"abridged": job.abridged is not None} for job in found.items]
+    return _json({"items": items, "next": found.next})
 
 
 def _label(text: str) -> tuple[str, str]:

@@ -7,7 +7,7 @@ from pydantic import ByteSize
 
 from app.api.context import Context
 from app.settings import Settings
-from app.store import accounts
+from app.store import accounts, jobs
 from core.errors import SpecError
 from core.problem.resolve import resolve
 from core.problem.source import Source
@@ -62,7 +62,8 @@ def vet(spec: JobSpec, caller: Context, stored: int = 0) -> JobSpec:
     # A job that stops by a rule seldom comes near its bound.
     draws = getattr(spec.method, "draws", None)
     more = problem.storage * max(draws - stored, 0) // draws if draws else 0
-    require_room(caller, more, "method")
+    own = 0 if stored else accounts.row_bytes(jobs.spec_text(spec))
+    require_room(caller, own + more, "method" if more > own else "body")
     return spec
 
 

@@ -1,6 +1,6 @@
 """An owner's row, and the count in it of the bytes that the owner has stored.
 
-Columns, results, estimates and draws are counted. Checkpoints, which come and go, are not.
+All is counted: blobs, draws, the text of specs and summaries, and an allowance for other rows.
 """
 
 from typing import Any
@@ -10,6 +10,9 @@ from sqlalchemy.dialects import postgresql, sqlite
 
 from app.store.database import Database
 from app.store.schema import blobs, draws, owners
+
+# For what else a job or a dataset has: its times, progress, verdict, tags and entries in indexes.
+ROW_BYTES = 1024
 
 _OWNER = owners.c.name == sa.bindparam("owner_name")
 _STORED = sa.select(owners.c.stored).where(_OWNER)
@@ -23,7 +26,7 @@ _CHARGE = (
     )
 )
 _BLOB_BYTES = sa.select(sa.func.sum(sa.func.length(blobs.c.data))).where(
-    blobs.c.parent == sa.bindparam("id"), ~blobs.c.name.startswith("checkpoint/")
+    blobs.c.parent == sa.bindparam("id")
 )
 _DRAW_BYTES = sa.select(sa.func.sum(sa.func.length(draws.c.data))).where(
     draws.c.job == sa.bindparam("id")
@@ -49,6 +52,11 @@ def stored(connection: sa.Connection, owner: str) -> int:
 def usage(database: Database, owner: str) -> int:
     with database.read() as connection:
         return stored(connection, owner)
+
+
+def row_bytes(text: str) -> int:
+    """Return the charge for the row of a job with this spec, or a dataset with this summary."""
+    return ROW_BYTES + len(text.encode())
 
 
 def blob_bytes(connection: sa.Connection, parent: str) -> int:

@@ -14,8 +14,9 @@ Part = dict[str, Any]
 
 _NAMED = (blobs.c.parent == sa.bindparam("parent"), blobs.c.name == sa.bindparam("name"))
 _READ = sa.select(blobs.c.data).where(*_NAMED).order_by(blobs.c.part)
-_DELETE = blobs.delete().where(*_NAMED)
-_CLEAR = blobs.delete().where(blobs.c.parent == sa.bindparam("parent"))
+_LENGTH = sa.func.length(blobs.c.data)
+_DELETE = blobs.delete().where(*_NAMED).returning(_LENGTH)
+_CLEAR = blobs.delete().where(blobs.c.parent == sa.bindparam("parent")).returning(_LENGTH)
 _INSERT = blobs.insert()
 
 
@@ -35,14 +36,18 @@ def insert(connection: sa.Connection, rows: Sequence[Part]) -> None:
         connection.execute(_INSERT, rows)
 
 
-def add(connection: sa.Connection, parent: str, name: str, data: bytes) -> None:
+def add(connection: sa.Connection, parent: str, name: str, data: bytes) -> int:
+    """Return the bytes that this adds."""
     insert(connection, parts(parent, name, data))
+    return len(data)
 
 
-def replace(connection: sa.Connection, parent: str, name: str, data: bytes | None) -> None:
-    connection.execute(_DELETE, {"parent": parent, "name": name})
-    add(connection, parent, name, data or b"")
+def replace(connection: sa.Connection, parent: str, name: str, data: bytes | None) -> int:
+    """Return the bytes that this adds, less those that it frees."""
+    freed: int = sum(connection.scalars(_DELETE, {"parent": parent, "name": name}))
+    return add(connection, parent, name, data or b"") - freed
 
 
-def clear(connection: sa.Connection, parent: str) -> None:
-    connection.execute(_CLEAR, {"parent": parent})
+def clear(connection: sa.Connection, parent: str) -> int:
+    """Return the bytes that this frees."""
+    return sum(connection.scalars(_CLEAR, {"parent": parent}))

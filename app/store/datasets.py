@@ -10,7 +10,7 @@ import numpy as np
 import sqlalchemy as sa
 from pydantic import BaseModel, ConfigDict
 
-from app.store import accounts, blobs, needs
+from app.store import accounts, blobs, listing, needs
 from app.store.database import Database, Now, Unavailable
 from app.store.schema import datasets
 from core.arrays import Vector
@@ -116,7 +116,7 @@ def add(database: Database, owner: str, dataset: Dataset, columns: Mapping[str, 
                 if count == len(batches):
                     connection.execute(_HAND_OVER, {"dataset": dataset.id, "owner": owner})
                     accounts.lock(connection, owner)
-                    accounts.charge(connection, owner, size)
+                    accounts.charge(connection, owner, size + accounts.row_bytes(summary))
     except Unavailable:
         with suppress(Unavailable):
             delete(database, ARRIVING, dataset.id)
@@ -140,23 +140,25 @@ def get(database: Database, owner: str, dataset: str) -> StoredTable | None:
     return StoredTable(database, Dataset.model_validate_json(row.summary)) if row else None
 
 
-def page(database: Database, owner: str, before: str | None, limit: int) -> list[Dataset]:
+def page(database: Database, owner: str, before: str | None, limit: int) -> listing.Page[Dataset]:
     """Return an owner's datasets, newest first."""
-    query = sa.select(datasets.c.summary).where(datasets.c.owner == owner)
+    size = sa.func.length(datasets.c.summary)
+    query = sa.select(datasets.c.id, size).where(datasets.c.owner == owner)
     if before:
         query = query.where(datasets.c.id < before)
-    rows = database.rows(query.order_by(datasets.c.id.desc()).limit(limit))
-    return [Dataset.model_validate_json(row.summary) for row in rows]
+    found = listing.page(database, query.order_by(datasets.c.id.desc()), datasets.select(), limit)
+    items = [Dataset.model_validate_json(row.summary) for row in found.items]
+    return listing.Page(items, found.next)
 
 
 def delete(database: Database, owner: str, dataset: str) -> bool:
     """Return whether there was such a dataset; raise Conflict if a job still needs it."""
     with database.write() as connection:
-        removal = datasets.delete().where(*_OWNED)
-        if not connection.execute(removal, {"id": dataset, "owner": owner}).rowcount:
+        removal = datasets.delete().where(*_OWNED).returning(datasets.c.summary)
+        if (summary := connection.scalar(removal, {"id": dataset, "owner": owner})) is None:
             return False
         needs.require_unneeded(connection, dataset, owner)
-        size = accounts.blob_bytes(connection, dataset)
+        size = accounts.blob_bytes(connection, dataset) + accounts.row_bytes(summary)
         blobs.clear(connection, dataset)
         accounts.charge(connection, owner, -size)
     return True

@@ -8,7 +8,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from app.store import accounts, blobs, needs, schema
+from app.store import accounts, blobs, listing, needs, schema
 from app.store.database import Conflict, Database, Now, new_id
 from app.store.schema import ACTIVE, LEAD, Status, draws, jobs, labels, owners, runs
 from core.errors import JobError, SpecError
@@ -33,6 +33,8 @@ _MANY = sa.select(jobs).where(_IDS)
 _STATUSES = sa.select(jobs.c.id, jobs.c.status).where(_IDS)
 _LOCK = sa.select(jobs).where(_ID).with_for_update()
 _BY_KEY = sa.select(jobs).where(_OWNER, jobs.c.idempotency_key == sa.bindparam("key"))
+_SHOWN = sa.func.coalesce(jobs.c.abridged, jobs.c.spec)
+_LISTED = sa.select(*(column for column in jobs.c if column.name != "spec"), _SHOWN.label("spec"))
 _INSERT = jobs.insert().values(status="queued", created=Now()).returning(jobs)
 _END = jobs.update().where(_ID).values(finished=Now())
 _COUNT = sa.select(sa.func.count()).where(
@@ -75,6 +77,8 @@ def submit(
     once: Idempotency | None = None,
 ) -> Job:
     """Store a vetted job with its lead run, or return the job that `once` has already made."""
+    text = spec_text(spec)
+    abridged = listing.abridged(text)
     with database.write() as connection:
         needed = needs.hold(connection, spec)
         accounts.lock(connection, owner)
@@ -88,9 +92,11 @@ def submit(
             "idempotency_key": once and once.key,
             "digest": once and once.digest,
             "progress": Progress().model_dump_json(),
-            "spec": spec_text(spec),
+            "spec": text,
+            "abridged": abridged,
         }
         job = connection.execute(_INSERT, values).one()
+        accounts.charge(connection, owner, accounts.row_bytes(text))
         connection.execute(_NEW_LEAD, {"job": job.id, "owner": owner})
         needs.record(connection, job.id, needed)
         if spec.labels:
@@ -135,9 +141,10 @@ def page(
     labelled: Sequence[tuple[str, str]],
     before: str | None,
     limit: int,
-) -> list[Job]:
-    """Return an owner's jobs, newest first."""
-    query, order = sa.select(jobs).where(jobs.c.owner == owner), jobs.c.id
+) -> listing.Page[Job]:
+    """Return an owner's jobs, newest first, with a long `spec` replaced by its abridgement."""
+    size = sa.func.length(_SHOWN) + sa.func.coalesce(sa.func.length(jobs.c.error), 0)
+    query, order = sa.select(jobs.c.id, size).where(jobs.c.owner == owner), jobs.c.id
     for label in labelled:
         tagged = labels.alias()
         query = query.join(tagged, tagged.c.job == jobs.c.id)
@@ -146,7 +153,7 @@ def page(
         query = query.where(jobs.c.status == status)
     if before:
         query = query.where(order < before)
-    return database.rows(query.order_by(order.desc()).limit(limit))
+    return listing.page(database, query.order_by(order.desc()), _LISTED, limit)
 
 
 def lock(connection: sa.Connection, job: str, owner: str | None = None) -> Job | None:
@@ -175,8 +182,8 @@ def end(
     if status != "succeeded":
         connection.execute(_REVOKE, this)
     connection.execute(_STOP if job.draw_names else _DROP_RUNS, this)
-    if not job.draw_names:
-        blobs.clear(connection, job.id)
+    if not job.draw_names and (freed := blobs.clear(connection, job.id)):
+        accounts.charge(connection, job.owner, -freed)
     connection.execute(_TALLY[status], {"owner_name": job.owner, "spent": spent})
 
 
@@ -217,7 +224,12 @@ def extend(database: Database, seen: Job, spec: JobSpec, quota: int) -> Job | No
             .where(_ID)
             .values(status="queued", finished=None, error=None, verdict=None)
         )
-        resumed = resumed.values(spec=spec_text(spec), progress=progress.model_dump_json())
+        text = spec_text(spec)
+        grown = accounts.row_bytes(text) - accounts.row_bytes(job.spec)
+        accounts.charge(connection, job.owner, grown)
+        resumed = resumed.values(
+            spec=text, abridged=listing.abridged(text), progress=progress.model_dump_json()
+        )
         return connection.execute(resumed.returning(jobs), this).one()
 
 
@@ -229,6 +241,7 @@ def delete(database: Database, owner: str, job_id: str) -> bool:
             return False
         needs.require_unneeded(connection, job_id, owner)
         size = accounts.blob_bytes(connection, job_id) + accounts.draw_bytes(connection, job_id)
+        size += accounts.row_bytes(job.spec)
         for table in (draws, labels, schema.needs):
             connection.execute(table.delete().where(table.c.job == job_id))
         blobs.clear(connection, job_id)

@@ -11,7 +11,7 @@ from app.settings import Settings
 from app.store.database import Database, Unavailable
 
 # The stored format: the last revision in migrations/versions. It covers what blobs hold too.
-FORMAT = "3"
+FORMAT = "4"
 _ADVISORY_LOCK = int.from_bytes(b"sysid")
 _PATIENCE = 60.0
 

@@ -152,19 +152,21 @@ def commit(
             job, run = _lock(connection, claim)
         adds = piece.draws is not None or (outcome and not job.draw_names)
         full = adds and accounts.stored(connection, job.owner) > room
+        grown = 0
         if outcome is None or job.draw_names:
-            _save(connection, job, run, piece, seconds)
+            grown = _save(connection, job, run, piece, seconds)
         if outcome is None:
-            _schedule(connection, job, run, piece, seconds)
+            grown += _schedule(connection, job, run, piece, seconds)
+            accounts.charge(connection, job.owner, grown, seconds)
             if full or run.seconds + seconds > allowance:
                 error = _OUT_OF_ROOM if full else _OUT_OF_TIME
                 jobs.end(connection, jobs.lock(connection, job.id), "failed", error)
         elif full:
             _fail(connection, job, claim, _OUT_OF_ROOM)
         else:
-            _succeed(
-                connection, job, outcome, seconds, piece.result.verdict if piece.result else None
-            )
+            verdict = piece.result.verdict if piece.result else None
+            grown += _succeed(connection, job, outcome, seconds, verdict)
+            accounts.charge(connection, job.owner, grown)
     return True
 
 
@@ -174,14 +176,12 @@ def _succeed(
     outcome: dict[str, bytes | None],
     seconds: float,
     verdict: Verdict | None,
-) -> None:
-    # Only a job with draws keeps its blobs when it ends, and can have succeeded before.
-    size = -accounts.blob_bytes(connection, job.id) if job.draw_names else 0
+) -> int:
+    """Return the bytes that the outcome adds."""
     jobs.end(connection, job, "succeeded", spent=seconds, verdict=verdict)
-    for name, data in outcome.items():
-        (blobs.replace if job.draw_names else blobs.add)(connection, job.id, name, data or b"")
-        size += len(data or b"")
-    accounts.charge(connection, job.owner, size)
+    # Only a job with draws keeps its blobs when it ends, and can have succeeded before.
+    store = blobs.replace if job.draw_names else blobs.add
+    return sum(store(connection, job.id, name, data or b"") for name, data in outcome.items())
 
 
 _OUT_OF_TIME = JobError(
@@ -211,12 +211,14 @@ def _lock(connection: sa.Connection, claim: Claim) -> tuple[Job, Any]:
     return job, run if run and run.state == "running" else None
 
 
-def _save(connection: sa.Connection, job: Job, run: Any, piece: "Slice", seconds: float) -> None:
-    blobs.replace(connection, job.id, _name(run.branch), piece.checkpoint)
+def _save(connection: sa.Connection, job: Job, run: Any, piece: "Slice", seconds: float) -> int:
+    """Store a slice's checkpoint and draws, and return the bytes that they add."""
+    grown = blobs.replace(connection, job.id, _name(run.branch), piece.checkpoint)
     count = run.draws
     if piece.draws is not None:
         draws.append(connection, job.id, run.branch, count, piece.draws)
         count += len(piece.draws)
+        grown += 8 * piece.draws.size
     values = {
         "state": "waiting" if piece.status == "waiting" else "done",
         "strikes": 0,
@@ -225,19 +227,23 @@ def _save(connection: sa.Connection, job: Job, run: Any, piece: "Slice", seconds
         "progress": piece.progress.model_dump_json(),
     }
     connection.execute(_UPDATE, {"job_id": job.id, "branch_no": run.branch, **values})
+    return grown
 
 
-def _schedule(connection: sa.Connection, job: Job, run: Any, piece: "Slice", spent: float) -> None:
-    """Make ready whatever follows a slice that did not end the job, and report progress."""
+def _schedule(connection: sa.Connection, job: Job, run: Any, piece: "Slice", spent: float) -> int:
+    """Make ready whatever follows a slice that did not end the job, and report progress.
+
+    Return the bytes that the checkpoints of new branches add.
+    """
     this: dict[str, Any] = {"job_id": job.id}
     lead, *branches = connection.execute(_ALL, this).all()
     values: dict[str, Any] = {"seconds": job.seconds + spent}
-    ready = []
+    ready, grown = [], 0
     if piece.status == "paused":
         ready = [run.branch]
     elif piece.status == "waiting":
         ready = list(range(len(piece.branches)))
-        _hand_out(connection, job, len(branches), piece)
+        grown = _hand_out(connection, job, len(branches), piece)
         values["draw_names"] = json.dumps(list(piece.draw_names)) if piece.draw_names else None
     elif all(branch.state == "done" for branch in branches):
         ready = [LEAD]
@@ -258,9 +264,7 @@ def _schedule(connection: sa.Connection, job: Job, run: Any, piece: "Slice", spe
     if job.draw_names:
         combined.draws = min(branch.draws for branch in branches)
     connection.execute(_UPDATE_JOB, this | values | {"progress": combined.model_dump_json()})
-    accounts.charge(
-        connection, job.owner, 0 if piece.draws is None else 8 * piece.draws.size, spent
-    )
+    return grown
 
 
 def _progress(row: Any) -> Progress:
@@ -268,11 +272,11 @@ def _progress(row: Any) -> Progress:
     return Progress.model_validate({k: v for k, v in figures.items() if v is not None})
 
 
-def _hand_out(connection: sa.Connection, job: Job, before: int, piece: "Slice") -> None:
-    count = len(piece.branches)
+def _hand_out(connection: sa.Connection, job: Job, before: int, piece: "Slice") -> int:
+    count, grown = len(piece.branches), 0
     for branch in range(max(before, count)):
         saved = piece.branches[branch] if branch < count else None
-        blobs.replace(connection, job.id, _name(branch), saved)
+        grown += blobs.replace(connection, job.id, _name(branch), saved)
     surplus = runs.delete().where(_OF_JOB, runs.c.branch >= count)
     connection.execute(surplus, {"job_id": job.id})
     # Until a branch reports again, the lead knows best how far the job has come.
@@ -281,6 +285,7 @@ def _hand_out(connection: sa.Connection, job: Job, before: int, piece: "Slice") 
     if count > before:
         connection.execute(runs.insert(), [new | {"branch": i} for i in range(before, count)])
     connection.execute(reported, {"job_id": job.id})
+    return grown
 
 
 def fail(database: Database, claim: Claim, error: JobError) -> None:

@@ -54,6 +54,8 @@ jobs = Table(
     Column("draw_names", Text),
     Column("spec", Text, nullable=False),
     Column("verdict", Text),
+    # What a list shows in place of a long spec.
+    Column("abridged", Text),
     Index("jobs_by_owner", "owner", "id"),
     Index("jobs_by_status", "owner", "status", "id"),
     Index("jobs_by_key", "owner", "idempotency_key", unique=True),

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 from app.settings import Settings
-from app.store.migrate import FORMAT
 from core.state import State
 from tests.service import half_run, stored_format
 from tests.service.deployment import Deployment
@@ -40,9 +39,11 @@ class Upgraded(Deployment):
         return super().result(job)
 
 
-@pytest.fixture(scope="module", params=range(1, int(FORMAT) + 1))
+@pytest.fixture(
+    scope="module", params=sorted(file.name for file in half_run.FOLDER.glob("half_run_*"))
+)
 def upgraded(request, tmp_path_factory):
-    file = half_run.FOLDER / f"half_run_{request.param}.json.xz"
+    file = half_run.FOLDER / request.param
     with (
         Upgraded(tmp_path_factory.mktemp("upgraded"), file) as service,
         pytest.MonkeyPatch.context() as patch,

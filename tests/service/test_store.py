@@ -1,5 +1,6 @@
 """The store's rules, on a database alone: turns, fencing, draws, migrations and retention."""
 
+import json
 import os
 import subprocess
 import sys
@@ -200,7 +201,7 @@ def test_retention_spares_what_is_recent_unfinished_or_needed(database):
     child = submit(database, model={"type": "fitted", "job": parent})
     assert retention.purge(database, days=1) == 2
     assert jobs.many(database, [old, parent, recent, child]).keys() == {parent, recent, child}
-    assert [one.id for one in datasets.page(database, "alice", None, 9)] == ["of recent"]
+    assert [one.id for one in datasets.page(database, "alice", None, 9).items] == ["of recent"]
 
 
 def add_dataset(database, name, columns):
@@ -208,15 +209,49 @@ def add_dataset(database, name, columns):
     datasets.add(database, "alice", summary, columns)
 
 
+def row_bytes(database):
+    texts = sa.select(schema.jobs.c.spec).union_all(sa.select(schema.datasets.c.summary))
+    return sum(1024 + len(text.encode()) for (text,) in database.rows(texts))
+
+
+@pytest.mark.parametrize("ending", [jobs.cancel, jobs.delete])
+def test_a_spec_and_a_checkpoint_count_while_they_are_kept(database, ending):
+    job = submit(database, labels={"é": "é" * 1000})
+    for checkpoint in (b"a long state", b"short"):
+        commit(database, claim(database), Slice("paused", checkpoint, Progress()))
+        assert accounts.usage(database, "alice") == row_bytes(database) + len(checkpoint)
+    ending(database, "alice", job)
+    assert accounts.usage(database, "alice") == row_bytes(database)
+
+
+def test_an_earlier_format_has_its_specs_counted_and_abridged(url):
+    database, parameters = Database(url), {"é": {"value": [0.5] * 10_000}}
+    spec = json.dumps(
+        SPEC | {"model": {"type": "oe", "parameters": parameters}}, ensure_ascii=False
+    )
+    row = {"id": "a", "owner": "alice", "status": "queued", "created": 0, "progress": "{}"}
+    migrate.upgrade(database, "3")
+    with database.write() as connection:
+        accounts.lock(connection, "alice")
+        connection.execute(schema.jobs.insert(), row | {"spec": spec})
+        blobs.add(connection, "a", "checkpoint/lead", b"state")
+    migrate.upgrade(database)
+    assert accounts.usage(database, "alice") == row_bytes(database) + len(b"state")
+    [listed] = jobs.page(database, "alice", None, [], None, 9).items
+    assert (json.loads(listed.spec), stored(database, "a").spec) == (SPEC, spec)
+    database.engine.dispose()
+
+
 def test_an_owner_is_charged_for_what_is_stored_until_it_is_deleted(database):
     add_dataset(database, "record", {"u": np.ones(100), "y": np.ones(100)})
     job = branch_out(database, 1)
     commit(database, claim(database), Slice("finished", b"state", Progress(), np.ones((10, 1))))
     commit(database, claim(database), Slice("finished", b"lead", Progress(), result=Result()))
-    assert accounts.usage(database, "alice") == 1600 + 80 + len("{}")
+    rest = row_bytes(database) + len(b"state") + len(b"lead")
+    assert accounts.usage(database, "alice") == rest + 1600 + 80 + len("{}")
     jobs.extend(database, stored(database, job), JobSpec.model_validate(SPEC), quota=9)
     commit(database, claim(database), replace(SUCCEEDED, estimate=b"four"))
-    assert accounts.usage(database, "alice") == 1600 + 80 + len("{}") + 4
+    assert accounts.usage(database, "alice") == rest - len(b"lead") + 1600 + 80 + len("{}") + 4
     jobs.delete(database, "alice", job)
     datasets.delete(database, "alice", "record")
     assert accounts.usage(database, "alice") == 0
@@ -224,14 +259,15 @@ def test_an_owner_is_charged_for_what_is_stored_until_it_is_deleted(database):
 
 def test_a_full_account_fails_jobs_and_keeps_their_draws(database):
     chains, piece = branch_out(database, 1), Slice("paused", b"x", Progress(), np.ones((10, 1)))
+    room = accounts.usage(database, "alice") + 50
     for status in ("running", "failed"):
-        runs.commit(database, claim(database), piece, 1.0, allowance=100, room=50)
+        runs.commit(database, claim(database), piece, 1.0, allowance=100, room=room)
         assert stored(database, chains).status == status
     assert StoredDraws(database, chains, '["a"]').shape == (1, 20)
     fit = submit(database)
     runs.commit(database, claim(database), SUCCEEDED, 1.0, allowance=100, room=50)
     assert "SYSID_MAX_OWNER_BYTES" in stored(database, fit).error
-    assert accounts.usage(database, "alice") == 160
+    assert accounts.usage(database, "alice") == row_bytes(database) + len(b"leadx") + 160
     assert not workers.holdings(database)
 
 
@@ -249,7 +285,7 @@ def test_a_dataset_that_is_cut_off_is_never_seen_and_is_cleared(database, monkey
     assert datasets.get(database, "alice", "cut") is None
     add_dataset(database, "next", {"y": np.ones(10)})
     assert database.rows(sa.select(schema.blobs.c.parent)) == [("next",)]
-    assert accounts.usage(database, "alice") == 80
+    assert accounts.usage(database, "alice") == row_bytes(database) + 80
 
 
 def test_an_outline_keeps_the_peaks_whether_or_not_it_was_stored(database):
