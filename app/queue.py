@@ -1,6 +1,8 @@
 """The broker carries anonymous wake-ups for idle slots. What to run is decided in SQL."""
 
 import logging
+import os
+import ssl
 import threading
 from typing import Any
 
@@ -12,8 +14,26 @@ from app.settings import Settings
 QUEUE, TASK = "sysid", "sysid.work"
 # More wake-ups than this would find nothing left to do.
 BACKLOG = 32
+# Celery puts these before any configuration. Where one is set, it is another application's.
+_OVERRIDES = (
+    "CELERY_BROKER_URL",
+    "CELERY_BROKER_READ_URL",
+    "CELERY_BROKER_WRITE_URL",
+    "CELERY_RESULT_BACKEND",
+    "CELERY_CONFIG_MODULE",
+    "CELERY_LOADER",
+)
+# Left to itself, kombu checks nothing. `ssl_` options in the URL take the place of these, and the
+# driver's own defaults are the same.
+_VERIFIED = {"ssl_cert_reqs": ssl.CERT_REQUIRED, "ssl_check_hostname": True}
 
 log = logging.getLogger(__name__)
+
+
+def drop_overrides() -> None:
+    """Clear the environment of what would override `configuration`. Call it before `Celery`."""
+    if found := [name for name in _OVERRIDES if os.environ.pop(name, None)]:
+        log.info("ignoring Celery's own variables", extra={"names": ",".join(found)})
 
 
 def configuration(settings: Settings, timeout: float) -> dict[str, Any]:
@@ -25,8 +45,10 @@ def configuration(settings: Settings, timeout: float) -> dict[str, Any]:
             "broker_transport": "app.broker:Transport",
             "broker_transport_options": {"path": str(settings.file("broker.sqlite"))},
         }
+    url = settings.broker_url.get_secret_value()
     return shared | {
-        "broker_url": settings.broker_url.get_secret_value(),
+        "broker_url": url,
+        "broker_use_ssl": url.startswith("rediss://") and _VERIFIED,
         "broker_transport_options": {"socket_timeout": timeout, "socket_connect_timeout": timeout},
     }
 
@@ -35,6 +57,7 @@ class Queue:
     """Sends wake-ups from a thread of its own, so that no caller waits for the broker."""
 
     def __init__(self, settings: Settings) -> None:
+        drop_overrides()
         self._celery = Celery(set_as_current=False, fixups=[])
         self._celery.conf.update(configuration(settings, timeout=0.5))
         self._connection: Any = None

@@ -5,6 +5,7 @@ import os
 import re
 from pathlib import Path
 from typing import Annotated, Literal
+from urllib.parse import parse_qsl
 
 from pydantic import (
     ByteSize,
@@ -21,6 +22,7 @@ from app.processes import StartError
 
 Bytes = Annotated[ByteSize, Field(gt=0)]
 MIB, GIB = 2**20, 2**30
+_CERTIFICATE_RULES = ("required", "optional", "none", "CERT_REQUIRED", "CERT_OPTIONAL", "CERT_NONE")
 
 
 def is_loopback(host: str) -> bool:
@@ -44,6 +46,16 @@ def _owners(keys: str) -> dict[str, str]:
         if owners.setdefault(key, owner) != owner:
             raise ValueError(f"entry {place} gives one key to two owners")
     return owners
+
+
+def _check_tls_options(url: str) -> None:
+    """A mistake in one would show only as a broker that is never up."""
+    options = dict(parse_qsl(url.partition("?")[2]))
+    if options.get("ssl_cert_reqs", "required") not in _CERTIFICATE_RULES:
+        raise ValueError("ssl_cert_reqs is `required`, as by default, or `none`")
+    for name in ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile"):
+        if name in options and not os.access(options[name], os.R_OK):
+            raise ValueError(f"{name} names {options[name]}, which cannot be read")
 
 
 class Settings(BaseSettings):
@@ -99,6 +111,8 @@ class Settings(BaseSettings):
     def _supported_broker(cls, url: SecretStr | None) -> SecretStr | None:
         if url is not None and not re.match(r"redis(s|\+socket)?://", url.get_secret_value()):
             raise ValueError("give redis://host:port/0, or nothing for the embedded broker")
+        if url is not None:
+            _check_tls_options(url.get_secret_value())
         return url
 
     @property

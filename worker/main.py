@@ -94,6 +94,7 @@ def main() -> None:
     for advice in (SecurityWarning, CPendingDeprecationWarning):
         warnings.filterwarnings("ignore", category=advice)
     database = open_database(settings)
+    queue.drop_overrides()
     app = App("sysid", fixups=[])
     app.conf.update(_configuration(settings))
     worker = app.Worker(

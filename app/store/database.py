@@ -87,7 +87,9 @@ class Database:
                     f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}"
                 )
                 connection.info["durable"] = durable
-            connection.exec_driver_sql("BEGIN IMMEDIATE" if self._lock else "BEGIN")
+            connection.exec_driver_sql(
+                "BEGIN IMMEDIATE" if self._lock else connection.info["begin"]
+            )
             try:
                 yield connection
                 connection.commit()
@@ -140,24 +142,42 @@ def _sqlite(url: sa.URL, lock: FileLock) -> sa.Engine:
 def _postgres(url: sa.URL, idle: float) -> sa.Engine:
     # Without these, a connection to a host that has vanished would wait for hours.
     timeouts = {"connect_timeout": 5, "keepalives_idle": 10, "tcp_user_timeout": 20_000}
+    options = {name: value for name, value in timeouts.items() if name not in url.query}
     engine = sa.create_engine(
         url.set(drivername="postgresql+psycopg"),
         isolation_level="AUTOCOMMIT",
         hide_parameters=True,
         pool_pre_ping=True,
-        connect_args={name: value for name, value in timeouts.items() if name not in url.query},
+        connect_args=options | {"client_encoding": "utf8"},
         **_POOL,
+    )
+    settings = (
+        # Every query has an index. A plan kept from when a table was small would go on scanning it,
+        # or use an index that has since grown long.
+        "enable_seqscan = off",
+        "plan_cache_mode = force_custom_plan",
+        "jit = off",
+        f"idle_in_transaction_session_timeout = {round(1000 * idle)}",
+        f"lock_timeout = {1000 * LOCK_SECONDS}",
     )
 
     @sa.event.listens_for(engine, "connect")
-    def prepare(connection: Any, _: Any) -> None:
-        # Every query has an index. A plan kept from when a table was small would go on scanning it,
-        # or use an index that has since grown long.
-        connection.execute(
-            "SET enable_seqscan = off; SET plan_cache_mode = force_custom_plan; SET jit = off;"
-            f"SET idle_in_transaction_session_timeout = {round(1000 * idle)};"
-            f"SET lock_timeout = {1000 * LOCK_SECONDS}"
-        )
+    def prepare(connection: Any, record: Any) -> None:
+        # Whatever the server's default: a guarded update must see the row that it waited for.
+        begin = "BEGIN ISOLATION LEVEL READ COMMITTED"
+        if _is_pooled(connection):
+            # The next transaction may get another session, and this one may go to a stranger.
+            connection.prepare_threshold = None
+            begin += "".join(f"; SET LOCAL {setting}" for setting in settings)
+        else:
+            connection.execute("; ".join(f"SET {setting}" for setting in settings))
         connection.commit()
+        record.info["begin"] = begin
 
     return engine
+
+
+def _is_pooled(connection: Any) -> bool:
+    """A pooler such as PgBouncer greets its client with a process ID that it has made up."""
+    (serving,) = connection.execute("SELECT pg_backend_pid()").fetchone()
+    return bool(serving != connection.info.backend_pid)

@@ -86,10 +86,10 @@ class Postgres(Server):
             return True
         return False
 
-    def new_database(self):
+    def new_database(self, options=""):
         name = f"sysid_{secrets.token_hex(4)}"
         with psycopg.connect(self.url("postgres"), autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
+            connection.execute(f"CREATE DATABASE {name} {options}")
         return self.url(name)
 
 
