@@ -5,7 +5,7 @@ ENVS ?= .peers
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo serve test test-install lint bench install dev constraints
+.PHONY: demo serve test test-install lint bench install dev constraints generators
 
 demo: install
 	$(BIN)/sysid demo
@@ -48,6 +48,19 @@ test-install: | $(BIN)/pip
 		venv/bin/sysid demo; \
 		venv/bin/pip uninstall --quiet --yes sysid; \
 	done
+
+# With these, `make test` also generates two clients. Their pins conflict with ours.
+generators: .generators/python/installed .generators/node/installed
+
+.generators/python/installed: tests/generated/requirements.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --disable-pip-version-check --no-compile --requirement $<
+	@touch $@
+
+.generators/node/installed: tests/generated/package.json tests/generated/package-lock.json
+	mkdir -p $(@D) && cp $^ $(@D)
+	cd $(@D) && npm ci --silent --ignore-scripts --no-audit --no-fund
+	@touch $@
 
 install: .venv/installed
 dev: .venv/installed-dev

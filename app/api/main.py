@@ -3,16 +3,14 @@
 import functools
 import tempfile
 from importlib.metadata import version
-from typing import Any
 
 from fastapi import FastAPI
-from fastapi.openapi.utils import get_openapi
-from pydantic.json_schema import models_json_schema
 
-from app.api import datasets, errors, health, jobs, pages, samples
+from app.api import datasets, errors, health, jobs, openapi, pages, samples
 from app.api.context import Services
 from app.api.gate import Gate
 from app.api.metrics import Metrics
+from app.api.proxy import Prefixed
 from app.api.watcher import Watcher
 from app.queue import Queue
 from app.settings import Settings
@@ -46,26 +44,7 @@ def create_app(settings: Settings) -> FastAPI:
     app.include_router(health.router)
     pages.install(app)
     errors.install(app)
+    app.add_middleware(Prefixed)
     app.add_middleware(Gate, settings=settings, metrics=services.metrics, public=PUBLIC)
-    app.openapi = functools.cache(lambda: _openapi(app, settings))  # type: ignore[method-assign]
+    app.openapi = functools.cache(lambda: openapi.document(app, settings))  # type: ignore[method-assign]
     return app
-
-
-def _openapi(app: FastAPI, settings: Settings) -> dict[str, Any]:
-    """Add what FastAPI cannot see: the bodies that routes parse themselves, and the keys."""
-    schema = get_openapi(
-        title=app.title,
-        version=app.version,
-        description=app.description,
-        routes=app.routes,
-        separate_input_output_schemas=False,
-    )
-    _, unseen = models_json_schema(
-        [(model, "validation") for model in (errors.Problem, jobs.Extension)],
-        ref_template="#/components/schemas/{model}",
-    )
-    schema["components"]["schemas"] |= unseen["$defs"]
-    schema["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
-    if settings.api_keys:
-        schema["security"] = [{"key": []}]
-    return schema

@@ -21,6 +21,8 @@ from app.store.draws import StoredDraws
 from app.store.schema import ACTIVE
 
 PUBLIC = ("/", "/docs", "/static/*")
+# MAT files have no registered type, and generated clients drop an answer of an unknown one.
+_BYTES = "application/octet-stream"
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
 
@@ -63,7 +65,8 @@ def _report(caller: Context, job: jobs.Job) -> Response:
 @router.get(
     "/{id}/result.mat",
     response_class=Response,
-    responses={200: {"content": {"application/x-matlab-data": {}}}} | errors.documented(404, 409),
+    responses={200: {"content": {_BYTES: {"schema": {"type": "string", "format": "binary"}}}}}
+    | errors.documented(404, 409),
 )
 async def get_matlab_file(caller: Caller, id: str) -> Response:
     """The fit for MATLAB and Octave: `ss(A, B, C, D, Ts)`, names, parameters and covariance."""
@@ -74,4 +77,4 @@ async def get_matlab_file(caller: Caller, id: str) -> Response:
     verdict = orjson.loads(job.verdict)
     content = await to_thread.run_sync(lambda: matlab.saved(_result(caller, job), verdict))
     headers = {"Content-Disposition": f'attachment; filename="{id}.mat"'}
-    return Response(content, headers=headers, media_type="application/x-matlab-data")
+    return Response(content, headers=headers, media_type=_BYTES)

@@ -11,8 +11,9 @@ from sysid_client import Client
 from app.pages import report
 from app.pages.charts import Chart
 from core.reports.verdict import verdict
-from tests.service.harness import Service
-from tests.users.heater import ENDLESS, HEATER, OE, TEMP, job
+from tests.service.harness import Caller, Service, body
+from tests.service.intermediaries import Nginx
+from tests.users.heater import CSV, ENDLESS, HEATER, OE, ROOT, TEMP, job
 
 KEY = "a-key-for-the-pages"
 NAME = '<img src=x onerror="document.title=1"></svg></script>{{7*7}}'
@@ -156,6 +157,70 @@ def test_the_reference_works_offline_and_with_a_key(page, keyed):
     page.get_by_role("button", name="Try it out").click()
     page.get_by_role("button", name="Execute").click()
     expect(page.locator(".live-responses-table")).to_contain_text(done.id)
+
+
+@pytest.fixture(scope="module")
+def proxied(keyed):
+    """The service under /sysid/, behind nginx as the manual sets it up."""
+    client, done = keyed
+    manual = (ROOT / "docs/operations.md").read_text()
+    (location,) = re.findall(r"^```nginx\n(.*?)^```", manual, re.DOTALL | re.MULTILINE)
+    with Nginx(location.replace("http://127.0.0.1:8000", client.url)) as proxy:
+        yield f"{proxy.url}/sysid", done
+
+
+class TestBehindAProxyAtAPath:
+    def test_the_pages(self, page, proxied):
+        url, done = proxied
+        asked = []
+        page.on("request", lambda sent: asked.append(sent.url))
+        page.goto(f"{url}/")
+        give_key(page, KEY)
+        row = page.locator("tr", has_text=done.id)
+        with page.expect_download() as download:
+            row.get_by_role("button", name=".mat").click()
+        assert download.value.path().read_bytes().startswith(b"MATLAB 5.0")
+        assert page.locator("#empty code").text_content().endswith(f"--url {url}")
+        row.get_by_role("link").click()
+        expect(page.locator("#verdict")).to_contain_text("Good")
+        page.go_back()
+        page.get_by_role("link", name="API reference").click()
+        page.locator("#operations-jobs-list_jobs button").first.click()
+        page.get_by_role("button", name="Try it out").click()
+        page.get_by_role("button", name="Execute").click()
+        expect(page.locator(".live-responses-table")).to_contain_text(done.id)
+        assert not [sent for sent in asked if sent.startswith("http") and url not in sent]
+
+    def test_locations(self, proxied):
+        url, _ = proxied
+        caller = Caller(url, KEY)
+
+        def followed(answer):
+            return body(caller.http.get(answer.url.join(answer.headers["Location"])), 200)
+
+        dataset = followed(caller.http.post("/v1/datasets", content=CSV.read_bytes()))["id"]
+        accepted = caller.http.post("/v1/jobs", json=job(dataset))
+        assert followed(accepted)["id"] == accepted.json()["id"]
+        assert len(followed(caller.http.get("/v1/jobs/?limit=1"))["items"]) == 1
+
+    @pytest.mark.parametrize("prefix", ["//other.example", "/\\other.example", "http://a", "a"])
+    def test_a_prefix_that_is_no_path_is_ignored(self, keyed, prefix):
+        client, _ = keyed
+        answer = Caller(client.url, KEY).http.post(
+            "/v1/datasets", json={"columns": {"y": [1, 2]}}, headers={"X-Forwarded-Prefix": prefix}
+        )
+        assert answer.headers["Location"] == f"/v1/datasets/{answer.json()['id']}"
+
+    def test_the_client_and_the_commands(self, proxied, sysid, tmp_path):
+        url, _ = proxied
+        with Client(url, KEY) as client:
+            # Over nginx's default limit of a megabyte.
+            long = client.upload({"y": np.random.default_rng(0).normal(size=200_000)})
+            assert len(long.data()["y"]) == 200_000
+            fit = client.fit(CSV, "heater", "temp", OE)
+        done = sysid("report", fit.job.id, "--key", KEY, "--output", "r.html", url=f"{url}/")
+        assert done.returncode == 0, done.stderr
+        assert "Good. " in (tmp_path / "r.html").read_text()
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
-import { storedKey } from "./session.js";
+import { ROOT, storedKey } from "./session.js";
 
 const reference = SwaggerUIBundle({
-  url: "/openapi.json",
+  url: new URL("openapi.json", ROOT).href,
   dom_id: "#reference",
   deepLinking: true,
   // Its default sends the description to a validator on the internet.

@@ -1,6 +1,6 @@
 // The list of jobs. What comes from a job is only ever set as textContent.
 
-import { forgetKey, request, showTrouble, storedKey } from "./session.js";
+import { ROOT, forgetKey, request, showTrouble, storedKey } from "./session.js";
 
 const ORDERS = ["order", "na", "nb", "nc", "nd", "nf", "nk"];
 const $ = (selector, within = document) => within.querySelector(selector);
@@ -41,14 +41,14 @@ function detail(job) {
 }
 
 async function save(job, { save: route, ending }) {
-  const href = URL.createObjectURL(await (await request(`/v1/jobs/${job.id}/${route}`)).blob());
+  const href = URL.createObjectURL(await (await request(`v1/jobs/${job.id}/${route}`)).blob());
   Object.assign(document.createElement("a"), { href, download: `${job.id}.${ending}` }).click();
   setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }
 
 function newRow(job) {
   const row = $("#row").content.firstElementChild.cloneNode(true);
-  Object.assign($(".title", row), { textContent: title(job.spec), href: `/v1/jobs/${job.id}/report` });
+  Object.assign($(".title", row), { textContent: title(job.spec), href: `v1/jobs/${job.id}/report` });
   $(".channels", row).textContent = channels(job.spec);
   for (const [name, value] of Object.entries(job.spec.labels ?? {})) {
     const label = { className: "label", textContent: `${name}: ${value}` };
@@ -62,7 +62,7 @@ function newRow(job) {
   }
   $(".cancel", row).onclick = () => {
     if (!confirm("Stop this job? Any draws are kept.")) return;
-    request(`/v1/jobs/${job.id}/cancel`, "POST").then(() => wake(), (error) => alert(error.message));
+    request(`v1/jobs/${job.id}/cancel`, "POST").then(() => wake(), (error) => alert(error.message));
   };
   return row;
 }
@@ -84,7 +84,7 @@ function updatedRow(job) {
 async function refresh() {
   const asked = { limit: 50, status: $("#status").value, cursor: cursors.at(-1) };
   const query = new URLSearchParams(Object.entries(asked).filter(([, value]) => value));
-  const { items, next } = await (await request(`/v1/jobs?${query}`)).json();
+  const { items, next } = await (await request(`v1/jobs?${query}`)).json();
   const shown = items.map((job) => [job.id, updatedRow(job)]);
   // Rows stay in place where they can, so that a click or a selection is not lost.
   if (items.map((job) => job.id).join() !== [...rows.keys()].join()) {
@@ -100,7 +100,7 @@ async function refresh() {
   $("#forget").hidden = !storedKey();
 }
 
-$("#empty code").textContent = `sysid fit data.csv --input u --output y --url ${location.origin}`;
+$("#empty code").textContent = `sysid fit data.csv --input u --output y --url ${ROOT.replace(/\/$/, "")}`;
 $("#status").onchange = () => ((cursors.length = 0), wake());
 $("#older").onclick = () => (cursors.push(following), wake());
 $("#newer").onclick = () => (cursors.pop(), wake());

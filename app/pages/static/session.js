@@ -1,6 +1,8 @@
 // Requests with the visitor's API key, which is kept for as long as the tab is open.
 
-const NAME = "sysid-key";
+// The service's address. A proxy may give it a path, and put another service beside it.
+export const ROOT = new URL("..", import.meta.url).href;
+const NAME = `sysid-key ${ROOT}`;
 
 export const storedKey = () => sessionStorage.getItem(NAME);
 export const forgetKey = () => sessionStorage.removeItem(NAME);
@@ -27,7 +29,7 @@ function askForKey() {
 export async function request(path, method = "GET") {
   for (;;) {
     const headers = storedKey() ? { Authorization: `Bearer ${storedKey()}` } : {};
-    const response = await fetch(path, { method, headers });
+    const response = await fetch(new URL(path, ROOT), { method, headers });
     if (response.ok) return response;
     if (response.status !== 401) throw new Error((await response.json()).detail);
     await askForKey();
