@@ -84,7 +84,8 @@ class Local:
         lead = self._drive(spec, None, None, branches, draws)
         while lead.status == "waiting":
             draws.names = lead.draw_names
-            draws.chains += [[] for _ in lead.branches[len(draws.chains) :]]
+            if draws.names:
+                draws.chains += [[] for _ in lead.branches[len(draws.chains) :]]
             ends = [self._drive(spec, saved, i, (), draws) for i, saved in enumerate(lead.branches)]
             branches = [end.checkpoint for end in ends if end.checkpoint]
             lead = self._drive(spec, lead.checkpoint, None, branches, draws)

@@ -149,7 +149,7 @@ class Run:
             if step.draws is not None and len(step.draws):
                 draws.append(step.draws)
                 size += step.draws.nbytes
-            if step.done and isinstance(self._method, Stage):
+            if step.done and isinstance(self._method, Stage) and self._branch is None:
                 self._method.conclude(self._state, self._metadata.findings)
                 self._metadata.algorithm = None
                 self._begin(Checkpoint(self._metadata), [])
@@ -178,6 +178,8 @@ class Run:
                 step = method.join(self._state, states, self._draws, self._context())
             # A job that ends in `join` returns there if it is extended.
             metadata.waiting = step.done
+            if isinstance(method, Stage):
+                self._dismiss_branches()
         else:
             with self._timed("compute"):
                 if metadata.algorithm is None:
@@ -185,6 +187,14 @@ class Run:
                 step = method.step(self._state, self._context())
         self._state = step.state
         return step
+
+    def _dismiss_branches(self) -> None:
+        """Take over the time of a stage's branches, which are never sent on."""
+        own = self._metadata.seconds
+        for theirs in (branch.metadata.seconds for branch in self._branches):
+            own.compile += theirs.compile
+            own.compute += theirs.compute + theirs.summary
+        self._metadata.branches, self._branches = 0, []
 
     def _checkpoint(self, metadata: Metadata, state: Any) -> bytes:
         if isinstance(self._method, Drawing) and state is not None:

@@ -38,12 +38,13 @@ def check_fit(result: Result, own: Evidence, validation: Evidence | None) -> Non
     """Give an estimate its residual tests, and what its run on the data has to say."""
     derived = result.derived or {}
     result.residuals = tests = residual_tests(own, derived)
+    distortion = list(about_distortion(own))
     result.warnings = [
         *about_channels(own.data),
         *about_effect(own),
         *Loops(own, tests, derived).messages(),
-        *about_distortion(own),
-        *about_outliers(own),
+        *distortion,
+        *about_outliers(own, any(warning.code == "nonlinear" for warning in distortion)),
         *about_tests(own, tests),
     ]
     if validation is not None:

@@ -148,17 +148,28 @@ class Loops:
         """They are clipped, or one outlier just before a step would seem to have caused it."""
         errors = self._evidence.errors
         limits = 2 * np.nanquantile(np.abs(errors), 0.9, axis=0)
-        return self._beside_inputs(errors.clip(-limits, limits))
+        return _beside_inputs(self._evidence.data, errors.clip(-limits, limits))
 
     @cached_property
     def _outputs(self) -> list[Lagged]:
-        return self._beside_inputs(self._evidence.data.y)
+        return _beside_inputs(self._evidence.data, self._evidence.data.y)
 
-    def _beside_inputs(self, signals: Matrix) -> list[Lagged]:
-        data = self._evidence.data
-        width = len(data.inputs) + 2
-        lags = max(min(_LAGS, _MOST_COLUMNS // width, data.rows // (12 * width)), 1)
-        return [Lagged([signal, *data.u.T], data.spans, lags) for signal in signals.T]
+
+def _beside_inputs(data: Data, signals: Matrix) -> list[Lagged]:
+    width = len(data.inputs) + 2
+    lags = max(min(_LAGS, _MOST_COLUMNS // width, data.rows // (12 * width)), 1)
+    return [Lagged([signal, *data.u.T], data.spans, lags) for signal in signals.T]
+
+
+def is_closed_loop(data: Data, errors: Vector) -> bool:
+    """Whether both the one output of `data` and a model's errors in it foretell some input."""
+    both = _beside_inputs(data, np.column_stack([errors, data.y[:, 0]]))
+    count = len(data.inputs)
+    inputs = [place for k in range(count) for place in both[0].past(1 + k)]
+    return any(
+        all(_foretold(one, 1 + j, inputs, one.past(0), LEVEL / count) > _MATERIAL for one in both)
+        for j in range(count)
+    )
 
 
 def is_unexcited(data: Data, j: int, noisy: bool) -> bool:

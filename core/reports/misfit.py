@@ -4,7 +4,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
+from scipy.ndimage import maximum_filter1d
 
+from core.arrays import Mask
 from core.data.delays import with_delayed_inputs
 from core.reports.evidence import Evidence
 from core.reports.residuals import Residuals
@@ -13,6 +15,8 @@ from core.wording import listed
 
 # An error this many robust standard deviations out is not noise of any usual kind.
 _OUTLIER = 10.0
+# In a nonlinear plant it may be a misjudged move, if there is one within so many rows.
+_NEARBY = 5
 # With enough rows any flaw is significant. Colour matters if a better noise model would remove
 # this share of the errors' variance, or if it multiplies the variance of their mean by this.
 _COLOUR, _INFLATION = 0.05, 2.0
@@ -99,7 +103,7 @@ def about_tests(evidence: Evidence, tests: dict[str, ResidualTests]) -> Iterator
         )
 
 
-def about_outliers(evidence: Evidence) -> Iterator[Message]:
+def about_outliers(evidence: Evidence, nonlinear: bool) -> Iterator[Message]:
     """A robust fit is not harmed by outliers, unless they also enter its predictions."""
     problem = evidence.family.problem
     robust = getattr(problem.method, "loss", "quadratic") != "quadratic"
@@ -111,7 +115,10 @@ def about_outliers(evidence: Evidence) -> Iterator[Message]:
         # One step of a coarse sensor is no outlier, however seldom it is taken.
         step = evidence.grains[i] * np.sqrt(np.mean(sizes**2)) / (fit.prediction_rmse or np.inf)
         scale = max(np.quantile(sizes, 0.9) / 1.645, step / np.sqrt(12))
-        if (count := np.count_nonzero(sizes > _OUTLIER * scale)) and scale > 0:
+        large = sizes > _OUTLIER * scale
+        if nonlinear and _are_misfit(evidence, i, large):
+            continue
+        if (count := np.count_nonzero(large)) and scale > 0:
             # An outlier disturbs the predictions after it, so the first large error is named.
             row = np.flatnonzero(known)[np.argmax(sizes > sizes.max() / 5)]
             yield Message(
@@ -120,3 +127,13 @@ def about_outliers(evidence: Evidence) -> Iterator[Message]:
                 f"the worst from {evidence.data.row_name(row)}. Mark bad values as missing"
                 + ("." if robust else ", or use the huber loss."),
             )
+
+
+def _are_misfit(evidence: Evidence, i: int, large: Mask) -> bool:
+    """Whether all the `large` errors of an output lie where the model foresaw a still larger move,
+    as at a step into another range of a nonlinear plant. An outlier comes unforeseen."""
+    known = ~np.isnan(evidence.errors[:, i])
+    errors = (evidence.data.y - evidence.predicted)[known, i]
+    moves = np.abs(np.diff(evidence.simulated[known, i], prepend=np.nan))
+    foreseen = maximum_filter1d(np.nan_to_num(moves), 2 * _NEARBY + 1)
+    return bool((np.abs(errors) < foreseen)[large].all())

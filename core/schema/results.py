@@ -187,7 +187,7 @@ class Candidate(Part):
     model: AnyStructure | None = None
     """The whole of a rival that `auto` tried."""
     focus: str | None = None
-    """Given where `auto` went on to rank by simulation: `score` is then 100 less the fit."""
+    """Given where `auto` went on to rank by simulation: `score` then grows with its errors."""
 
 
 class Output(Band):

@@ -257,13 +257,17 @@ class LinearSystem:
         whole = with_delayed_inputs(experiment, delays, experiment.inputs_at_rest)
         if experiment.before is not None:
             return run(whole, None)
-        later = from_row(whole, lost)
+        later, unscored = from_row(whole, lost), lost
+        if experiment.settle and experiment.settle < 2 * lost:
+            # Too few `settle` rows are left to tell the state, so later ones are spent on it.
+            later = replace(later, settle=min(experiment.settle, lost))
+            unscored += min(experiment.settle, lost)
         if np.isnan(later.y[: later.settle]).all():
             return replace(run(whole, None), unscored=0 if np.isnan(later.y).all() else lost)
         second, first = run(later, None), replace(whole, u=whole.u[:lost], y=whole.y[:lost])
         if np.isnan(first.y).all():
             first = whole
-        return _joined(run(first, None), second, lost)
+        return replace(_joined(run(first, None), second, lost), unscored=unscored)
 
     def _by_output(
         self,

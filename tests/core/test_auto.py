@@ -7,7 +7,10 @@ import pytest
 from scipy.signal import lfilter
 
 from core.errors import SpecError
+from core.jobs.run import Run
 from core.local import Local
+from core.methods.selection.screening import outliers
+from core.schema.job import JobSpec
 from tests import situations
 from tests.plants import fit
 
@@ -144,3 +147,87 @@ def test_auto_takes_no_parameters_and_is_no_model_to_analyse(local):
         fit(local, columns, AUTO | {"parameters": {"b1": 1}})
     with pytest.raises(SpecError, match="needs a `model` with values"):
         fit(local, columns, AUTO, type="simulate")
+
+
+def three_outputs(rows=2100):
+    u = switching(rng := np.random.default_rng(5), rows, 10)
+    poles = {"x": 0.5, "y": 0.7, "z": 0.9}
+    columns = {name: lfilter([0, 2 * (1 - pole)], [1, -pole], u) for name, pole in poles.items()}
+    return {name: y + 0.1 * rng.standard_normal(rows) for name, y in columns.items()} | {"u": u}
+
+
+def test_the_outputs_of_a_long_record_are_searched_in_branches(local):
+    data = {"dataset": local.upload(three_outputs()), "inputs": ["u"], "outputs": list("xyz")}
+    spec = JobSpec.model_validate({"data": data, "seed": 0})
+    assert len(Run(spec, local).advance(lambda: False).branches) == 3
+    result = local.run({"data": data})
+    for name in "xyz":
+        alone = local.run({"data": data | {"outputs": [name]}})
+        assert gain(result, name).value == pytest.approx(gain(alone, name).value, rel=1e-4)
+        assert gain(result, name).std == pytest.approx(gain(alone, name).std, rel=1e-2)
+
+
+def test_over_http_chains_follow_a_search_that_had_more_branches(service):
+    data = {"dataset": service.upload(three_outputs()), "inputs": ["u"], "outputs": list("xyz")}
+    result = service.run({"data": data, "method": {"type": "mcmc", "chains": 2}})
+    assert result["converged"] and result["sampling"]["chains"] == 2
+    gains = [result["derived"][f"gain[{name},u]"]["value"] for name in "xyz"]
+    assert gains == pytest.approx([2, 2, 2], rel=0.02)
+
+
+def test_a_smooth_misfit_is_not_set_aside_as_outliers():
+    rows = np.arange(2000)
+    residuals = 0.002 * np.random.default_rng(0).standard_normal(2000)
+    for centre in (300, 900, 1500):
+        residuals += 3 * np.exp(-(((rows - centre) / 6) ** 2))
+    residuals[1200] += 1
+    assert np.flatnonzero(outliers(residuals, residuals, [slice(0, 2000)])).tolist() == [1200]
+
+
+def test_a_slight_drift_behind_coloured_noise_is_found(local):
+    u = switching(rng := np.random.default_rng(0), 3000, 8)
+    noise = lfilter([1], [1, -0.8], 0.05 * rng.standard_normal(3000))
+    y = lfilter([0, 0.6], [1, -0.7], u) + noise + 0.008 * rng.standard_normal(3000).cumsum()
+    result = fit(local, {"u": u, "y": y}, AUTO)
+    assert result.model.integrate_noise and result.verdict.level == "good"
+    assert gain(result).value == pytest.approx(2, rel=0.02)
+
+
+def test_feedthrough_from_a_noisily_measured_input_is_not_taken_for_a_controller(local):
+    """The sensor's noise makes the errors foretell the input, as feedback would."""
+    rng, rows = np.random.default_rng(0), np.arange(1500)
+    true = np.sin(2 * np.pi * rows / 24) + lfilter([0.2], [1, -0.9], rng.standard_normal(1500))
+    y = lfilter([1.0, -0.7], [1, -0.8], true) + 0.1 * rng.standard_normal(1500)
+    result = fit(local, {"u": true + 0.1 * rng.standard_normal(1500), "y": y}, AUTO)
+    assert result.model.nk == 0 and gain(result).value == pytest.approx(1.5, rel=0.05)
+
+
+def test_an_unstable_plant_in_a_loop_is_not_traded_for_one_that_simulates(local):
+    rng = np.random.default_rng(0)
+    reference, u, y = switching(rng, 1500, 20), np.zeros(1500), np.zeros(1501)
+    for t, load in enumerate(0.1 * rng.standard_normal(1500)):
+        u[t] = reference[t] - 0.5 * y[t]
+        y[t + 1] = 1.1 * y[t] + u[t] + 0.05 * u[t] ** 2 + load
+    result = fit(local, {"u": u, "y": y[:-1]}, AUTO)
+    assert np.abs(np.linalg.eigvals(result.system.A)).max() == pytest.approx(1.1, abs=0.03)
+
+
+def test_settle_rows_that_a_delay_hides_are_no_cause_for_alarm(local):
+    u = switching(rng := np.random.default_rng(0), 1500, 25)
+    y = lfilter([0] * 40 + [0.1], [1, -0.95], u) + 0.02 * rng.standard_normal(1500)
+    part = {"dataset": local.upload({"u": u, "y": y}), "inputs": ["u"], "outputs": ["y"]}
+    validation = part | {"rows": [1000, 1500], "settle": 20}
+    result = local.run({"data": part | {"rows": [0, 1000]}, "validation": validation})
+    assert result.verdict.level == "good"
+    assert result.fit.validation["y"].simulation_rmse == pytest.approx(0.02, rel=0.2)
+
+
+def test_a_misjudged_step_of_a_nonlinear_plant_is_no_outlier(local):
+    rng = np.random.default_rng(0)
+    u = np.repeat(rng.uniform(0, 1, 20), 100)
+    y = lfilter([0, 0.3], [1, -0.7], u + 0.3 * u**2) + 1e-4 * rng.standard_normal(2000)
+    model = {"type": "armax", "na": 2, "nb": 2, "nc": 1, "nk": 1}
+    codes = [warning.code for warning in fit(local, {"u": u, "y": y}, model).warnings]
+    assert "nonlinear" in codes and "outlier" not in codes
+    y[1050] += 0.1
+    assert "outlier" in [warning.code for warning in fit(local, {"u": u, "y": y}, model).warnings]

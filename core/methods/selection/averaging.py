@@ -16,7 +16,7 @@ from core.methods.selection.output import Output, Trial
 from core.methods.selection.plan import Plan
 
 # So many rivals are weighed, of those within this much of the best score: odds of 1 in 150.
-_RIVALS, _WITHIN = 8, 10.0
+_RIVALS, WITHIN = 8, 10.0
 _TAIL, _PRECISION = 0.025, 1e-4
 _Z = float(-ndtri(_TAIL))
 
@@ -28,7 +28,7 @@ def gain_stds(output: Output, ranked: Sequence[Trial]) -> Plan[Vector]:
     model that has every input says, and so is the gain of any input that could stand in for it.
     """
     best, inputs = ranked[0], len(output.data.inputs)
-    rivals = [trial for trial in ranked[:_RIVALS] if trial.score < best.score + _WITHIN]
+    rivals = [trial for trial in ranked[:_RIVALS] if trial.score < best.score + WITHIN]
     scores, gains, stds = [], [], []
     for trial in rivals if inputs else ():
         if (found := (yield from _gains(output, trial))) is not None:

@@ -6,8 +6,8 @@ import numpy as np
 
 from core.arrays import Mask
 from core.data.records import Data
-from core.methods.selection.output import Trial
 from core.methods.selection.polynomials import Channel, Polynomials
+from core.methods.selection.ranking import Ranking
 from core.methods.selection.simulators import Simulator
 from core.schema.results import Message
 
@@ -15,22 +15,23 @@ from core.schema.results import Message
 _DESCRIBED = 4
 
 
-def explanation(data: Data, rankings: Sequence[Sequence[Trial]]) -> Message:
+def explanation(data: Data, rankings: Sequence[Ranking]) -> Message:
     pairs = list(zip(data.outputs, rankings, strict=True))[:_DESCRIBED]
-    chosen = "; ".join(f"for {name!r} {_model(data, trials[0].model)}" for name, trials in pairs)
-    leads = [trials[1].score - trials[0].score for trials in rankings if len(trials) > 1]
-    why = f"It has the lowest score, a BIC, of {sum(map(len, rankings))} structures"
+    chosen = "; ".join(f"for {name!r} {_model(data, one.trials[0].model)}" for name, one in pairs)
+    leads = [one.trials[1].score - one.trials[0].score for one in rankings if one.tried > 1]
+    why = f"It has the lowest score, a BIC, of {sum(one.tried for one in rankings)} structures"
     why += f", by {min(leads):.1f}." if leads else "."
     return Message(code="model_chosen", message=f"A polynomial model was chosen: {chosen}. {why}")
 
 
-def simulation_explanation(chosen: Simulator, rivals: Sequence[Simulator]) -> Message:
+def simulation_explanation(ranked: Sequence[Simulator]) -> Message:
+    chosen = ranked[0]
     order = getattr(chosen.model, "order", None)
     kind = f"A state-space model of order {order}" if order else "A polynomial model"
     message = (
-        f"{kind} was chosen, with {chosen.focus} focus. No linear model leaves errors without a "
-        f"pattern, so {len(rivals)} were ranked by simulating the last estimation rows: the score "
-        f"is 100 less that fit, which for this model is {100 - chosen.error:.1f}%."
+        f"{kind} was chosen, with {chosen.focus} focus. Of {len(ranked)} that were fitted to the "
+        "first estimation rows, it simulates the rest best for its size, with a fit of "
+        f"{100 - chosen.simulation.error:.1f}%."
     )
     return Message(code="model_chosen", message=message)
 
@@ -38,10 +39,8 @@ def simulation_explanation(chosen: Simulator, rivals: Sequence[Simulator]) -> Me
 def _model(data: Data, model: Polynomials) -> str:
     channels = list(zip(data.inputs, model.channels, strict=True))[:_DESCRIBED]
     parts = [_channel(name, channel, len(model.a)) for name, channel in channels]
-    coloured = len(model.a) + len(model.c) + len(model.d)
-    noise = (
-        "drifting noise" if model.integrated else "coloured noise" if coloured else "white noise"
-    )
+    noise = "coloured noise" if model.is_coloured else "white noise"
+    noise = "drifting noise" if model.integrated else noise
     parts.append(noise + f" with a season of {model.season} rows" * bool(model.season))
     return ", ".join(parts + ["a start at rest"] * model.steady)
 

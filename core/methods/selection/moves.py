@@ -21,6 +21,8 @@ from core.methods.selection.polynomials import (
 _SECOND_LAG = 0.25
 # A root of the noise model beyond this is taken for a drift; a drift starts as this pole and zero.
 _SLOW, _DRIFT_POLE, _DRIFT_ZERO = 0.9, 0.99, 0.9
+# A drift too slight to show in the errors starts with this zero.
+_SLIGHT_DRIFT = 0.98
 # A seasonal pattern is first taken to repeat with this correlation.
 _SEASONAL = 0.6
 
@@ -100,6 +102,10 @@ def of_noise(model: Polynomials, more: bool) -> Iterator[Polynomials]:
     # A pole and a zero that nearly cancel are found only from close by.
     slow = from_roots([*roots(c), _DRIFT_ZERO]), from_roots([*roots(d), _DRIFT_POLE])
     yield replace(model, c=slow[0], d=slow[1])
+
+
+def with_slight_drift(model: Polynomials) -> Polynomials:
+    return replace(model, integrated=True, c=from_roots([*roots(model.c), _SLIGHT_DRIFT]))
 
 
 def of_season(model: Polynomials, season: int) -> Iterator[Polynomials]:

@@ -12,7 +12,7 @@ from core.data.records import Data
 from core.errors import JobError
 from core.families import family_for
 from core.families.roles import Searchable
-from core.methods.selection.plan import Fitted, Plan, Request
+from core.methods.selection.plan import Fitted, Plan, Request, fit
 from core.methods.selection.scores import (
     ROUGH,
     errors_of,
@@ -48,7 +48,7 @@ def search_orders(problem: Problem) -> Plan[Findings | None]:
         except JobError:
             table.append(row)
             continue
-        fitted = yield Request(one, best=str(ranked[0].orders) if ranked else None)
+        fitted = yield from fit(Request(one, best=str(ranked[0].orders) if ranked else None))
         table.append(row if fitted is None else _scored(row, one, fitted, problem.data, skip))
         ranked = sorted((c for c in table if c.score is not None), key=lambda c: c.score or 0.0)
     return Findings(chosen=family.with_orders(ranked[0].orders), search=ranked) if ranked else None

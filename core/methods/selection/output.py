@@ -5,6 +5,7 @@ A candidate cannot predict the rows that depend on inputs before the log, so the
 density that the output's own past gives. A long delay and a free start thus cost what they hide.
 """
 
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, TypeAlias, cast
@@ -16,7 +17,7 @@ from core.arrays import Mask, Matrix, Vector
 from core.data.records import Data
 from core.errors import JobError
 from core.methods.selection import delays
-from core.methods.selection.plan import Fitted, Plan, Request
+from core.methods.selection.plan import Fitted, Plan, Request, fit
 from core.methods.selection.polynomials import Polynomials, monic, roots
 from core.methods.selection.scores import (
     ROUGH,
@@ -33,6 +34,7 @@ from core.schema.methods.pe import PeSpec
 from core.schema.models.polynomial import BY_INPUT, ORDERS, PolynomialSpec
 from core.schema.parameters import ParameterSpec
 from core.schema.theta import Parameters
+from core.state import State
 
 # A fit starts `warm` from the model's values, `cold` from the family's first guess, or is
 # `thorough` and restarts as the family would. From a neighbour's values, a structure that is any
@@ -47,19 +49,12 @@ ZERO = ParameterSpec(value=0.0, fixed=True)
 
 
 @dataclass(frozen=True)
-class Trial:
-    """A candidate that has been fitted. `problem` is the one that was estimated."""
+class Trial(State):
+    """A candidate that has been fitted."""
 
     model: Polynomials
-    problem: Problem
     fitted: Fitted
     score: float
-
-    @property
-    def spec(self) -> PolynomialSpec:
-        spec = self.problem.original.model
-        assert isinstance(spec, PolynomialSpec)
-        return spec
 
 
 class Output:
@@ -69,8 +64,11 @@ class Output:
     def __init__(self, data: Data, named: PolynomialSpec | None, focus: str) -> None:
         self.data, self.named, self.focus = data, named, focus
         self.y = data.y[:, 0]
+        self._posed: dict[Hashable, Problem] = {}
 
     def without(self, rows: Mask) -> "Output":
+        if not rows.any():
+            return self
         return Output(self.data.without(rows[:, None]), self.named, self.focus)
 
     @cached_property
@@ -122,12 +120,18 @@ class Output:
         require_rows(problem.data, spec.unknowns(problem.data, parameters))
         return problem
 
+    def posed(self, trial: Trial) -> Problem:
+        """Return the problem that a trial has solved."""
+        if (key := trial.model.structure) not in self._posed:
+            self._posed[key] = self.problem(trial.model, "warm")
+        return self._posed[key]
+
     def fit(self, model: Polynomials, start: Start = "warm", **request: Any) -> Plan[Trial | None]:
         try:
-            problem = self.problem(model, start)
+            problem = self._posed[model.structure] = self.problem(model, start)
         except JobError:
             return None
-        if (fitted := (yield Request(problem, **request))) is None:
+        if (fitted := (yield from fit(Request(problem, **request)))) is None:
             return None
         theta, places = fitted.theta, problem.parameters.slices
         model = replace(
@@ -136,7 +140,7 @@ class Output:
             x0=theta[places.get("x0", slice(0))],
         )
         score = self._score(model, problem, fitted)
-        return Trial(model, problem, fitted, score) if np.isfinite(score) else None
+        return Trial(model, fitted, score) if np.isfinite(score) else None
 
     @cached_property
     def _own_past(self) -> Vector:
@@ -158,9 +162,9 @@ class Output:
         if self.focus == "simulation" or not self._models_noise:
             # Otherwise a higher order would be rewarded for following slow noise.
             deviance = whitened_deviance(problem, fitted.theta, self.focus == "simulation")
-        slow = [
-            z for p in (model.c, *(one.f for one in model.channels)) if len(p) for z in roots(p)
-        ]
+        # Under a drift, C's slowest root tells how slight it is, and has no transient to fit.
+        slow = roots(model.c)[model.integrated :] if len(model.c) else []
+        slow += [z for one in model.channels if len(one.f) for z in roots(one.f)]
         size = problem.model.unknowns(problem.data, problem.parameters)
         size += 2 * lasting_modes(np.array(slow), data.rows / len(data.experiments))
         searched = [one.nk for one in model.channels if len(one.b)] + [model.season]
@@ -177,9 +181,10 @@ class Output:
 
     def innovations(self, trial: Trial) -> Vector:
         """Return the standardised one-step errors by row, NaN where there is none."""
-        predicted = tracks_of(trial.problem, trial.fitted.theta, simulation=False)
-        errors, found = self.y * np.nan, standardised_errors(trial.problem.data, predicted)[:, 0]
-        for span, own in zip(self.data.spans, trial.problem.data.spans, strict=True):
+        problem = self.posed(trial)
+        predicted = tracks_of(problem, trial.fitted.theta, simulation=False)
+        errors, found = self.y * np.nan, standardised_errors(problem.data, predicted)[:, 0]
+        for span, own in zip(self.data.spans, problem.data.spans, strict=True):
             errors[span.stop - (own.stop - own.start) : span.stop] = found[own]
         return errors
 

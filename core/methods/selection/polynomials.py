@@ -66,6 +66,21 @@ class Polynomials(State):
         channels = (channel.orders for channel in self.channels)
         return (*sizes, *channels, self.integrated, self.steady, self.season)
 
+    @property
+    def order(self) -> int:
+        """The most poles in any input's response."""
+        return len(self.a) + max((len(channel.f) for channel in self.channels), default=0)
+
+    @property
+    def is_coloured(self) -> bool:
+        return bool(len(self.whole_a) + len(self.whole_c) + len(self.whole_d))
+
+    @property
+    def predicts_from_outputs(self) -> bool:
+        """Whether it has a response and a level to simulate, and predicts by more than those."""
+        acts = any(len(channel.b) for channel in self.channels)
+        return acts and self.is_coloured and not self.integrated
+
     def with_channel(self, i: int, channel: Channel) -> Self:
         return replace(self, channels=(*self.channels[:i], channel, *self.channels[i + 1 :]))
 

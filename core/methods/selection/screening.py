@@ -27,7 +27,7 @@ def outliers(y: Vector, residuals: Vector, spans: Sequence[slice]) -> Mask:
     """Return the rows whose residual from a simulation stands alone, far from its neighbours.
 
     A smooth disturbance leaves its median too, at each turn. So a run of outliers must also begin
-    and end with a jump.
+    and end with a jump, beside the usual change from row to row both there and in the whole record.
     """
     distance, jump = np.full((2, len(y)), np.nan)
     parts = [span.start + np.flatnonzero(np.isfinite(residuals[span])) for span in spans]
@@ -45,8 +45,9 @@ def outliers(y: Vector, residuals: Vector, spans: Sequence[slice]) -> Mask:
     for known in parts:
         edges = np.flatnonzero(np.diff(np.r_[False, far[known], False])).reshape(-1, 2)
         jumps = np.r_[np.inf, jump[known[1:]], np.inf]
+        usual = np.maximum(median_filter(jumps, 2 * _WINDOW + 1, mode="mirror"), typical)
         for first, last in edges:
-            found[known[first:last]] = min(jumps[first], jumps[last]) > _JUMP * typical
+            found[known[first:last]] = min(jumps[first], jumps[last]) > _JUMP * usual[first]
     return found if found.sum() <= _MOST_OUTLIERS * count else np.zeros_like(found)
 
 

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 from scipy.fft import irfft, next_fast_len, rfft
+from scipy.signal import lfilter
 from scipy.special import ndtri
 
 from core.arrays import Matrix, Vector
 from core.data.records import Data
-from core.methods.selection.polynomials import Polynomials, roots
+from core.methods.selection.polynomials import Polynomials, monic, roots
 from core.methods.selection.scores import lasting_distance
 from core.methods.selection.space import Space
 from core.numerics.regression import LEVEL, f_test
@@ -71,13 +72,13 @@ def is_controller(data: Data, errors: Vector, direct: Sequence[int]) -> bool:
     return any(f_test(gram, rows, 1 + i, inputs, past) < LEVEL for i in direct)
 
 
-def is_closed_loop(data: Data, errors: Vector) -> bool:
-    """Whether both a model's errors and its output tell of a later input. A model's faults can make
-    the first do so in open loop, and an input's long memory the second."""
-    signals = errors, filled(data.y[:, 0])
-    return any(
-        all(is_controller(data, signal, [i]) for signal in signals) for i in range(len(data.inputs))
+def response_signs(model: Polynomials, rows: int) -> Vector:
+    """Return the sign that each input's step response keeps from first to last, or else 0."""
+    steps = lfilter(
+        [1.0], monic(model.whole_a), model.responses(np.ones((rows, len(model.channels))))
     )
+    steps = np.nan_to_num(steps)
+    return np.asarray((steps >= 0).all(axis=1) * 1.0 - (steps <= 0).all(axis=1))
 
 
 def season(errors: Vector, model: Polynomials, space: Space) -> int:

@@ -9,10 +9,11 @@ from core.errors import EstimationError, JobError
 from core.methods.base import Context, Step
 from core.methods.choice import estimator_for
 from core.methods.estimator import Estimator
-from core.methods.selection.plan import Fitted, Plan, Request
+from core.methods.selection.plan import Answer, Fitted, Fork, Plan, Request, Results, Share
 from core.methods.selection.selection import select
 from core.methods.stages import Findings, Stage
 from core.problem.problem import Problem
+from core.problem.source import Draws
 from core.reports.derived import invariants
 from core.schema.progress import Progress
 from core.state import State
@@ -24,12 +25,18 @@ _USUAL_FITS = 60
 @dataclass(frozen=True)
 class Searching(State):
     """The `outcomes` so far, and the state of the `fit` under way. `failure` is why a fit last
-    failed, and `cut_short` whether any was left out for want of time."""
+    failed, and `cut_short` whether any was left out for want of time.
 
-    outcomes: tuple[Fitted | None, ...] = ()
+    A branch is one of so many `shares`, handed out after so many seconds had been `spent`. Its last
+    outcome is its `Results`.
+    """
+
+    outcomes: tuple[Answer, ...] = ()
     fit: Any = None
     failure: str = ""
     cut_short: bool = False
+    shares: int = 0
+    spent: float = 0.0
 
 
 class _Replay:
@@ -37,17 +44,17 @@ class _Replay:
 
     def __init__(self, plan: Plan[Findings | None]) -> None:
         self._plan, self.sent = plan, 0
-        self.request: Request | None = None
+        self.request: Request | Fork | Results | None = None
         self.findings: Findings | None = None
         self.estimator: Estimator[Any] | None = None
         self._send(None)
 
-    def catch_up(self, outcomes: tuple[Fitted | None, ...]) -> None:
+    def catch_up(self, outcomes: tuple[Answer, ...]) -> None:
         for outcome in outcomes[self.sent :]:
             self.sent += 1
             self._send(outcome)
 
-    def _send(self, outcome: Fitted | None) -> None:
+    def _send(self, outcome: Answer) -> None:
         self.estimator = None
         try:
             self.request = self._plan.send(outcome)
@@ -71,12 +78,18 @@ class Search(Stage[Searching]):
 
     def step(self, state: Searching, context: Context) -> Step[Searching]:
         replay, count = self._at(state), len(state.outcomes)
-        fraction = count / (count + _USUAL_FITS * len(self.problem.data.outputs))
+        usual = _USUAL_FITS * (1 if state.shares else len(self.problem.data.outputs))
+        fraction = count / (count + usual)
         progress = Progress(fraction=fraction, phase="search", iteration=count)
         if (request := replay.request) is None:
             return Step(state, progress, done=True)
+        if isinstance(request, Results):
+            return Step(replace(state, outcomes=(request,)), progress, done=True)
+        if isinstance(request, Fork):
+            return self._fork(state, request.plans, progress, context)
         progress.best, outcome = request.best, None
-        if self.is_late(context) and request.best is not None:
+        seconds = state.spent + max(state.shares, 1) * context.seconds
+        if self.is_late(replace(context, seconds=seconds)) and request.best is not None:
             state = replace(state, cut_short=True)
         else:
             try:
@@ -90,6 +103,28 @@ class Search(Stage[Searching]):
             except JobError as error:
                 state = replace(state, failure=error.cause)
         return Step(replace(state, outcomes=(*state.outcomes, outcome), fit=None), progress)
+
+    def _fork(
+        self, state: Searching, count: int, progress: Progress, context: Context
+    ) -> Step[Searching]:
+        if state.shares:
+            return Step(replace(state, outcomes=(*state.outcomes, None)), progress)
+        branches = [
+            Searching((*state.outcomes, Share(i)), shares=count, spent=context.seconds)
+            for i in range(count)
+        ]
+        return Step(state, progress, branches=branches)
+
+    def join(
+        self, state: Searching, branches: list[Searching], draws: Draws | None, context: Context
+    ) -> Step[Searching]:
+        ends = [end for one in branches if isinstance(end := one.outcomes[-1], Results)]
+        state = Searching(
+            (*state.outcomes, Results(tuple(end.each[0] for end in ends))),
+            failure=max(one.failure for one in (state, *branches)),
+            cut_short=any(one.cut_short for one in (state, *branches)),
+        )
+        return Step(state, Progress(fraction=0.5, phase="search"))
 
     def conclude(self, state: Searching, findings: Findings) -> None:
         if (found := self._at(state).findings) is None:

@@ -40,6 +40,9 @@ class Stepwise:
         self.output, self._space = output, Space(output.data, output.named)
         self.trials: dict[Hashable, Trial] = {}
         self._tried: set[tuple[Hashable, Start]] = set()
+        # Trials whose feedthrough may be a controller, and by input the sign that one cannot have.
+        self._doubted: list[Trial] = []
+        self._plant_signs = np.zeros(len(output.data.inputs))
 
     @property
     def ranked(self) -> list[Trial]:
@@ -67,6 +70,19 @@ class Stepwise:
             if form not in improved and trial.score < self.ranked[0].score + near:
                 improved.add(form)
                 yield from self._improve(trial, _MOST_ROUNDS)
+        if self._doubted and self.trials:
+            yield from self._readmit()
+
+    def _readmit(self) -> Plan[None]:
+        """A controller works against the plant. Feedthrough that works with the best model's
+        response is none, though noise in a measured input makes the errors foretell it."""
+        best = self.ranked[0]
+        self._plant_signs = signs.response_signs(best.model, self.output.data.rows)
+        doubted = sorted(self._doubted, key=lambda trial: trial.score)
+        if (trial := next(filter(self._is_causal, doubted), None)) and trial.score < best.score:
+            self.trials[trial.model.structure] = trial
+            self._tried = {tried for tried in self._tried if tried[0] in self.trials}
+            yield from self._improve(trial, _MOST_ROUNDS)
 
     def _fit(self, model: Polynomials, start: Start = "warm") -> Plan[Trial | None]:
         """Return the structure's best trial, fitting it unless that has been done in this way."""
@@ -77,20 +93,24 @@ class Stepwise:
             trial = yield from self.output.fit(model, start, best=best)
             old = self.trials.get(key)
             if trial and (old is None or trial.score < old.score) and self._is_sound(trial):
-                self.trials[key] = trial
+                if self._is_causal(trial):
+                    self.trials[key] = trial
+                else:
+                    self._doubted.append(trial)
         return self.trials.get(key)
 
     def _is_sound(self, trial: Trial) -> bool:
         data = self.output.data
         rows, drift_is_noise = data.rows / len(data.experiments), self.output.named is None
-        return not (drift_is_noise and signs.hides_drift(trial.model, rows)) and self._is_causal(
-            trial
-        )
+        return not (drift_is_noise and signs.hides_drift(trial.model, rows))
 
     def _is_causal(self, trial: Trial) -> bool:
         """Under feedback, what links an input to the output of its own row is the controller."""
-        channels = trial.model.channels
-        direct = [i for i, one in enumerate(channels) if len(one.b) and self._space.doubts(i, one)]
+        direct = [
+            i
+            for i, one in enumerate(trial.model.channels)
+            if len(one.b) and self._space.doubts(i, one) and not one.b[0] * self._plant_signs[i] > 0
+        ]
         output = self.output
         return not direct or not signs.is_controller(output.data, output.innovations(trial), direct)
 
@@ -193,11 +213,14 @@ class Stepwise:
         return best
 
     def _look_further(self, best: Trial) -> Plan[Trial]:
-        """What no small change reaches: a season, and modes that the family's own starts find."""
+        """What no small change reaches: a season, a slight drift behind coloured noise, and modes
+        that the family's own starts find."""
         model = best.model
         season = model.season or signs.season(self.output.innovations(best), model, self._space)
         if season:
             best = yield from self._best_of(best, moves.of_season(model, season))
+        if best.model.is_coloured and not best.model.integrated:
+            best = yield from self._best_of(best, [moves.with_slight_drift(best.model)])
         larger = [
             model.with_channel(i, other)
             for i, channel in enumerate(model.channels)
