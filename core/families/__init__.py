@@ -1,5 +1,6 @@
 """Model families. Each finds starting values and builds the forms that methods work on."""
 
+import functools
 import pkgutil
 from typing import TYPE_CHECKING
 
@@ -7,7 +8,9 @@ if TYPE_CHECKING:
     from core.families.base import Family
     from core.problem.problem import Problem
 
+_load = functools.cache(pkgutil.resolve_name)
+
 
 def family_for(problem: "Problem") -> "Family":
-    family: type[Family] = pkgutil.resolve_name(problem.model.family.implementation)
+    family: type[Family] = _load(problem.model.family.implementation)
     return family(problem)

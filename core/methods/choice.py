@@ -1,5 +1,6 @@
 """The one place where a problem is given its algorithm, and the reason for it."""
 
+import functools
 import pkgutil
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -37,6 +38,8 @@ _ONLY_ONE = {
     "margins": "analyses.margins:Margins",
     "functional": "analyses.functional:Functional",
 }
+
+_load = functools.cache(pkgutil.resolve_name)
 
 
 class Choice(NamedTuple):
@@ -79,7 +82,7 @@ def estimator_for(problem: Problem) -> Estimator[Any]:
 
 
 def _build(choice: Choice, problem: Problem, family: Family) -> Method[Any]:
-    kind: type[Method[Any]] = pkgutil.resolve_name(f"core.methods.{choice.algorithm}")
+    kind: type[Method[Any]] = _load(f"core.methods.{choice.algorithm}")
     method = kind(problem if choice.spec is None else replace(problem, method=choice.spec), family)
     method.reason = choice.reason
     return method

@@ -173,7 +173,7 @@ class Asymptotic:
 def uncertainty_of(problem: Problem) -> Uncertainty:
     """Return the values of an analysis's model, with the uncertainty of the fit they came from."""
     parameters, fit = problem.parameters, problem.fit
-    theta = np.nan_to_num(parameters.given)
+    theta = np.where(np.isnan(parameters.given), 0.0, parameters.given)
     if fit is not None and fit.draws is not None and fit.draws.names:
         return Posterior(theta, parameters, parameters.inherited, fit.draws)
     if fit is None or fit.estimate is None:

@@ -8,13 +8,14 @@ the step's number alone, so a run may be cut anywhere.
 import math
 
 import numpy as np
+from numpy.typing import NDArray
 
 from core.arrays import Array, Indices, Matrix, Vector
 from core.forms.nonlinear.lineage import follow_groups
 from core.forms.nonlinear.weights import gather, moments, normalise, rank, systematic
 from core.numerics.codegen.loops import WIDTH
 from core.numerics.codegen.native import call
-from core.numerics.compiled import kernel
+from core.numerics.compiled import bare, counted, kernel
 from core.numerics.random import draw, fill_normal, split, uniform
 
 # The columns of a trace: log p(y | earlier y), the effective sample size, the number of
@@ -33,7 +34,7 @@ def workspace(code: Indices, lanes: int) -> tuple[Vector, Matrix]:
     return noise, np.zeros((max(3 * draws, code[_FORECASTS]), lanes))
 
 
-@kernel
+@bare
 def propagate(
     code: Indices,
     constants: Vector,
@@ -59,7 +60,7 @@ def propagate(
     call(code[_MOVE], 1, lanes, (constants, signal, before, noise, after, scratch))
 
 
-@kernel
+@counted
 def _resample_in_order(
     values: Vector, weights: Vector, count: int, total: float, u: float, parents: Indices
 ) -> None:
@@ -86,7 +87,7 @@ def sweep(
     states: Array,
     forecasts: Array,
     history: Array,
-    ancestors: "np.ndarray[tuple[int, int], np.dtype[np.int32]]",
+    ancestors: NDArray[np.int32],
 ) -> int:
     """Take `count` particles through `signals`, whose first is step `offset`, in place in `cloud`.
 
@@ -96,14 +97,36 @@ def sweep(
     means and variances (steps, 2, n) of states and of outputs before they are measured, each cloud,
     and each particle's parent. The edges of `groups`, unless empty, follow their particles.
     """
-    n, lanes = len(cloud) - 1, cloud.shape[1]
+    lanes = cloud.shape[1]
     noise, scratch = workspace(code, lanes)
-    normals = noise[: (code[_NORMALS] * lanes + 31) // 32 * 32]
-    spare, parents = np.zeros((n + 1, lanes)), np.empty(2 * lanes + WIDTH, np.int64)
-    weights, even, ends = np.empty(lanes), np.zeros(lanes), parents[lanes + WIDTH :]
+    parents, even = np.empty(2 * lanes + WIDTH, np.int64), np.zeros(lanes)
     for i in range(count):
         even[i] = 1.0
-    logs, moved, even_level = cloud[n], spare[:n], math.log(count)
+    written = trace, states, forecasts, history, ancestors
+    work = noise, scratch, np.zeros(cloud.shape), parents, np.empty(lanes), even
+    return _steps(code, constants, signals, offset, key, count, sort, cloud, groups, written, work)
+
+
+@bare
+def _steps(
+    code: Indices,
+    constants: Vector,
+    signals: Matrix,
+    offset: int,
+    key: int,
+    count: int,
+    sort: int,
+    cloud: Matrix,
+    groups: Indices,
+    written: tuple[Matrix, Array, Array, Array, NDArray[np.int32]],
+    work: tuple[Vector, Matrix, Matrix, Indices, Vector, Vector],
+) -> int:
+    """The loop of `sweep`, which takes many slices and so must not count references."""
+    trace, states, forecasts, history, ancestors = written
+    noise, scratch, spare, parents, weights, even = work
+    n, lanes = len(cloud) - 1, cloud.shape[1]
+    normals = noise[: (code[_NORMALS] * lanes + 31) // 32 * 32]
+    logs, moved, ends, even_level = cloud[n], spare[:n], parents[lanes + WIDTH :], math.log(count)
     total, level, size, _ = normalise(logs, count, weights)
     for t in range(len(signals)):
         own = split(key, offset + t)
@@ -142,7 +165,7 @@ def sweep(
     return len(signals)
 
 
-@kernel
+@counted
 def _forecast(rows: Matrix, logs: Vector, weights: Vector, out: Matrix) -> None:
     outputs, sound, total = out.shape[1], np.empty(len(weights)), 0.0
     for i in range(len(weights)):

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import TypeVar, cast
 
 import numpy as np
@@ -15,6 +16,7 @@ from core.language.laws import Law, substituted
 from core.language.model import EXPERIMENT, PHASE, ROW, SAMPLE_TIME, STEP_TIME, TIME, Model
 from core.numerics.codegen.loops import Loops, Slot
 from core.numerics.codegen.native import Function, compile_loops
+from core.numerics.compiled import bare
 
 F = TypeVar("F", bound=Callable[..., object])
 
@@ -105,7 +107,7 @@ class Timeline:
 def timeline(experiments: Sequence[Experiment], sample_time: float, model: Model) -> Timeline:
     substeps = model.substeps
     parts = [_signals(one, i, sample_time, model) for i, one in enumerate(experiments)]
-    ends = np.cumsum([len(part) for part in parts]).tolist()
+    ends = list(accumulate(map(len, parts)))
     spans = tuple(slice(end - len(part), end) for part, end in zip(parts, ends, strict=True))
     measured = np.concatenate([np.arange(span.start, span.stop, substeps) for span in spans])
     signals = parts[0] if len(parts) == 1 else np.concatenate(parts)
@@ -114,19 +116,34 @@ def timeline(experiments: Sequence[Experiment], sample_time: float, model: Model
 
 def _signals(experiment: Experiment, number: int, sample_time: float, model: Model) -> Matrix:
     substeps, nu = model.substeps, experiment.u.shape[1]
-    step = np.arange(max((len(experiment) - 1) * substeps + 1, 0))
-    width = 4 + nu + 2 * len(model.moving)
-    signals = np.empty((len(step), 1 + 2 * width + experiment.y.shape[1]))
-    now, before, y = signals[:, 1 : 1 + width], signals[:, 1 + width :], signals[:, 1 + 2 * width :]
-    row, now[:, 2] = np.divmod(step, substeps)
-    signals[:, 0], now[:, 0], now[:, 1] = step == 0, row + 1, step * sample_time / substeps
-    now[:, 3], now[:, 4 : 4 + nu] = number, experiment.u[row]
-    for j, (u, kind) in enumerate(model.moving if len(step) else ()):
+    steps, width = max((len(experiment) - 1) * substeps + 1, 0), 4 + nu + 2 * len(model.moving)
+    signals = np.empty((steps, 1 + 2 * width + experiment.y.shape[1]))
+    # Copies have one type, however the record is laid out, so the kernel is compiled once.
+    _fill(signals, experiment.u.copy(), experiment.y.copy(), number, substeps, float(sample_time))
+    for j, (u, kind) in enumerate(model.moving if steps else ()):
         i = model.inputs.index(u)
         halves = refined(experiment.u[:, i], 2 * substeps, kind)
-        for ahead, column in enumerate((4 + i, 4 + nu + 2 * j, 5 + nu + 2 * j)):
-            now[:, column] = halves[ahead::2][: len(step)]
-    before[:1, :width], before[1:, :width] = now[:1], now[:-1]
-    y[:] = np.nan
-    y[::substeps] = experiment.y
+        for ahead, column in enumerate((5 + i, 5 + nu + 2 * j, 6 + nu + 2 * j)):
+            signals[:, column] = now = halves[ahead::2][:steps]
+            signals[0, width + column], signals[1:, width + column] = now[0], now[:-1]
     return signals
+
+
+@bare
+def _fill(
+    signals: Matrix, u: Matrix, y: Matrix, number: int, substeps: int, sample_time: float
+) -> None:
+    """Write the columns of `Symbolic.signals`, with every input held."""
+    outputs = signals.shape[1] - y.shape[1]
+    width, row, phase = outputs // 2, 0, 0
+    for step in range(len(signals)):
+        now, before = signals[step], signals[max(step - 1, 0)]
+        now[0], now[1], now[2] = step == 0, row + 1, step * sample_time / substeps
+        now[3], now[4] = phase, number
+        for j in range(u.shape[1]):
+            now[5 + j] = u[row, j]
+        for j in range(1, 1 + width):
+            now[width + j] = before[j]
+        for j in range(y.shape[1]):
+            now[outputs + j] = np.nan if phase else y[row, j]
+        row, phase = (row + 1, 0) if phase + 1 == substeps else (row, phase + 1)

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from core.arrays import Indices, Matrix, Vector
-from core.numerics.compiled import kernel
+from core.numerics.compiled import bare, kernel
 from core.numerics.elementary import exp
 from core.numerics.random import uniform
 
@@ -40,7 +40,7 @@ def normalise(logs: Vector, count: int, weights: Vector) -> tuple[float, float, 
     return total, peak + math.log(total), total * total / squares, broken
 
 
-@kernel
+@bare
 def systematic(weights: Vector, count: int, total: float, u: float, parents: Indices) -> None:
     """Draw the `parents` of `count` offspring with one uniform, in an array of 2 lanes + 8.
 
@@ -62,7 +62,7 @@ def systematic(weights: Vector, count: int, total: float, u: float, parents: Ind
         parents[i] = last
 
 
-@kernel
+@bare
 def gather(source: Matrix, chosen: Indices, target: Matrix) -> None:
     """target[r, i] = source[r, chosen[i]] for the rows and lanes of `target`."""
     for r in range(len(target)):

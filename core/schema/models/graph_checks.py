@@ -48,6 +48,8 @@ def never_negative(model: Model) -> set[str]:
 
 def without_zero_noise(model: Model, parameters: Parameters, method: MethodSpec) -> Model:
     """Return the model in which a state is deterministic if its spread is, and stays, zero."""
+    if parameters.given.all():
+        return model
     zero = (parameters.given == 0) & ~(parameters.free & method.estimates)
     laws = model.initial + model.transition
     spreads = variables(law.spread for law in laws if law.spread is not None)
