@@ -1,4 +1,4 @@
-"""A filter's `log_likelihood_mcse`, which comes from one run, beside the scatter over seeds."""
+"""A filter's `log_likelihood_mcse` beside the scatter over seeds."""
 
 import harness
 import numpy as np

@@ -118,6 +118,21 @@ def test_one_run_tells_the_scatter_over_seeds(local, method, particles):
     assert told == pytest.approx(scatter, rel=0.3)
 
 
+@pytest.mark.parametrize(
+    ("case", "particles"),
+    [
+        ((growth_record(np.random.default_rng(0)), growth()), 100),
+        (counts.influenza(0.004369, 1.913, 0.999), 200),
+    ],
+    ids=["a filter that loses track", "states that never forget"],
+)
+def test_the_error_is_not_understated_with_too_few_particles(local, case, particles):
+    runs = [run(local, *case, "filter", 1 / 12, seed, particles=particles) for seed in range(40)]
+    scatter = np.std([result.log_likelihood for result in runs], ddof=1)
+    told = np.sqrt(np.mean([result.log_likelihood_mcse**2 for result in runs]))
+    assert 0.7 * scatter < told < 1.5 * scatter
+
+
 @pytest.mark.parametrize("spread", [0.7, 3.0])
 def test_pooling_removes_the_bias_of_a_score(spread):
     """With ℓ normal, weighting by exp(ℓ) moves the score's mean by its covariance with ℓ."""

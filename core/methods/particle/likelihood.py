@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from core.arrays import Matrix, Vector
+from core.forms.nonlinear.filter import GAIN, SIZE
 from core.forms.nonlinear.form import Nonlinear
 from core.forms.nonlinear.likelihood import Likelihood
 from core.methods.particle.filters import LogLikelihood, best_filter
@@ -17,6 +18,11 @@ _AIMS = (0.025, 40_000_000), (0.2, 320_000_000)
 # Enough filters for their scatter to show an error that each one's own estimate has missed.
 _FILTERS, _LEAST_PARTICLES = 8, 32
 _CHECK_WORK = 16_000_000
+# A run knows its own error if every row leaves so many effective particles, and knows nothing of it
+# if one leaves fewer than the second number. Set by benchmarks/particle_errors.py.
+_MANY, _FEW = 100, 5
+# A run is repeated so often, if that takes no more particle-steps than stand beside it.
+_REPEATS = (7, 30_000_000), (3, 320_000_000)
 
 
 def log_likelihood(
@@ -37,3 +43,24 @@ def log_likelihood(
     wanted = (min(pilot.inefficiency / error**2, work / form.work) for error, work in _AIMS)
     count = max(int(max(wanted)) // _FILTERS, _LEAST_PARTICLES, pilot.filter.tuning.count)
     return pilot.filter.sized(count).estimate(split(key, 1), _FILTERS)
+
+
+def repeated_error(
+    form: Nonlinear, theta: Vector, key: int, count: int, trace: Matrix, own: float
+) -> float | None:
+    """Return the error of a run that gave `trace`, and put it at `own`; None if it cannot be told.
+
+    A run's lineages say nothing of a path that none of them found. So where a row rests on few
+    particles, or a state never forgets, the filter is run again. The error is then also at least
+    the scatter of the runs, and half of what this one falls short of their mean likelihood.
+    """
+    least = trace[:, SIZE].min()
+    if least >= _MANY and form.model.memory is not None:
+        return own
+    repeats = max(min(runs, work // (form.work * count)) for runs, work in _REPEATS)
+    others = (form.filter(theta, split(key, i), count).log_likelihood for i in range(repeats))
+    values = np.array([trace[:, GAIN].sum(), *filter(math.isfinite, others)])
+    if len(values) == 1:
+        return own if least >= _FEW else None
+    shortfall = np.logaddexp.reduce(values) - math.log(len(values)) - values[0]
+    return float(max(own, values.std(ddof=1), shortfall / 2))

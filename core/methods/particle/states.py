@@ -15,7 +15,8 @@ from core.forms.nonlinear.form import Filtered, log_likelihood_variance
 from core.forms.nonlinear.lineage import even_groups
 from core.forms.nonlinear.paths import draw_paths
 from core.methods.base import Context, Method, Outcome, S, Step
-from core.methods.particle.likelihood import log_likelihood
+from core.methods.particle.filters import LEAST_PARTICLES
+from core.methods.particle.likelihood import log_likelihood, repeated_error
 from core.numerics.codegen.native import padded
 from core.numerics.random import key_from, split
 from core.problem.problem import Problem
@@ -33,8 +34,8 @@ _STEP_PARTICLES, _STEP_PAIRS = 10_000_000, 60_000_000
 _MOVES, _LEAST_PATHS = 20, 256
 # Where paths cannot change their parents each filter is worth one path, so many are pooled.
 _FILTERS, _POOLED_PATHS = 200, 64
-# With the default particles, a log-likelihood whose error is above this is estimated afresh. One
-# run can miss a part of so large an error: see benchmarks/particle_errors.py.
+# One run can miss a part of an error above this: see benchmarks/particle_errors.py. With the
+# default particles the log-likelihood is then estimated afresh, and with the user's the error is.
 _MOST_ERROR = 0.25
 
 
@@ -85,14 +86,14 @@ class Pooling(State):
 class _Particles(Method[S]):
     """By default a filter takes `budget` particle-steps, with at `most` so many particles."""
 
-    budget, most = 2e7, 10_000
+    budget, most = 20_000_000, 10_000
 
     def __init__(self, problem: Problem, family: Family) -> None:
         super().__init__(problem, family)
         form = family.nonlinear()
         assert form is not None
         self.form, self.theta, self.steps = form, uncertainty_of(problem).theta, len(form.timeline)
-        default = int(np.clip(self.budget // form.work, 200, self.most))
+        default = min(max(self.budget // form.work, LEAST_PARTICLES), self.most)
         self.random = form.model.has_process_noise or form.model.has_random_start
         self.asked: int | None = getattr(problem.method, "particles", None)
         self.count = self.asked or (default if self.random else 1)
@@ -107,10 +108,14 @@ class _Particles(Method[S]):
         form, trace = self.form, forward.trace
         shown = moments[form.timeline.measured][:, :, : len(form.reported)]
         value = float(trace[:, GAIN].sum())
-        error = math.sqrt(log_likelihood_variance(trace, forward.cloud, forward.groups))
-        if self.asked is None and error > _MOST_ERROR:
-            afresh = log_likelihood(form, self.theta, forward.key)
-            value, error = afresh if math.isfinite(afresh.value) else (value, error)
+        own = math.sqrt(log_likelihood_variance(trace, forward.cloud, forward.groups))
+        error: float | None = own
+        if own > _MOST_ERROR:
+            afresh = None if self.asked else log_likelihood(form, self.theta, forward.key)
+            if afresh is not None and math.isfinite(afresh.value):
+                value, error = afresh
+            else:
+                error = repeated_error(form, self.theta, ~forward.key, self.count, trace, own)
         algorithm = f"{algorithm}, {self.count} particles" if self.random else "simulation"
         result = states_result(form.reported, shown[:, 0], shown[:, 1], value, algorithm)
         result.log_likelihood_mcse = error if self.random and self.count > 1 else None
@@ -122,7 +127,8 @@ class ParticleFilter(_Particles[Filtering]):
     """Sequential importance resampling (Gordon, Salmond and Smith, 1993), a part at a time."""
 
     def init(self, context: Context) -> Filtering:
-        n, key = len(self.form.model.states), key_from(context.rng())
+        # Making a generator for the one key would take as long as 5,000 particle-steps.
+        n, key = len(self.form.model.states), split(context.seed - 2**63, 0)
         cloud, groups = np.zeros((n + 1, padded(self.count))), even_groups(self.count)
         return Filtering(Forward(key, np.empty((0, COLUMNS)), cloud, groups), np.empty((0, 2, n)))
 
@@ -133,13 +139,11 @@ class ParticleFilter(_Particles[Filtering]):
             self.theta, at.key, self.count,
             steps=slice(first, first + length), cloud=at.cloud, groups=at.groups, states=True,
         )  # fmt: skip
-        at = Forward(
-            at.key, np.concatenate([at.trace, self.checked(run).trace]), run.cloud, run.groups
-        )
-        state, fraction = (
-            Filtering(at, np.concatenate([state.moments, run.states])),
-            len(at.trace) / self.steps,
-        )
+        at, moments = Forward.of(at.key, self.checked(run)), run.states
+        if first:
+            at = replace(at, trace=np.concatenate([state.forward.trace, run.trace]))
+            moments = np.concatenate([state.moments, moments])
+        state, fraction = Filtering(at, moments), len(at.trace) / self.steps
         return Step(state, Progress(fraction=fraction, phase="filter"), done=fraction == 1)
 
     def result(self, state: Filtering, draws: Draws | None) -> Outcome:
@@ -148,7 +152,7 @@ class ParticleFilter(_Particles[Filtering]):
 
 
 class _Smoother(_Particles[S]):
-    budget, most = 4e6, 6000
+    budget, most = 4_000_000, 6000
 
     def smoothed(self, state: Reweighting | Pooling, algorithm: str) -> Outcome:
         result = self.report(state.moments, state.forward, algorithm)
