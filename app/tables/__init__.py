@@ -22,12 +22,14 @@ def read(data: bytes, options: Options, admit: Admit, memory: int = 2**32) -> Re
     if (kind := format_of(data)) == "text":
         from app.tables import text
 
-        return finish(text.read(data, options, admit), options)
+        return finish(text.read(data, options, admit), options, admit)
     from app.tables import isolated
 
     return isolated.read(kind, data, options, admit, memory)
 
 
-def from_columns(columns: Mapping[str, Vector], options: Options) -> Record:
+def from_columns(
+    columns: Mapping[str, Vector], options: Options, admit: Admit = lambda rows, columns: None
+) -> Record:
     """Return the record of columns that were sent as numbers."""
-    return finish(Draft(dict(columns), {"format": "json"}), options)
+    return finish(Draft(dict(columns), {"format": "json"}), options, admit)

@@ -1,174 +1,71 @@
-"""Files of named arrays: MATLAB, NumPy, Parquet and LabVIEW's TDMS."""
+"""Files of named arrays: which of them are the record, at what times, and with what sample time."""
 
 import io
 import math
-import tempfile
-import warnings
+import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable
+from dataclasses import replace
+from importlib import import_module
 from typing import Any
 
 import numpy as np
 
+from app.tables import own_times, time_names
 from app.tables.record import Admit, Draft, Options, distinct, listed, unreadable
+from app.tables.variables import Axis, Unread, Variable, as_seconds, flattened
 from core.errors import SpecError
 from core.wording import suggest
 
-Variables = dict[str, np.ndarray[Any, Any]]
-_STEPS = ("ts", "dt", "sample_time", "sampletime", "sampling_time", "wf_increment")
-_RATES = ("fs", "sample_rate", "samplerate", "sampling_rate")
+Variables = dict[str, Variable]
+# The modules whose `load` gives a format's tree. Each is imported when it is needed.
+_READERS = {"matlab": "matfile", "octave": "octave", "parquet": "parquet", "tdms": "tdms"}
+# What a signal is called within its structure, when it has no name of its own.
+_NAMELESS = re.compile(r"(?i)column\d+|values?|data")
 
 
 def read(kind: str, data: bytes, options: Options, admit: Admit) -> Draft:
-    load = {"matlab": _matlab, "npz": _numpy, "npy": _numpy, "parquet": _parquet, "tdms": _tdms}
+    load: Callable[[bytes, Admit], Any] = (
+        import_module(f"app.tables.{_READERS[kind]}").load if kind in _READERS else _numpy
+    )
     draft = Draft(how={"format": kind}, named=kind != "npy")
-    variables = _asked(_shortened(dict(_flattened("", load[kind](data, admit)))), options.variables)
-    numeric = {name: v for name, v in variables.items() if v.dtype.kind in "biufMm" and v.size}
-    tables = {name: _upright(v) for name, v in numeric.items() if v.size > 1 and v.ndim <= 2}
-    if not tables:
-        raise unreadable(
-            f"It holds no vector or matrix of real numbers, only {listed(variables) or 'objects'}.",
-            "Save plain arrays; in MATLAB, first take a table, timeseries or iddata apart.",
-        )
+    leaves = _asked(_shortened(dict(flattened("", load(data, admit)))), options.variables)
+    variables = {name: leaf for name, leaf in leaves.items() if isinstance(leaf, Variable)}
+    tables = {name: _upright(v) for name, v in variables.items() if _is_table(v)}
+    objects = [f"{name} ({leaf.kind})" for name, leaf in leaves.items() if isinstance(leaf, Unread)]
     sizes: Counter[int] = Counter()
-    for table in tables.values():
-        sizes[len(table)] += table.size
+    for table in filter(_is_numeric, tables.values()):
+        sizes[len(table.values)] += _size(table)
+    if not sizes:
+        shapes = [f"{name} {np.shape(v.values)}".strip() for name, v in variables.items()]
+        held = listed([*objects, *shapes]) or "empty ones"
+        raise unreadable(
+            f"It holds no vector or matrix of real numbers, only {held}.",
+            "Save plain arrays, or in MATLAB a table, timetable, timeseries or iddata.",
+        )
     rows, values = sizes.most_common(1)[0]
     admit(rows, values // rows)
-    _add_columns(draft, {name: table for name, table in tables.items() if len(table) == rows})
-    scalars = {name: v.item() for name, v in numeric.items() if v.size == 1 and v.dtype.kind < "m"}
-    scalars = {name: float(x) for name, x in scalars.items() if isinstance(x, int | float)}
-    _add_constants(draft, {name: x for name, x in scalars.items() if math.isfinite(x)})
+    axis, together, apart = _record(tables, rows, asked=bool(options.variables))
+    used = together | {name: table for _, others in apart for name, table in others.items()}
+    if apart and axis:
+        _add_merged(draft, [(axis, together), *apart], options, admit)
+    else:
+        _add_columns(draft, together, options)
+        _note_axis(draft, axis, together)
+    _add_constants(draft, variables, used, timed=bool(axis and axis.declared))
     unused = [
         name
         for name, v in variables.items()
-        if v.size > 1 and (len(tables[name]) != rows if name in tables else v.size >= rows)
+        if name not in used and _size(v) > 1
+        if (name in tables and _is_numeric(v)) or _size(v) >= rows
     ]
-    if unused:
+    if unused or objects:
         draft.warn(
             "other_variables",
-            f"Left out, as not {rows} rows of real numbers: {listed(unused)}. Set `variables` to "
-            "read those of another length.",
+            f"Left out, as not {rows} rows of real numbers at the same times: "
+            f"{listed([*unused, *objects])}. Set `variables` to read others.",
         )
     return draft
-
-
-def _upright(values: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
-    """Return (rows, channels), with time along the longer side."""
-    matrix = np.atleast_2d(values)
-    return matrix.T if matrix.shape[1] > matrix.shape[0] else matrix
-
-
-def _add_columns(draft: Draft, tables: Variables) -> None:
-    def label(name: str, table: np.ndarray[Any, Any], i: int) -> str:
-        return f"{name}_{i + 1}" if name and table.shape[1] > 1 else name
-
-    named = [(label(n, t, i), column) for n, t in tables.items() for i, column in enumerate(t.T)]
-    draft.named &= len(tables) > 1 or len(named) == 1
-    for name, (_, column) in zip(distinct([n for n, _ in named], draft), named, strict=True):
-        if column.dtype.kind in "Mm":
-            column = (column - column[np.isnat(column).argmin()]) / np.timedelta64(1, "s")
-            draft.stamps.append(name)
-        draft.columns[name] = column.astype(float)
-
-
-def _add_constants(draft: Draft, scalars: dict[str, float]) -> None:
-    if scalars:
-        draft.how["constants"] = dict(list(scalars.items())[:50])
-    for name, value in scalars.items():
-        if value > 0 and (last := name.rpartition(".")[2].lower()) in _STEPS + _RATES:
-            draft.sample_time = value if last in _STEPS else 1 / value
-            draft.how["sample_time_from"] = name
-            break
-
-
-def _flattened(path: str, node: Any) -> Iterator[tuple[str, np.ndarray[Any, Any]]]:
-    """Yield the arrays in nested structures, under dotted names."""
-    if isinstance(node, np.ndarray) and node.dtype.names:
-        node = {name: node[name] for name in node.dtype.names}
-    if isinstance(node, Mapping):
-        for key, child in _labelled(node).items():
-            if not key.startswith("__"):
-                yield from _flattened(f"{path}.{key}".strip("."), child)
-    elif isinstance(node, list) and not all(isinstance(x, int | float | str) for x in node):
-        for place, child in enumerate(node, 1):
-            yield from _flattened(f"{path}_{place}", child)
-    else:
-        yield path, np.squeeze(np.asarray(node))
-
-
-def _labelled(node: Mapping[str, Any]) -> Mapping[str, Any]:
-    """Name the signals of dSPACE's and Simulink's structures by their labels."""
-    for group, label, values in (("Y", "Name", "Data"), ("signals", "label", "values")):
-        signals = node.get(group)
-        if isinstance(signals, Mapping) and label in signals and values in signals:
-            several = isinstance(signals[values], list)
-            names, arrays = (signals[k] if several else [signals[k]] for k in (label, values))
-            texts = [name if isinstance(name, str) else "" for name in names]
-            axis = node.get("X")
-            time = axis.get("Data") if isinstance(axis, Mapping) else node.get("time")
-            return {"time": time} | dict(zip(distinct(texts, Draft()), arrays, strict=True))
-    return node
-
-
-def _shortened(variables: Variables) -> Variables:
-    """Drop the name of a structure that holds every signal."""
-    outer = {name.partition(".")[:2] for name, values in variables.items() if values.size > 1}
-    if len(outer) != 1 or not (shared := "".join(outer.pop())).endswith("."):
-        return variables
-    short = {name.removeprefix(shared): values for name, values in variables.items()}
-    return _shortened(short) if len(short) == len(variables) else variables
-
-
-def _asked(variables: Variables, asked: list[str]) -> Variables:
-    def belongs(name: str, stem: str) -> bool:
-        return name == stem or name.startswith(f"{stem}.")
-
-    for stem in asked:
-        if not any(belongs(name, stem) for name in variables):
-            raise SpecError("variables", f"There is no {stem!r}.", suggest(stem, variables))
-    return {
-        name: values
-        for name, values in variables.items()
-        if not asked or values.size == 1 or any(belongs(name, stem) for stem in asked)
-    }
-
-
-def _matlab(data: bytes, admit: Admit) -> Any:
-    import pymatreader
-
-    if data.startswith(b"MATLAB 7.3") or data[512:516] == b"\x89HDF":
-        _require_self_contained(data)
-    with tempfile.NamedTemporaryFile(suffix=".mat") as file, warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        file.write(data)
-        file.flush()
-        return pymatreader.read_mat(file.name, ignore_fields=["#subsystem#"])
-
-
-def _require_self_contained(data: bytes) -> None:
-    """HDF5 can take its values from any other file on the machine that reads it."""
-    import h5py
-
-    def outside(item: Any) -> bool:
-        return isinstance(item, h5py.Dataset) and bool(item.external or item.is_virtual)
-
-    def check(name: str, link: Any) -> bool | None:
-        return not isinstance(link, h5py.HardLink) or outside(file[name]) or _points(name) or None
-
-    def _points(name: str) -> bool:
-        # A reference can lead to a dataset that no link names.
-        item = file[name]
-        if not isinstance(item, h5py.Dataset) or item.dtype.kind != "O":
-            return False
-        targets = (
-            file[ref] for ref in np.ravel(item[()]) if isinstance(ref, h5py.Reference) and ref
-        )
-        return any(target.name is None for target in targets)
-
-    with h5py.File(io.BytesIO(data), "r") as file:
-        if file.visititems_links(check):
-            raise unreadable("It refers to other files.", "Save it with its own values.")
 
 
 def _numpy(data: bytes, admit: Admit) -> Any:
@@ -176,39 +73,163 @@ def _numpy(data: bytes, admit: Admit) -> Any:
     return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
 
 
-def _parquet(data: bytes, admit: Admit) -> Any:
-    import pyarrow as pa
-    import pyarrow.parquet
-
-    from app.tables import numbers, stamps
-
-    def values(name: str, column: pa.ChunkedArray) -> np.ndarray[Any, Any]:
-        kind = column.type
-        if pa.types.is_temporal(kind):
-            return (stamps.elapsed(column) * 1e9).round().astype("m8[ns]")
-        try:
-            return numbers.doubles(column)
-        except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
-            pass
-        if pa.types.is_string(kind) or pa.types.is_large_string(kind):
-            timed = stamps.parse(numbers.trimmed(column, []), name, Options())
-            if not timed.bad.any():
-                return (timed.values * 1e9).round().astype("m8[ns]")
-        return np.full(len(column), "")
-
-    file = pyarrow.parquet.ParquetFile(pa.BufferReader(data))
-    admit(file.metadata.num_rows, file.metadata.num_columns)
-    table = file.read(use_threads=False).flatten()
-    # This is what pandas calls an index that has no name.
-    names = [name.replace("__index_level_0__", "index") for name in table.column_names]
-    pairs = zip(distinct(names, Draft()), table.columns, strict=True)
-    return {name: values(name, column) for name, column in pairs}
+def _size(leaf: Variable | Unread) -> int:
+    if isinstance(leaf, Unread):
+        return 0
+    return leaf.values.size if isinstance(leaf.values, np.ndarray) else len(leaf.values)
 
 
-def _tdms(data: bytes, admit: Admit) -> Any:
-    import nptdms
+def _is_numeric(variable: Variable) -> bool:
+    return isinstance(variable.values, np.ndarray) and variable.values.dtype.kind in "biufMm"
 
-    groups = nptdms.TdmsFile.read(io.BytesIO(data)).groups()
-    found = {group.name: {c.name: c[:] for c in group.channels()} for group in groups}
-    steps = {c.properties.get("wf_increment") for group in groups for c in group.channels()}
-    return found | ({"wf_increment": steps.pop()} if len(steps) == 1 else {})
+
+def _is_table(variable: Variable) -> bool:
+    values = variable.values
+    if _size(variable) < 2 or not isinstance(values, np.ndarray):
+        return _size(variable) > 1
+    return (
+        values.ndim <= 2
+        if _is_numeric(variable)
+        else values.ndim == 1 and values.dtype.kind in "UT"
+    )
+
+
+def _upright(variable: Variable) -> Variable:
+    """Return numbers as (rows, channels), with time along their axis, or else the longer side."""
+    if not _is_numeric(variable):
+        return variable
+    matrix, axis = np.atleast_2d(variable.values), variable.axis
+    rows = len(axis.times) if axis and axis.times is not None else max(matrix.shape)
+    return replace(variable, values=matrix if len(matrix) == rows else matrix.T)
+
+
+def _record(
+    tables: Variables, rows: int, asked: bool
+) -> tuple[Axis | None, Variables, list[tuple[Axis, Variables]]]:
+    """Return the main axis of `rows` rows, the tables on it, and those at other times that were
+    recorded along with them."""
+    sets: dict[tuple[Axis, int], Variables] = {}
+    for name, table in tables.items():
+        if table.axis:
+            sets.setdefault((table.axis, len(table.values)), {})[name] = table
+    rivals = [key for key in sets if key[1] == rows]
+    together = {name: table for name, table in tables.items() if len(table.values) == rows}
+    if not rivals:
+        return None, together, []
+    main, _ = max(rivals, key=lambda key: sum(map(_size, sets[key].values())))
+    others = [key for key in sets if key != (main, rows)]
+    times, apart = main.seconds(rows) if others else np.empty(0), []
+    tolerance = own_times.SCAN * np.nanmedian(np.abs(np.diff(times))) if others else 0
+    for axis, length in others:
+        own, members = axis.seconds(length), sets[axis, length]
+        if length == rows and np.allclose(own, times, 0, tolerance, equal_nan=True):
+            continue
+        together = {name: table for name, table in together.items() if name not in members}
+        overlaps = np.nanmin(own) < np.nanmax(times) and np.nanmin(times) < np.nanmax(own)
+        # Signals of the same names are another run, or a thinned copy.
+        fresh = not _signals(members) or not _signals(members) <= _signals(sets[main, rows])
+        if overlaps and (asked or (fresh and (length == rows or axis.declared))):
+            apart.append((axis, members))
+    return main, together, apart
+
+
+def _signals(tables: Variables) -> set[str]:
+    names = (name.rpartition(".")[2] for name, table in tables.items() if not table.is_time)
+    return {name for name in names if not _NAMELESS.fullmatch(name)}
+
+
+def _add_columns(draft: Draft, tables: Variables, options: Options) -> None:
+    named = []
+    for name, table in tables.items():
+        parts = list(table.values.T) if _is_numeric(table) else [table.values]
+        for i, part in enumerate(parts, 1):
+            named.append((f"{name}_{i}" if name and len(parts) > 1 else name, table, part))
+    draft.named &= len(tables) > 1 or len(named) == 1
+    for name, (_, table, part) in zip(distinct([n for n, *_ in named], draft), named, strict=True):
+        if table.unit is not None:
+            draft.units[name] = table.unit
+        if not _is_numeric(table):
+            from app.tables import cells
+
+            cells.add_text(draft, name, part, options)
+        elif part.dtype.kind in "Mm":
+            draft.columns[name], draft.origins[name] = as_seconds(part)
+            draft.stamps.append(name)
+        else:
+            draft.columns[name] = part.astype(float)
+
+
+def _note_axis(draft: Draft, axis: Axis | None, tables: Variables) -> None:
+    if axis and axis.times is None:
+        draft.steps[axis.source] = float(f"{axis.step * (axis.scale or 1):.12g}")
+    for name, table in tables.items():
+        # A loose vector named `time` is found, and held against other clocks, as in any table.
+        if axis and table.axis is axis and table.is_time and (axis.declared or "." in name):
+            draft.clock = name
+            draft.units[name] = time_names.unit_of(axis.scale)
+
+
+def _add_merged(
+    draft: Draft, sets: list[tuple[Axis, Variables]], options: Options, admit: Admit
+) -> None:
+    groups = []
+    for axis, tables in sets:
+        draft.columns = {}
+        _add_columns(draft, {n: table for n, table in tables.items() if not table.is_time}, options)
+        if draft.columns:
+            rows = len(next(iter(draft.columns.values())))
+            groups.append(own_times.Signals(axis.seconds(rows), draft.columns))
+    time = distinct([*(name for group in groups for name in group.columns), "time"], Draft())[-1]
+    draft.units[time] = "s" if all(axis.scale for axis, _ in sets) else ""
+    draft.named, draft.labels = True, {}
+    own_times.merge(draft, time, groups, admit)
+
+
+def _add_constants(draft: Draft, variables: Variables, used: Variables, timed: bool) -> None:
+    """Note single numbers. A sample time among them is the signals' if it stands beside them or
+    above them, and no more than a hint if it is in another structure, such as a controller's."""
+    single = {n: v.values for n, v in variables.items() if _is_numeric(v) and v.values.size == 1}
+    numbers = {n: float(x.item()) for n, x in single.items() if x.dtype.kind not in "Mm"}
+    numbers = {name: x for name, x in numbers.items() if math.isfinite(x)}
+    if numbers:
+        draft.how["constants"] = dict(list(numbers.items())[:50])
+    durations = {n: as_seconds(x.ravel())[1] for n, x in single.items() if x.dtype.kind == "m"}
+    beside: dict[str, float] = {}
+    above: dict[str, float] = {}
+    homes = {"".join(name.rpartition(".")[:2]) for name in used}
+    for name, value in (numbers | durations).items():
+        outer, dot, last = name.rpartition(".")
+        if step := time_names.step_in(last, value):
+            is_above = any(home.startswith(outer + dot) for home in homes)
+            (beside if outer + dot in homes else above if is_above else draft.hints)[name] = step
+    if not timed:
+        draft.steps |= beside or above
+
+
+def _shortened(leaves: dict[str, Variable | Unread]) -> dict[str, Variable | Unread]:
+    """Drop the name of a structure that holds every signal."""
+    outer = {name.partition(".")[:2] for name, leaf in leaves.items() if _size(leaf) > 1}
+    if len(outer) != 1 or not (shared := "".join(outer.pop())).endswith("."):
+        return leaves
+    short = {name.removeprefix(shared): leaf for name, leaf in leaves.items()}
+    return _shortened(short) if len(short) == len(leaves) else leaves
+
+
+def _asked(leaves: dict[str, Variable | Unread], asked: list[str]) -> dict[str, Variable | Unread]:
+    """Keep what is asked for, with the times that the format gives it, and all single values."""
+
+    def belongs(name: str, stem: str) -> bool:
+        return name == stem or name.startswith(f"{stem}.")
+
+    for stem in asked:
+        if not any(belongs(name, stem) for name in leaves):
+            raise SpecError("variables", f"There is no {stem!r}.", suggest(stem, leaves))
+    kept = {name for name in leaves if not asked or any(belongs(name, stem) for stem in asked)}
+    axes = {leaf.axis for name in kept if isinstance(leaf := leaves[name], Variable)}
+
+    def is_needed(leaf: Variable | Unread) -> bool:
+        if isinstance(leaf, Variable) and leaf.is_time and leaf.axis in axes:
+            return bool(leaf.axis and leaf.axis.declared)
+        return _size(leaf) == 1
+
+    return {name: leaf for name, leaf in leaves.items() if name in kept or is_needed(leaf)}

@@ -10,13 +10,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from app.tables import numbers, spelling, stamps
+from app.tables import long_form, numbers, spelling, stamps
 from app.tables.layout import Layout
 from app.tables.numbers import Parsed, Strings, flags
-from app.tables.record import Admit, Draft, Options, distinct, listed, unreadable
+from app.tables.record import Admit, Draft, Labels, Options, distinct, listed, unreadable
 from core.arrays import Mask
 
 Counts = NDArray[np.integer[Any]]
+# A column with more different texts than this holds notes, and not tags.
+_MOST_LABELS = 10_000
 _SUMMARY = re.compile(r"(?i)(?:grand )?(?:totals?|sum|summe|gesamt|mean|average|std)\b")
 
 
@@ -91,25 +93,78 @@ def convert(body: Body, layout: Layout, options: Options, draft: Draft) -> Draft
     kept = [i for i in used if names[i] not in options.ignore]
     marks = numbers.decimal_marks([body.columns[i] for i in kept], options, body.delimiter)
     draft.how["decimal"] = "," if "," in marks else "."
-    last = 0
+    last, tags = 0, [body.columns[i] for i in kept if long_form.is_tag(names[i], options)]
     for i, mark in zip(kept, marks, strict=True):
         name, column = names[i], body.columns[i]
-        parsed = numbers.parse(column, mark, options.missing)
-        if parsed.bad.any() and spelling.is_stamp(_cell(column, parsed.bad.argmax())):
-            parsed = _as_stamps(parsed, column, name, options, draft)
+        parsed = _parsed(column, mark, name, options, draft)
+        if parsed.bad.any() and tags and long_form.is_value(name):
+            labels = _labels(tags[0])
+            parsed = _parsed_by_tag(column, labels, mark, options) if labels else parsed
         if _is_words(parsed):
-            draft.unread.append(name)
+            _leave_out(draft, name, column, len(kept), options)
         elif parsed.bad.any():
             raise _flaw(body, int(parsed.bad.argmax()), i, name, layout, int(parsed.bad.sum()))
         else:
             draft.columns[name], last = parsed.values, i
-            if unit := parsed.unit or layout.units[i].strip("[]() "):
-                draft.units[name] = unit[:50]
+            if unit := parsed.unit or spelling.unbracketed(layout.units[i]):
+                draft.units[name] = unit
         body.columns[i] = None
     _check_lengths(body, last, draft)
     draft.columns |= {name: np.empty(0) for name in options.ignore if name in names}
     _account(draft, layout, skipped, options)
     return draft
+
+
+def add_text(draft: Draft, name: str, texts: Strings | np.ndarray, options: Options) -> None:
+    """Add a binary file's column of text, as numbers or times if that is what each cell is."""
+    column = (
+        pa.chunked_array([list(map(str, texts))], pa.string())
+        if isinstance(texts, np.ndarray)
+        else texts
+    )
+    if name in options.ignore:
+        draft.columns[name] = np.empty(0)
+        return
+    [mark] = numbers.decimal_marks([column], options, None)
+    parsed = _parsed(column, mark, name, options, draft)
+    if parsed.bad.any() or np.isnan(parsed.values).all():
+        draft.stamps = [other for other in draft.stamps if other != name]
+        _leave_out(draft, name, column, len(draft.columns), options)
+    else:
+        draft.columns[name] = parsed.values
+        draft.units |= {name: parsed.unit} if parsed.unit else {}
+
+
+def _parsed(column: Strings, mark: str, name: str, options: Options, draft: Draft) -> Parsed:
+    parsed = numbers.parse(column, mark, options.missing)
+    if parsed.bad.any() and spelling.is_stamp(_cell(column, parsed.bad.argmax())):
+        return _as_stamps(parsed, column, name, options, draft)
+    return parsed
+
+
+def _parsed_by_tag(column: Strings, tags: Labels, mark: str, options: Options) -> Parsed:
+    """Read each tag's values on their own: one may be a switch, and another a batch's name."""
+    values, bad = np.full(len(column), np.nan), np.zeros(len(column), bool)
+    column = pa.chunked_array([column.combine_chunks()])
+    for name, rows in zip(tags.names, tags.rows(), strict=True):
+        if len(rows) and name not in options.ignore:
+            own = numbers.parse(column.take(rows), mark, options.missing)
+            if not _is_words(own):
+                values[rows], bad[rows] = own.values, own.bad
+    return Parsed(values, bad)
+
+
+def _labels(column: Strings) -> Labels | None:
+    encoded = pc.utf8_trim(column, ' \t"').combine_chunks().dictionary_encode()
+    if len(encoded.dictionary) > _MOST_LABELS:
+        return None
+    return Labels(encoded.indices.to_numpy(), encoded.dictionary.to_pylist())
+
+
+def _leave_out(draft: Draft, name: str, column: Strings, width: int, options: Options) -> None:
+    draft.unread.append(name)
+    if (width <= long_form.WIDEST or name == options.tags) and (labels := _labels(column)):
+        draft.labels[name] = labels
 
 
 def _blank(column: Strings) -> Mask:
@@ -128,6 +183,7 @@ def _as_stamps(
         return parsed
     if not _is_words(timed):
         draft.stamps.append(name)
+        draft.origins[name] = timed.origin
     return timed
 
 
@@ -231,8 +287,6 @@ def _check_lengths(body: Body, last: int, draft: Draft) -> None:
 
 
 def _account(draft: Draft, layout: Layout, skipped: Counts, options: Options) -> None:
-    if draft.unread:
-        draft.warn("text_columns", f"Left out, as mostly text: {listed(draft.unread)}.")
     if (units := list(filter(None, layout.units))) and not any(map(spelling.is_unit, units)):
         message = (
             f"The row of {listed(units)} is taken for units. If it is a sample, set `missing`."

@@ -1,21 +1,44 @@
-"""The step that follows every reader: missing values, the time column and warnings."""
+"""The step that follows every reader: missing values, tags, the time column and warnings."""
 
 import contextlib
 
 import numpy as np
 
-from app.tables import channels, spelling, timing
-from app.tables.record import Draft, Options, Record, unreadable
+from app.tables import channels, long_form, own_times, spelling, timing
+from app.tables.record import Admit, Draft, Options, Record, listed, one_line, unreadable
 from core.errors import SpecError
 from core.wording import suggest
 
 
-def finish(draft: Draft, options: Options) -> Record:
-    for name in dict.fromkeys(options.ignore):
-        if draft.columns.pop(name, None) is None:
-            raise SpecError("ignore", f"There is no column {name!r}.", suggest(name, draft.columns))
+def finish(draft: Draft, options: Options, admit: Admit) -> Record:
+    unknown = [n for n in dict.fromkeys(options.ignore) if draft.columns.pop(n, None) is None]
     if not draft.columns:
         raise unreadable("It has no column of numbers.", "Set `delimiter` or `decimal`.")
+    _mark_missing(draft, options)
+    timing.join_date_and_time(draft)
+    _note_units(draft)
+    tags = long_form.spread(draft, options, admit)
+    for name in unknown:
+        if name not in tags:
+            raise SpecError("ignore", f"There is no column {name!r}.", suggest(name, draft.columns))
+    own_times.merge_pairs(draft, options, admit)
+    if draft.unread:
+        draft.warn("text_columns", f"Left out, as mostly text: {listed(draft.unread)}.")
+    sample_time, clock = timing.settle(draft, options)
+    channels.inspect(draft, but=clock.column if clock else None)
+    _note_units(draft)
+    draft.units |= dict.fromkeys(draft.stamps, "s")
+    units = {name: one_line(unit, 50) for name in draft.columns if (unit := draft.units.get(name))}
+    return Record(draft.columns, sample_time, clock, units, draft.how, draft.warnings)
+
+
+def _note_units(draft: Draft) -> None:
+    for name in draft.columns:
+        if name not in draft.units:
+            draft.units[name] = spelling.split_unit(name)[1] or ""
+
+
+def _mark_missing(draft: Draft, options: Options) -> None:
     codes = []
     for word in options.missing:
         with contextlib.suppress(ValueError):
@@ -28,10 +51,3 @@ def finish(draft: Draft, options: Options) -> Record:
                 f"{name!r} is infinite in row {infinite.argmax()}.",
                 f"Set `missing` to '{values[infinite.argmax()]}', or `ignore` to {name!r}.",
             )
-        if unit := spelling.split_unit(name)[1]:
-            draft.units.setdefault(name, unit)
-    sample_time, clock = timing.settle(draft, options)
-    channels.inspect(draft, but=clock.column if clock else None)
-    draft.units |= dict.fromkeys(draft.stamps, "s")
-    units = {name: unit for name, unit in draft.units.items() if name in draft.columns}
-    return Record(draft.columns, sample_time, clock, units, draft.how, draft.warnings)

@@ -10,6 +10,8 @@ _SIGNATURES = {
     "matlab": rb"MATLAB \d\.\d MAT-file"
     # Version 4 begins with five integers: type, rows, columns, complex, and length of the name.
     rb"|[\x00-\x34]\0{3}.{8}[\0\1]\0{3}[\x02-\x40]\0{3}|\0\0[\3\4].{9}\0{3}[\0\1]\0{3}[\x02-\x40]",
+    "octave": rb"(?:[#%][^\n]*\n)?[#%] name: \w+\r?\n[#%] type: ",
+    "octave binary": rb"Octave-1-[LB]",
     "parquet": rb"PAR1.*\0",
     "npy": rb"\x93NUMPY",
     "tdms": rb"TDSm.*\0",
@@ -18,7 +20,9 @@ _SIGNATURES = {
     "archive": rb"\x1f\x8b|BZh\d1AY|\xfd7zXZ|7z\xbc\xaf|\x28\xb5\x2f\xfd",
     "other": rb"%PDF-|\x89PNG|\xff\xd8\xff|\x89HDF|SQLite format|\x80[\x02-\x05]|RIFF",
 }
-SUPPORTED = "Send delimited text, xlsx, xls, MATLAB, Parquet, NPZ, or LabVIEW's lvm or tdms."
+SUPPORTED = (
+    "Send delimited text, xlsx, xls, MATLAB, Octave, Parquet, NPZ, or LabVIEW's lvm or tdms."
+)
 
 
 def format_of(data: bytes) -> str:
@@ -28,6 +32,8 @@ def format_of(data: bytes) -> str:
         kind = _zipped(data)
     if kind == "archive":
         raise unreadable("It is a compressed archive.", "Unpack it, and send the file inside.")
+    if kind == "octave binary":
+        raise unreadable("It is in Octave's binary format.", "Save it with `save -v7`.")
     if kind == "other":
         raise unreadable("It is in none of the formats that sysid reads.", SUPPORTED)
     return kind

@@ -107,7 +107,7 @@ def _answer(kind: str, options: Options, size: int, out: BinaryIO) -> None:
     else:
         from app.tables.arrays import read
     try:
-        record = finish(read(kind, sys.stdin.buffer.read(size), options, admit), options)
+        record = finish(read(kind, sys.stdin.buffer.read(size), options, admit), options, admit)
     except SpecError as error:
         return send("refusal", *error.args)
     except MemoryError:

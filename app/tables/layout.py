@@ -147,6 +147,9 @@ def _regrouped(words: list[str], first: Row) -> list[str]:
 def _are_units(cells: list[str], above: list[str]) -> bool:
     filled = [cell for cell in cells if cell]
     units = sum(map(spelling.is_unit, filled))
+    # Rigol's oscilloscopes write the start and the increment among the units.
+    if cells[0] == "Sequence" and spelling.kind(filled[-1]) == "value":
+        return True
     if above and not all(above[1 : len(filled)]):
         # Names of groups leave gaps, and names of columns do not.
         return units == len(filled) and len(set(filled)) < len(filled)

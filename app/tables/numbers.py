@@ -20,11 +20,13 @@ _READS = {mark: re.compile(spelling.number(mark)) for mark in ".,"}
 
 @dataclass(frozen=True)
 class Parsed:
-    """`values` are NaN where a cell is missing, and where it is `bad`."""
+    """`values` are NaN where a cell is missing, and where it is `bad`. Times are seconds from
+    `origin`, which is in seconds from 1970."""
 
     values: Vector
     bad: Mask
     unit: str | None = None
+    origin: float = 0.0
 
 
 def flags(booleans: Strings) -> Mask:

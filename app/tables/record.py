@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
+import numpy as np
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from core.arrays import Vector
@@ -64,21 +65,45 @@ class Options(Spec):
     sheet: Name | None = None
     """A workbook's sheet, by name or by number from 1."""
     variables: list[Name] = Field(default=[], max_length=2000)
-    """What to read of a MATLAB, NumPy or TDMS file. Repeat it for several."""
+    """What to read of a MATLAB, NumPy or TDMS file, or which tags. Repeat it for several."""
+    tags: Name | None = None
+    """The column that names each row's signal, or `none` to keep such rows as they are."""
+
+
+@dataclass(frozen=True)
+class Labels:
+    """A column of text, in which row k holds `names[codes[k]]`."""
+
+    codes: np.ndarray
+    names: list[str]
+
+    def rows(self) -> list[np.ndarray]:
+        """Return the rows that hold each name."""
+        ends = np.cumsum(np.bincount(self.codes, minlength=len(self.names)))
+        return np.split(np.argsort(self.codes, kind="stable"), ends[:-1])
 
 
 @dataclass
 class Draft:
-    """What a reader found. `stamps` are the columns that were dates or times of day, and are now
-    seconds; `unread` are those that were left out as text."""
+    """What a reader found."""
 
     columns: dict[str, Vector] = field(default_factory=dict)
     how: dict[str, Any] = field(default_factory=dict)
     units: dict[str, str] = field(default_factory=dict)
+    # The columns that were dates or times of day, and are now seconds from their `origins`.
     stamps: list[str] = field(default_factory=list)
+    origins: dict[str, float] = field(default_factory=dict)
+    # The columns that are left out as text, and the `labels` of those that may hold tags.
     unread: list[str] = field(default_factory=list)
+    labels: dict[str, Labels] = field(default_factory=dict)
     named: bool = True
-    sample_time: float | None = None
+    # Sample times by their sources: those stated for these rows, and `hints` found elsewhere.
+    steps: dict[str, float] = field(default_factory=dict)
+    hints: dict[str, float] = field(default_factory=dict)
+    # The time column, if the format says which it is. Where signals were merged, its `pace` is
+    # the step of the signals, which the rows do not show.
+    clock: str | None = None
+    pace: float | None = None
     warnings: list[Message] = field(default_factory=list)
 
     def warn(self, code: str, message: str) -> None:
@@ -106,13 +131,17 @@ def listed(names: Iterable[str], most: int = 8) -> str:
     return ", ".join(every[:most]) + (f" and {len(every) - most} more" if every[most:] else "")
 
 
+def one_line(text: str, most: int) -> str:
+    printable = "".join(c if c.isprintable() else " " for c in text[: 2 * most + 20])
+    return " ".join(printable.split())[:most]
+
+
 def distinct(names: Iterable[str], draft: Draft) -> list[str]:
     """Return names that can be stored and told apart, with `column3` for a third that is empty."""
     taken: dict[str, None] = {}
     renamed = []
     for place, given in enumerate(names, 1):
-        printable = "".join(c if c.isprintable() else " " for c in given[:400])
-        name = stem = " ".join(printable.split())[:190] or f"column{place}"
+        name = stem = one_line(given, 190) or f"column{place}"
         count = 1
         while name in taken:
             name = f"{stem}_{(count := count + 1)}"

@@ -31,6 +31,11 @@ _CLOCK = (
     r" ?(?P<half>[ap]m)? ?(?:z|utc|gmt)?(?:(?P<zh>[-+][0-9]{2}):?(?P<zm>[0-9]{2})?)?"
 )
 STAMP = rf"(?i)^(?:{_DATE}|(?P<d>[0-9]{{1,5}}) days?)?[t_, ]*(?:{_CLOCK})?$"
+# A day and a month with no year, which only the time after them tells from a number.
+YEARLESS = (
+    rf"(?i)^([0-9]{{1,2}}[-/][0-9]{{1,2}}|[0-9]{{1,2}}\.[0-9]{{1,2}}\.|{_MONTH} +[0-9]{{1,2}}"
+    rf"|[0-9]{{1,2}}[- ]{_MONTH}),? +([0-9]{{1,2}}:[0-9]{{2}}.*)$"
+)
 
 COMMENT, COMMENT_MARKS = r"^\s*(?:#|%|//|```)", b"#%/`"
 _UNITS = """s sec secs second seconds ms msec us µs μs ns min minutes h hr hours d day days v mv kv
@@ -38,14 +43,18 @@ volt volts a ma amp amps w kw mw wh kwh j kj n kn nm k c f degc degf deg degrees
 in ft g kg mg lb l ml pa kpa mpa hpa bar mbar psi hz khz rpm ohm ppm db percent pct counts pu unit
 units none ts rn smp avg"""
 _UNIT_WORDS = frozenset(_UNITS.split())
+_UNIT_SHAPE = re.compile(
+    r"[\[(].*[\])]|-|\S{0,4}[%°/^²³Ω]\S{0,5}|[hHdDyYmMsS:./ -]{5,}"
+    r"|\S{1,6}/\(.{1,20}\)|\(.{1,20}\)/\S{1,5}"
+)
+# Brackets, which may hold one more pair.
+_BRACKETS = r"[\[(]((?:[^\[\]()]|[\[(][^\[\]()]*[\])])*)[\])]"
 _SUFFIXED = re.compile(r"([-+−]?[0-9][0-9.,]*) ?(%|[°µμA-Za-z][^\s,;]{0,7})")
 _VALUE = re.compile(f"{number('.')}|{number(',')}|^[-+]?inf(?:inity)?$", re.IGNORECASE)
 
 
 def is_unit(cell: str) -> bool:
-    return cell.lower() in _UNIT_WORDS or bool(
-        re.fullmatch(r"[\[(].*[\])]|-|\S{0,4}[%°/^²³Ω]\S{0,5}|[hHdDyYmMsS:./ -]{5,}", cell)
-    )
+    return cell.lower() in _UNIT_WORDS or bool(re.fullmatch(_UNIT_SHAPE, cell))
 
 
 def suffix(cell: str) -> str | None:
@@ -55,6 +64,8 @@ def suffix(cell: str) -> str | None:
 
 
 def is_stamp(cell: str) -> bool:
+    if re.match(YEARLESS, cell):
+        cell = re.sub(YEARLESS, r"\2", cell)
     found = re.match(STAMP, cell)
     return bool(found and (found["a"] or found["h"])) and not _VALUE.match(cell)
 
@@ -71,7 +82,16 @@ def is_comment(cell: str) -> bool:
     return bool(re.match(COMMENT, cell)) and cell.strip().lower() not in MISSING
 
 
+def unbracketed(unit: str) -> str:
+    found = re.fullmatch(_BRACKETS, unit := unit.strip())
+    return found[1].strip() if found else unit
+
+
 def split_unit(name: str) -> tuple[str, str | None]:
-    """Return `Heater 1` and `%` for `Heater 1 (%)`."""
-    found = re.fullmatch(r"(.*?)\s*[\[(]\s*([^\[\]()]*?)\s*[\])]", name)
-    return (found[1], found[2]) if found and found[1] else (name, None)
+    """Return `Heater 1` and `%` for `Heater 1 (%)`, and also for `Heater 1 [%](hourly)`."""
+    if not name.endswith((")", "]")):
+        return name, None
+    found = re.fullmatch(r"(.+?) +([^\s\[(]+/\([^()]*\))", name)
+    found = found or re.fullmatch(r"(.+?)\s*\[([^\[\]]*)\] ?\([^()]*\)", name)
+    found = found or re.fullmatch(rf"(.+?)\s*{_BRACKETS}", name)
+    return (found[1], found[2].strip()) if found else (name, None)

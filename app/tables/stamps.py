@@ -1,6 +1,7 @@
 """A column of dates and times of day as seconds: from its first row, or from midnight."""
 
 import contextlib
+import re
 
 import numpy as np
 import pyarrow as pa
@@ -9,45 +10,69 @@ import pyarrow.compute as pc
 from app.tables import spelling
 from app.tables.numbers import Parsed, Strings, doubles, flags
 from app.tables.record import Options
+from app.tables.time_names import DAY
 from core.arrays import Vector
 from core.data.clocks import first_break
 from core.errors import SpecError
 
-DAY = 86_400.0
+_LEAP_DAY = r"(?i)^(?:(?:0?2|feb[a-z]*)[-/ ]+29|29[-/. ](?:0?2|feb))"
 
 
-def elapsed(instants: Strings) -> Vector:
-    """Return Arrow's dates, times or durations as seconds from the first, without losing digits."""
-    if pa.types.is_date(instants.type):
-        instants = instants.cast(pa.timestamp("s"))
-    per_second = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}[instants.type.unit]
-    ticks = instants.cast(pa.int32() if instants.type.bit_width == 32 else pa.int64())
-    known = ticks.drop_null()
-    return doubles(pc.subtract(ticks, known[0]) if len(known) else ticks) / per_second
+def _elapsed(instants: Strings) -> Parsed:
+    """Return timestamps in nanoseconds as seconds from the first, without losing digits."""
+    ticks = instants.cast(pa.int64())
+    first = ticks.drop_null()[0]
+    seconds = doubles(pc.subtract(ticks, first)) / 1e9
+    return Parsed(seconds, np.zeros(len(ticks), bool), origin=first.as_py() / 1e9)
 
 
 def parse(cells: Strings, name: str, options: Options) -> Parsed:
     """Read trimmed cells. Half a stamp's unit is `date`, `time of day` or `hours:minutes`."""
-    if len(cells.drop_null()[0].as_py()) > len("2024-01-31"):
+    known = cells.drop_null()
+    if len(known[0].as_py()) > len("2024-01-31"):
         for zone in (None, "UTC"):
             with contextlib.suppress(pa.ArrowInvalid):
                 cells[:100].cast(kind := pa.timestamp("ns", zone))
-                return Parsed(elapsed(cells.cast(kind)), np.zeros(len(cells), bool))
+                return _elapsed(cells.cast(kind))
+    year = None
+    if re.match(spelling.YEARLESS, known[len(known) // 2].as_py()):
+        cells, year = _with_year(cells)
     parts = pc.extract_regex(cells, spelling.STAMP)
     dated, timed = (flags(pc.not_equal(pc.struct_field(parts, key), "")) for key in "ah")
     seconds, fraction = _clock(parts)
     unit = "date" if not timed.any() else None if dated.any() else "time of day"
     if dated.any():
         seconds += _midnights(parts, seconds + fraction, name, options)
-        seconds -= seconds[np.isnan(seconds).argmin()]
+        seconds -= (origin := float(seconds[np.isnan(seconds).argmin()]))
+        _unwrap(seconds, year)
     else:
         seconds = np.where(timed, seconds + DAY * np.nan_to_num(_field(parts, "d")), np.nan)
-        known = ~np.isnan(seconds)
-        seconds[known] += DAY * np.cumsum(np.diff(seconds[known], prepend=0) < -DAY / 2)
+        origin = 0.0
+        _unwrap(seconds, DAY)
         if np.isnan(_field(parts, "s")).all() and not fraction.any():
             unit = "hours:minutes"
     values = seconds + fraction
-    return Parsed(values, np.isnan(values) & flags(cells.is_valid()), unit)
+    return Parsed(values, np.isnan(values) & flags(cells.is_valid()), unit, origin)
+
+
+def _with_year(cells: Strings) -> tuple[Strings, float]:
+    """Give dates a year, which is a leap year if they need one. Return its length too."""
+    leap = pc.any(pc.match_substring_regex(cells, _LEAP_DAY)).as_py()
+    dated = pc.replace_substring_regex(cells, spelling.YEARLESS, rf"\1 {2000 if leap else 2001} \2")
+    return pc.replace_substring_regex(dated, r"\.? +", " "), (365 + leap) * DAY
+
+
+def _unwrap(seconds: Vector, period: float | None) -> None:
+    """Count on past midnight, or past the new year. A single stray row begins no new period."""
+    if period:
+        known = ~np.isnan(seconds)
+        steps = np.diff(seconds[known], prepend=seconds[known][:1])
+        wraps = steps < -period / 2
+        leaps = np.pad(steps > period / 2, 1)
+        # Unless such leaps are the rule, one beside a fall leads to or from a stray row.
+        if leaps.mean() < 0.1:
+            wraps &= ~(leaps[:-2] | leaps[2:])
+        seconds[known] += period * np.cumsum(wraps)
 
 
 def _field(parts: Strings, key: str, prefix: str = "") -> Vector:
@@ -79,7 +104,7 @@ def _clock(parts: Strings) -> tuple[Vector, Vector]:
 def _midnights(parts: Strings, clock: Vector, name: str, options: Options) -> Vector:
     """Return the start of each row's day, in the one order of day and month that makes sense."""
     a, b, c = (_field(parts, key) for key in "abc")
-    if np.nanmax(a) > 31:
+    if np.nanmedian(a) > 31:
         return _days(a, b, c) * DAY
     day_first, month_first = _days(c, b, a) * DAY, _days(c, a, b) * DAY
     for key, reading in (("b", day_first), ("a", month_first)):

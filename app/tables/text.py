@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 from bs4 import UnicodeDammit
 
-from app.tables import cells, labview, layout, spelling
+from app.tables import cells, labview, layout, preamble, serial, spelling
 from app.tables.cells import Body
 from app.tables.formats import SUPPORTED
 from app.tables.numbers import flags, may_hold
@@ -22,6 +22,9 @@ from app.tables.record import Admit, Draft, Options, unreadable
 from core.errors import SpecError
 
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
+_QUOTED = r'^"((?:[^"]|"")*)"[,;\s]*$'
+_ARROW = r"^([0-9]{2}:[0-9]{2}:[0-9]{2}\.[0-9]{3}) -> "
+_SEPARATED = re.compile(rb":\d\d[^\s,;|]{0,20}[,;|][^\d\s]|[,;|]\d{1,4}[-/.]\d\d?[-/.]\d+ ")
 _HEAD_BYTES = 2**22
 BLANKS = " "
 
@@ -34,6 +37,15 @@ def read(data: bytes, options: Options, admit: Admit) -> Draft:
         return labview.read(_whole_lines(pa.py_buffer(data), admit), options, admit, draft)
     lines, offset = _head(data, options.skip_rows)
     admit(1, _least_width(lines[-5:]))
+    if _are_quoted_whole(lines) or _follow_arrows(lines):
+        data = _unwrapped(data, lines, admit)
+        lines, offset = _head(data, options.skip_rows)
+    cut = not data.endswith((b"\n", b"\r"))
+    if not options.delimiter and (signs := serial.signs(lines)):
+        admit(_lines_in(data) // 100, 1)
+        return serial.read(
+            _whole_lines(pa.py_buffer(data), admit), signs, cut, options, admit, draft
+        )
     delimiter = options.delimiter or _delimiter(lines)
     rows, ends = _rows(lines, delimiter)
     found = layout.find(rows, options, aligned=delimiter != BLANKS)
@@ -43,6 +55,7 @@ def read(data: bytes, options: Options, admit: Admit) -> Draft:
         rows[found.start - 1] = re.split(r"\s{2,}|\t", heading)
         found = layout.find(rows, options, aligned=False)
     _refuse_split_decimals(rows, found, delimiter, options)
+    found = preamble.note(rows, found, draft)
     top = ends[found.start - 1] if found.start else 0
     offset += sum(map(len, lines[:top]))
     admit(_lines_in(data) - top - options.skip_rows - 1, 1)
@@ -52,7 +65,7 @@ def read(data: bytes, options: Options, admit: Admit) -> Draft:
         draft.how["header_line"] = options.skip_rows + ends[found.header]
     body = _body(pa.py_buffer(data)[offset:], delimiter, len(found.names), admit)
     body.lines += options.skip_rows + top
-    body.cut = not data.endswith((b"\n", b"\r"))
+    body.cut = cut
     body.delimiter = delimiter
     if data.find(b'"', offset) >= 0:
         _refuse_swallowed_rows(body, delimiter)
@@ -98,6 +111,39 @@ def _head(data: bytes, skip: int) -> tuple[list[bytes], int]:
     return [line[0] for line in itertools.islice(near, layout.HEAD)], offset
 
 
+def _are_quoted_whole(lines: list[bytes]) -> bool:
+    """Whether each line is one quoted cell, as a spreadsheet saves what it could not split."""
+
+    def inside(some: list[bytes]) -> list[str]:
+        found = (re.match(_QUOTED, line.decode().strip()) for line in some if len(line) < 10**5)
+        return [each[1] for each in found if each and re.search(r"[,;\t|]", each[1])]
+
+    last = [line for line in lines[-20:] if line.strip()]
+    # "1,5" is a number, unless it stands below "u,y".
+    texts = [text for text in inside(last + lines[:1]) if spelling.kind(text) == "text"]
+    return len(inside(last)) > len(last) / 2 and bool(texts)
+
+
+def _follow_arrows(lines: list[bytes]) -> bool:
+    """Whether lines of a table follow the time at which Arduino's serial monitor showed them."""
+    timed = sum(bool(re.match(_ARROW.encode(), line)) for line in lines[-20:])
+    return timed > len(lines[-20:]) / 2 and not serial.signs(lines)
+
+
+def _unwrapped(data: bytes, head: list[bytes], admit: Admit) -> bytes:
+    """Return the lines as plain rows."""
+    lines = _whole_lines(pa.py_buffer(data), admit)
+    if _follow_arrows(head):
+        delimiter = _delimiter([re.sub(_ARROW.encode(), b"", line) for line in head])
+        lines = pc.replace_substring_regex(lines, rf"{_ARROW}( *\pL.*)", rf"{delimiter}\2")
+        lines = pc.replace_substring_regex(lines, _ARROW, rf"\1{delimiter}")
+    else:
+        bare = pc.replace_substring(pc.replace_substring_regex(lines, _QUOTED, r"\1"), '""', '"')
+        lines = pc.if_else(pc.match_substring_regex(lines, _QUOTED), bare, lines)
+    whole = pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "\n")
+    return bytes(whole[0].as_buffer()) + b"\n" * data.endswith((b"\n", b"\r"))
+
+
 def _least_width(lines: list[bytes]) -> int:
     """Return a count of columns that is quick to take, and too low if anything."""
     cells = [len(re.findall(rb"[^\s,;|]+", line)) for line in lines]
@@ -130,13 +176,17 @@ def _delimiter(lines: list[bytes]) -> str:
         doubt = {BLANKS: 0.7, ",": 0.75}.get(delimiter, 1.0)
         headed = any(_are_names(row, len(bulk[0])) for row in _rows(lines[:30], delimiter)[0])
         values = kinds.count("value")
-        if delimiter == BLANKS and values < kinds.count("text"):
+        if delimiter == BLANKS and (values < kinds.count("text") or separated):
             return 0.0
         return (doubt + 0.5 * headed) * values / (values + kinds.count("text"))
 
     if lines and (told := re.fullmatch(rb'"?sep=([\t,;|])"?\s*', lines[0])):
         return told[1].decode()
     count = min(200, 60 + 2**16 // max(map(len, lines[-60:]), default=1))
+    # In `2024-01-31 10:00:00,a,b` the blank makes a value of half the cells, yet separates none.
+    separated = (
+        sum(bool(_SEPARATED.search(line)) for line in lines[-count:]) > len(lines[-count:]) / 2
+    )
     return max(("\t", ";", "|", ",", BLANKS), key=share)
 
 

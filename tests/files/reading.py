@@ -1,3 +1,5 @@
+import io
+
 import numpy as np
 import pytest
 
@@ -8,6 +10,16 @@ from core.errors import SpecError
 def read(data, **options):
     data = data.encode() if isinstance(data, str) else data
     return tables.read(data, tables.Options(**options), lambda rows, columns: None)
+
+
+def saved(write):
+    write(file := io.BytesIO())
+    return file.getvalue()
+
+
+def table(columns, delimiter=","):
+    rows = [columns, *zip(*columns.values(), strict=True)]
+    return "".join(delimiter.join(map(str, row)) + "\n" for row in rows)
 
 
 def refusal(data, **options):

@@ -1,6 +1,5 @@
 """Spreadsheets, files of arrays and LabVIEW's files."""
 
-import io
 from datetime import datetime, timedelta
 
 import h5py
@@ -15,15 +14,10 @@ import scipy.io
 from app import tables
 from app.tables import isolated
 from core.errors import SpecError
-from tests.files.reading import assert_holds, codes, read, refusal
+from tests.files.reading import assert_holds, codes, read, refusal, saved
 
 U, Y = np.random.default_rng(0).normal(size=(2, 12))
 STAMPS = [datetime(2024, 1, 31, 23, 59) + k * timedelta(seconds=10) for k in range(12)]
-
-
-def saved(write):
-    write(file := io.BytesIO())
-    return file.getvalue()
 
 
 def test_a_workbook_with_a_cover_a_title_dates_and_an_error_cell():
@@ -38,6 +32,34 @@ def test_a_workbook_with_a_cover_a_title_dates_and_an_error_cell():
     assert_holds(record, {"When": 10 * k, "u": 1.125 + k, "y": np.where(k == 3, np.nan, k)})
     assert (record.sample_time, record.read_as["sheet"], record.units["y"]) == (10, "Run", "mm")
     assert "Did you mean 'Run'" in refusal(saved(book.save), sheet="run")
+
+
+@pytest.mark.parametrize(
+    ("first", "step", "form"),
+    [
+        (0, 4e-4, "mm:ss.000"),
+        (0, 3 * 3600, "hh:mm:ss"),
+        (0, 6 * 86_400, "hh:mm:ss"),
+        (0, 50 * 86_400, "[h]:mm:ss"),
+        (0.5, 1 / 75, "[h]:mm:ss.000"),
+        (45_000.5, 0.0025, "yyyy-mm-dd hh:mm:ss.000"),
+    ],
+)
+def test_a_sheets_times_past_a_day_and_below_a_millisecond(first, step, form):
+    book = openpyxl.Workbook()
+    book.active.append(["time", "y"])
+    for k, y in enumerate(Y):
+        book.active.append([first + k * step / 86_400, y])
+        book.active.cell(k + 2, 1).number_format = form
+    record = read(saved(book.save))
+    assert (record.sample_time, record.clock.even) == (pytest.approx(step, rel=1e-4), True)
+
+
+def test_a_sheet_with_each_line_in_one_cell():
+    book = openpyxl.Workbook()
+    for line in ("u,y", "1,2.5", "3,4.5"):
+        book.active.append([line])
+    assert_holds(read(saved(book.save)), {"u": [1, 3], "y": [2.5, 4.5]})
 
 
 @pytest.mark.parametrize("version", ["4", "5"])
@@ -81,6 +103,26 @@ def test_parquet_with_timestamps_nulls_and_text():
     assert_holds(record, {"at": 10 * np.arange(12), "u": U, "n": [np.nan, *range(11)]})
     assert record.sample_time == 10
     assert "'mode'" in record.warnings[0].message
+
+
+@pytest.mark.parametrize("kind", [pa.string(), pa.large_string(), pa.string_view(), "dictionary"])
+def test_parquet_text_of_any_type(kind):
+    def text(cells):
+        return (
+            pa.array(cells).dictionary_encode() if kind == "dictionary" else pa.array(cells, kind)
+        )
+
+    columns = {"time": text([f"{t:%d.%m.%Y %H:%M:%S}" for t in STAMPS]), "u": U}
+    columns |= {"n": text([f"{k},5" for k in range(12)]), "mode": text(["a", "b", None] * 4)}
+    columns |= {"comment": text([""] * 12)}
+    record = read(saved(lambda file: pyarrow.parquet.write_table(pa.table(columns), file)))
+    assert_holds(record, {"time": 10 * np.arange(12), "u": U, "n": np.arange(12) + 0.5})
+
+
+def test_parquet_with_a_date_beside_a_time_of_day():
+    columns = {"day": [t.date() for t in STAMPS], "clock": [t.time() for t in STAMPS], "u": U}
+    record = read(saved(lambda file: pyarrow.parquet.write_table(pa.table(columns), file)))
+    assert (record.sample_time, record.clock.even) == (10, True)
 
 
 def test_tdms():

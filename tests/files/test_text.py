@@ -32,6 +32,8 @@ SAME = {
     "blanks": CSV.replace(",", " \t  ").replace("\n", "\n  "),
     "padded": CSV.replace(",", " , "),
     "quoted": re.sub(r"([^,\n]+)", r'"\1"', CSV),
+    "whole lines quoted": re.sub(r"(.+)", r'"\1"', CSV),
+    "whole lines quoted, with quotes": re.sub(r"(.+)", r'"\1";;', CSV.replace("temp", '""temp""')),
     "decimal comma": GERMAN,
     "decimal comma and blanks": GERMAN.replace(";", " "),
     "decimal comma in quotes": re.sub(r"([^;\n]+)", r'"\1"', GERMAN).replace(";", ","),
@@ -73,6 +75,25 @@ def test_names_keep_their_letters(encoding):
     record = read("Wärme (°C);µ\n1;2\n3;4\n".encode(encoding))
     assert list(record.columns) == ["Wärme (°C)", "µ"]
     assert record.units == {"Wärme (°C)": "°C"}
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        "t,flux\ns,mg/(m^2 s)",
+        "t,flux\n(s),(mg/(m^2 s))",
+        "t,flux [mg/(m^2 s)]",
+        "t,flux (mg/(m^2 s))",
+        "t,flux mg/(m^2 s)",
+        "t,Room:flux [mg/(m^2 s)](TimeStep)",
+    ],
+)
+def test_a_unit_keeps_its_brackets(header):
+    assert list(read(f"{header}\n0,5\n1,6\n").units.values())[-1] == "mg/(m^2 s)"
+
+
+def test_one_quoted_column_with_decimal_commas_is_not_split():
+    assert_holds(read('"y"\n"1,5"\n"2,25"\n'), {"y": [1.5, 2.25]})
 
 
 def test_the_answer_says_how_the_file_was_read():
@@ -225,6 +246,10 @@ _CELLS = [
     "1/2/2024",
     "on",
     "5 V",
+    "u:1",
+    "y = 2",
+    "tag",
+    "value",
 ]
 
 
