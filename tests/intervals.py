@@ -196,6 +196,27 @@ def state_space(local, rng, rows, outputs, method):
         yield "noise", result.derived[f"innovation_covariance[y{i},y{j}]"].interval, R[i, j]
 
 
+def random_polynomial(local, rng, rows, kind):
+    plant = plants.random_plant(rng, kind, rows)
+    result = plants.fit(local, plant.columns, plant.model)
+    yield from named(result, plant.truth)
+    top, bottom = (sum(v for n, v in plant.truth.items() if n[0] in p) for p in ("b", "af"))
+    yield "gain", result.derived["gain[y,u]"].interval, top / (1 + bottom)
+
+
+def step_record(rng):
+    """A gain of 2 and a time constant of 40 rows, in white noise."""
+    u, pole = 1.0 * (np.arange(300) >= 20), np.exp(-1 / 40)
+    return {"u": u, "y": 20 + lfilter([0, 2 - 2 * pole], [1, -pole], u) + 0.05 * noise(rng, 300)}
+
+
+def step_test(local, rng, start):
+    model = {"type": "state_space", "order": 1, "initial_state": start}
+    derived = plants.fit(local, step_record(rng), model).derived
+    yield "gain", derived["gain[y,u]"].interval, 2.0
+    yield "poles", derived["pole[0].real"].interval, np.exp(-1 / 40)
+
+
 def two_curves(local, rng, rows):
     result = local.run(blocks.job(local, blocks.both_record(rng, rows), {"order": 2} | blocks.BOTH))
     yield from named(result, blocks.BOTH_TRUTH)
@@ -213,9 +234,12 @@ SHORT = {
     "ARX, 30 rows": partial(polynomial, rows=30, kind="arx"),
     "OE, 30 rows": partial(polynomial, rows=30, kind="oe"),
     "ARMAX, 60 rows": partial(polynomial, rows=60, kind="armax"),
+    "ARMAX, random plants, 100 rows": partial(random_polynomial, rows=100, kind="armax"),
     "BJ, 60 rows": partial(polynomial, rows=60, kind="bj"),
     "state space, 60 rows": partial(state_space, rows=60, outputs=1, method="pe"),
     "state space, two outputs, 60 rows": partial(state_space, rows=60, outputs=2, method="em"),
+    "state space, a step test": partial(step_test, start="auto"),
+    "state space, a step test from rest": partial(step_test, start="steady"),
     "Hammerstein-Wiener, 100 rows": partial(two_curves, rows=100),
     "OE, Huber, t(3) noise, 50 rows": partial(
         polynomial, rows=50, kind="oe", tails=3, loss="huber"

@@ -60,6 +60,10 @@ def codes(result):
     return {warning.code for warning in result.warnings}
 
 
+def is_restricted(result):
+    return any(note.code == "restricted_likelihood" for note in result.notes)
+
+
 def poles(result):
     """The poles that are not pure delays, sorted."""
     found = np.array([complex(*pole) for pole in result.poles])

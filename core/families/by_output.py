@@ -117,6 +117,10 @@ class ByOutput(Linear, WithPriors):
             for message in self.about(i, family.checks(PartOf(uncertainty, entries)))
         ]
 
+    def in_doubt(self, uncertainty: Uncertainty) -> Mask:
+        parts = zip(self._families, self.entries, strict=True)
+        return np.concatenate([family.in_doubt(PartOf(uncertainty, own)) for family, own in parts])
+
     def excitation_needed(self, theta: Vector) -> int:
         return max(family.excitation_needed(own) for family, own in self._each(theta))
 

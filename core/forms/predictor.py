@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from core.arrays import Array, Indices, Mask, Matrix, Vector
+from core.forms.restriction import Restriction
 from core.schema.results import Message
 
 
@@ -46,7 +47,8 @@ class Predictor(ABC):
     only prepares the start of the next. `diagonal` keeps the errors' covariance diagonal.
     `free_basis` marks the entries of θ that depend on an arbitrary state basis. Unless it
     `settles_noise`, `decode` cannot give the errors their covariance, and the likelihood must.
-    The likelihood is `conditioned` on so many measured values, whose errors are NaN.
+    The likelihood is `conditioned` on so many measured values, whose errors are NaN. A
+    `restriction` is offered for the case that the optimum lies on the edge of stability.
     """
 
     lower: Vector
@@ -60,6 +62,7 @@ class Predictor(ABC):
     settles_noise = True
     conditioned = 0
     free_basis: Mask | None = None
+    restriction: Restriction | None = None
 
     @abstractmethod
     def errors(self, point: Vector) -> Matrix | None:

@@ -8,7 +8,8 @@ import numpy as np
 
 from core.data.records import Data
 from core.problem.source import Fit
-from core.schema.models.state_space import StateSpaceSpec, noise_places
+from core.schema.models.state_space import StateSpaceSpec
+from core.schema.models.state_space_freedom import noise_places
 from core.schema.theta import Parameters, is_semidefinite, with_block
 
 # In innovations form, Q and S R⁻¹ S' differ by less than this share of Q, which is rounding.

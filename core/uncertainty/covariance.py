@@ -21,6 +21,8 @@ from core.uncertainty.small_sample import NoiseScale, SmallSample, t_quantile
 # The likelihood itself is tried along so many of the least informed axes. On the Box-Jenkins plants
 # of benchmarks/random_polynomials.py, two gave most of the gain, and few needed a stretch over 1.3.
 _PROBED, _MOST_STRETCH = 4, 3.0
+# Up to so many rows the observed information is worth its cost, a gradient for each direction.
+SHORT_RECORD = 250
 
 
 class Sandwich(NamedTuple):
@@ -42,7 +44,8 @@ class Information:
     `curvature` is H, and `to_theta` turns columns of local moves into columns of changes of θ.
     A `nuisance` coordinate that others can mimic is held. `precision` is the error of H with its
     diagonal scaled to 1: smaller eigenvalues count as zero. `noise` is None if its size is known.
-    `rise`, if it is cheap, gives the loss in log-likelihood after a local move.
+    `rise`, if it is cheap, gives the loss in log-likelihood after a local move. Where H may be far
+    from the loss's own Hessian, `observed` gives that along columns of local moves.
     """
 
     curvature: Matrix
@@ -52,6 +55,7 @@ class Information:
     sandwich: Sandwich | None = None
     noise: EstimatedNoise | None = None
     rise: Callable[[Vector], float] | None = None
+    observed: Callable[[Matrix], Matrix] | None = None
 
 
 def placing(entries: Mask, basis: Matrix | None = None) -> Callable[[Matrix], Matrix]:
@@ -117,6 +121,10 @@ def _covariance(information: Information) -> _Covariance:
         # Directions that different outputs inform are kept apart, to have their own corrections.
         per_count = np.tensordot(1 / noise.unequal.counts, noise.unequal.curvatures, 1)
         root = root @ np.linalg.eigh(root.T @ per_count @ root)[1]
+    stretches, probed = np.ones(rank), _PROBED
+    if information.observed is not None and sandwich is None and rank:
+        values, turn = np.linalg.eigh(information.observed(root))
+        root, stretches, probed = root @ turn, _stretch(values), rank
     directions = root
     if sandwich is not None:
         values, turn = np.linalg.eigh(root.T @ sandwich.outer @ root)
@@ -140,9 +148,15 @@ def _covariance(information: Information) -> _Covariance:
     null_space *= _undetermined(factor, null_space, information.precision)[:, None]
     quantiles = t_quantile(df)
     if information.rise is not None and sandwich is None:
-        weakest = directions.T[:_PROBED]
-        quantiles[: len(weakest)] *= [_flatness(information.rise, axis) for axis in weakest]
+        weakest = (directions * stretches).T[:probed]
+        stretches[:probed] *= [_flatness(information.rise, axis) for axis in weakest]
+    quantiles[:rank] *= stretches
     return _Covariance(factor, null_space, quantiles, scale)
+
+
+def _stretch(curvatures: Vector) -> Vector:
+    """Return how much further an interval reaches where the curvature is this share of H."""
+    return np.asarray(curvatures.clip(_MOST_STRETCH**-2, 1.0) ** -0.5)
 
 
 def _flatness(rise: Callable[[Vector], float], axis: Vector) -> float:
@@ -153,7 +167,7 @@ def _flatness(rise: Callable[[Vector], float], axis: Vector) -> float:
     shrunk, since a straight line leaves a curved ridge and so falls too fast.
     """
     least = min(rise(Z95 * axis), rise(-Z95 * axis))
-    return float(np.clip(2 * least / Z95**2, _MOST_STRETCH**-2, 1.0) ** -0.5)
+    return float(_stretch(np.array(2 * least / Z95**2)))
 
 
 def _undetermined(factor: Matrix, null_space: Matrix, precision: float) -> Mask:

@@ -6,13 +6,17 @@ from core.schema.results import Message
 _LEAST_DECAY = 0.1
 
 
+def is_on_edge(radius: float, rows: int) -> bool:
+    return (1 - radius) * rows < _LEAST_DECAY
+
+
 def about_edge(radius: float, rows: int, code: str = "on_bound") -> list[Message]:
     """Warn if `radius`, the size of a noise model's largest estimated zero, is 1.
 
     On a short record the likelihood often peaks there though the true zero is well inside (Cryer
     and Ledolter, 1981), and its curvature there then claims far too much.
     """
-    if (1 - radius) * rows >= _LEAST_DECAY:
+    if not is_on_edge(radius, rows):
         return []
     message = (
         "A zero of the noise model lies on the unit circle, where a short record often puts it by "

@@ -157,3 +157,11 @@ def test_a_refusal_names_the_output(local, outputs, field):
     with pytest.raises(SpecError) as caught:
         fit(local, column(200), COLUMN | {"outputs": outputs}, OUTPUTS)
     assert caught.value.field == field
+
+
+def test_a_noise_model_in_doubt_has_no_intervals_for_that_output_alone(local):
+    u, e = np.random.default_rng(0).standard_normal((2, 200))
+    y0, y1 = (np.r_[0, u[:-1]] + lfilter([1, -zero], [1], e) for zero in (1.0, 0.5))
+    model = {"type": "armax", "na": 0, "nb": 1, "nc": 1, "initial_state": "estimate"}
+    found = fit(local, {"u": u, "y0": y0, "y1": y1}, model, OUTPUTS).parameters
+    assert found["c1[y0]"].interval is None and found["c1[y1]"].interval is not None

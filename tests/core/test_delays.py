@@ -180,3 +180,13 @@ def test_a_posterior_agrees_with_the_fit(local):
         assert abs(drawn.parameters[name].value - point.parameters[name].value) < 0.4 * std
         assert drawn.parameters[name].std == pytest.approx(std, 0.25)
     assert drawn.model.nk == 300 and drawn.fit.estimation["y"].simulation > 85
+
+
+@pytest.mark.parametrize("method", ["simulate", "predict"])
+def test_the_band_allows_for_inputs_from_before_the_record(local, method):
+    fit(local, record(30), {"type": "oe", "nb": 2, "nf": 1, "nk": 30})
+    fresh = record(30, 300, seed=1)
+    spec = job(local.upload(fresh), {"type": "fitted", "job": local.last_job}, type=method)
+    band = local.run(spec).outputs["y"]
+    inside = (band.lower <= fresh["y"]) & (fresh["y"] <= band.upper)
+    assert inside[:29].mean() > 0.9 and max(band.std[30:]) < 0.07

@@ -159,7 +159,7 @@ def test_a_noise_zero_on_the_unit_circle_is_told(model, code):
     u, e = np.random.default_rng(0).standard_normal((2, 200))
     for zero, told in ((1.0, True), (0.5, False)):
         y = np.r_[0, u[:-1]] + lfilter([1, -zero], [1], e)
-        result = fit(Local(), {"u": u, "y": y}, model)
+        result = fit(Local(), {"u": u, "y": y}, model | {"initial_state": "estimate"})
         assert (code in {message.code for message in result.warnings + result.notes}) == told
         if code == "noise_model_in_doubt":
             assert (result.parameters["c1"].interval is None) == told

@@ -81,7 +81,7 @@ def test_optimum_on_the_edge_of_stability_is_reached(local):
     rng = np.random.default_rng(5)
     u, e = rng.standard_normal((2, 200))
     columns = {"u": u, "y": lfilter([0, 1], [1, -0.5], u) + lfilter([1, -1], [1, -0.5], e)}
-    model = {"type": "armax", "na": 1, "nb": 1, "nc": 1}
+    model = {"type": "armax", "na": 1, "nb": 1, "nc": 1, "initial_state": "estimate"}
     result = fit(local, columns, model)
     c1 = result.parameters["c1"].value
     held = fit(local, columns, model | {"parameters": {"c1": {"value": c1, "fixed": True}}})

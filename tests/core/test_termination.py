@@ -28,8 +28,9 @@ def test_a_search_that_meets_the_edge_of_a_root_has_stalled_with_the_rest_fitted
 def test_restarts_have_an_option_of_their_own(local, seed):
     """On these records the first start ends at a poor optimum."""
     columns = random_plant(np.random.default_rng(seed), "bj", 150).columns
+    model = {"type": "state_space", "order": 3, "initial_state": "estimate"}
     default, limited, once = (
-        fit(local, columns, {"type": "state_space", "order": 3}, type="em", **options)
+        fit(local, columns, model, type="em", **options)
         for options in ({}, {"max_iterations": 100_000}, {"restarts": 0})
     )
     assert limited.log_likelihood == default.log_likelihood > once.log_likelihood + 0.05

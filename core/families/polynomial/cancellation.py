@@ -13,6 +13,8 @@ from core.uncertainty.propagation import Uncertainty
 NOISE_IN_DOUBT = "noise_model_in_doubt"
 # A pair is suspect if it is this close, and within this many standard deviations of cancelling.
 _NEAR, _DEVIATIONS = 0.15, 3.0
+# A denominator, its numerators with whether each is monic, their names, and the orders to lower.
+_Ratio = tuple[slice, list[tuple[slice, bool]], str, str]
 
 
 def has_own_noise(s: Structure) -> bool:
@@ -21,16 +23,28 @@ def has_own_noise(s: Structure) -> bool:
     return any(s.orders.nb) and not s.orders.na
 
 
-def cancellations(s: Structure, estimate: Uncertainty, inputs: Sequence[str]) -> list[Message]:
-    ratios = [
+def plant_cancellations(
+    s: Structure, estimate: Uncertainty, inputs: Sequence[str]
+) -> list[Message]:
+    ratios: list[_Ratio] = [
         (f, [(b, False)], f"B and F of {name!r}", "nb and nf")
         for name, b, f in zip(inputs, s.b, s.f, strict=True)
     ]
-    ratios.append((s.d, [(s.c, True)], "C and D", "nc and nd"))
     numerators = [(b, False) for b in s.b if b.stop > b.start] + [(s.c, True)]
     ratios.append((s.a, numerators, "A and every numerator", "na, nb and nc"))
+    return _suspects(estimate, ratios, "pole_zero_cancellation")
+
+
+def noise_cancellations(s: Structure, estimate: Uncertainty) -> list[Message]:
+    code = NOISE_IN_DOUBT if has_own_noise(s) else "pole_zero_cancellation"
+    return _suspects(estimate, [(s.d, [(s.c, True)], "C and D", "nc and nd")], code)
+
+
+def _suspects(estimate: Uncertainty, ratios: list[_Ratio], code: str) -> list[Message]:
     found = []
     for bottom, tops, which, remedy in ratios:
+        if bottom.start == bottom.stop:
+            continue
         poles, pole_slopes = _roots(estimate, bottom, True)
         cancelled = poles.imag >= 0
         for top in tops:
@@ -41,9 +55,6 @@ def cancellations(s: Structure, estimate: Uncertainty, inputs: Sequence[str]) ->
             message = (
                 f"{which} have roots near {place} that the data cannot tell from cancelling. "
                 f"The order is probably too high: lower {remedy}."
-            )
-            code = (
-                NOISE_IN_DOUBT if bottom is s.d and has_own_noise(s) else "pole_zero_cancellation"
             )
             found.append(Message(code=code, message=message))
     return found

@@ -9,18 +9,26 @@ from core.arrays import Array, Mask, Matrix, Vector
 from core.families.base import RngFactory
 from core.families.polynomial import realisation
 from core.families.polynomial.bayesian import PolynomialBayesian
-from core.families.polynomial.cancellation import NOISE_IN_DOUBT, cancellations, has_own_noise
+from core.families.polynomial.cancellation import (
+    NOISE_IN_DOUBT,
+    has_own_noise,
+    noise_cancellations,
+    plant_cancellations,
+)
 from core.families.polynomial.coordinates import noise_drifts
 from core.families.polynomial.guess import Guesser
 from core.families.polynomial.predictor import PolynomialPredictor
+from core.families.polynomial.restriction import PolynomialRestriction
 from core.families.polynomial.stationary import StationaryStart
-from core.families.polynomial.structure import Record, Structure, monic, records
+from core.families.polynomial.structure import Record, Structure, records
 from core.families.roles import Linear, WithPriors
 from core.forms.predictor import Predictor
 from core.numerics.optimiser.restarts import Restarts
+from core.numerics.roots import radius
 from core.problem.problem import Problem
 from core.schema.methods.pe import PeSpec
 from core.schema.models.polynomial import PolynomialSpec
+from core.schema.models.polynomial_series import differencing
 from core.schema.results import Message
 from core.systems.dynamics import Dynamics
 from core.systems.linear import LinearSystem
@@ -45,7 +53,7 @@ class Polynomial(Linear, WithPriors):
     def _start(self) -> StationaryStart | None:
         if self.model.initial_state != "stationary":
             return None
-        differenced = self.model.differencing(self.parameters, self.problem.method)
+        differenced = differencing(self.model, self.parameters, self.problem.method)
         return StationaryStart(self.structure, differenced, self.parameters.given, self.records)
 
     @cached_property
@@ -54,7 +62,13 @@ class Polynomial(Linear, WithPriors):
 
     @cached_property
     def _prediction(self) -> PolynomialPredictor:
-        return self._predictor(self.parameters.free)
+        s, free, model = self.structure, self.parameters.free, self.model
+        predictor = self._predictor(free)
+        noisy = free[s.c].any() and not model.integrate_noise
+        if noisy and PolynomialRestriction.suits(self.problem):
+            level = bool(free[s.levels].any())
+            predictor.restriction = PolynomialRestriction(self.data, level, s.free_start, s.c)
+        return predictor
 
     @cached_property
     def _simulation(self) -> tuple[PolynomialPredictor, PolynomialPredictor]:
@@ -148,16 +162,18 @@ class Polynomial(Linear, WithPriors):
         return max((nb + nf for nb, nf in zip(n.nb, n.nf, strict=True)), default=0) + n.na
 
     def checks(self, uncertainty: Uncertainty) -> list[Message]:
-        s, found = self.structure, cancellations(self.structure, uncertainty, self.data.inputs)
+        found = plant_cancellations(self.structure, uncertainty, self.data.inputs)
+        return found + self._about_noise(uncertainty)
+
+    def _about_noise(self, uncertainty: Uncertainty) -> list[Message]:
+        s, found = self.structure, noise_cancellations(self.structure, uncertainty)
         if uncertainty.kind == "asymptotic" and uncertainty.factor[s.c].any():
-            radius = np.abs(np.roots(monic(uncertainty.theta[s.c]))).max()
             code = NOISE_IN_DOUBT if has_own_noise(s) else "on_bound"
-            found += about_edge(radius, self.data.rows, code)
+            found += about_edge(radius(uncertainty.theta[s.c]), self.data.rows, code)
         return found
 
     def in_doubt(self, uncertainty: Uncertainty) -> Mask:
         s, found = self.structure, super().in_doubt(uncertainty)
-        if has_own_noise(s) and s.d.stop > s.c.start:
-            codes = {message.code for message in self.checks(uncertainty)}
-            found[s.c.start : s.d.stop] = NOISE_IN_DOUBT in codes
+        if has_own_noise(s) and s.orders.nc:
+            found[s.c.start : s.d.stop] = bool(self._about_noise(uncertainty))
         return found

@@ -11,7 +11,7 @@ from core.families.polynomial.kernels import ABSENT
 from core.families.polynomial.stationary import StationaryStart
 from core.families.polynomial.structure import Structure, monic
 from core.numerics.kalman.steady import innovations_noise
-from core.schema.models.polynomial import Orders
+from core.schema.models.polynomial_orders import Orders
 from core.systems.linear import LinearSystem
 from core.systems.plants import Plants, convolve
 from core.systems.series import Series

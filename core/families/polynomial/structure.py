@@ -9,7 +9,7 @@ from core.arrays import Indices, Mask, Matrix, Vector
 from core.data.records import Data
 from core.families.polynomial import kernels as k
 from core.problem.selection import filled
-from core.schema.models.polynomial import Orders
+from core.schema.models.polynomial_orders import Orders
 from core.schema.theta import Parameters
 
 

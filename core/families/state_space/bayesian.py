@@ -21,7 +21,7 @@ from core.forms.density import Density
 from core.forms.linear_gaussian.sampling import draw_states
 from core.language.distributions import Prior
 from core.numerics.kalman.smoother import Matrices
-from core.schema.models.state_space import InitialMoments
+from core.schema.models.state_space_start import InitialMoments
 from core.uncertainty.estimate import Estimate
 
 # A diffuse initial state has this many times the size of the states as its standard deviation.

@@ -20,12 +20,14 @@ from core.families.state_space.predictor import (
     StructuredPredictor,
 )
 from core.families.state_space.rest import with_running_noise
+from core.families.state_space.restriction import StateRestriction
 from core.families.state_space.start import Starter
 from core.forms.predictor import Predictor
 from core.numerics.optimiser.restarts import Restarts
 from core.problem.problem import Problem
 from core.schema.methods.pe import PeSpec
-from core.schema.models.state_space import InitialMoments, StateSpaceSpec
+from core.schema.models.state_space import StateSpaceSpec
+from core.schema.models.state_space_start import InitialMoments
 from core.schema.results import Candidate, Message
 from core.systems.dynamics import Dynamics
 from core.systems.linear import LinearSystem
@@ -56,7 +58,10 @@ class StateSpace(Searchable, WithPriors):
 
     @cached_property
     def _form(self) -> Likelihood:
-        return Likelihood(self.layout)
+        form = Likelihood(self.layout)
+        if form.in_innovations_form and StateRestriction.suits(self.problem):
+            form.restriction = StateRestriction(self.layout)
+        return form
 
     @cached_property
     def _starter(self) -> Starter:
@@ -173,7 +178,9 @@ class StateSpace(Searchable, WithPriors):
         kind = StatePredictor if layout.free_noise else StructuredPredictor
         everything = np.ones(self.parameters.size, bool)
         if method.focus == "prediction":
-            return (kind(form, everything),)
+            predictor = kind(form, everything)
+            predictor.restriction = form.restriction
+            return (predictor,)
         rest = ~everything
         rest[layout.noise] = rest[layout.x0] = True
         return Simulator(form, everything, lambda: self.start(0, np.random.default_rng)), kind(

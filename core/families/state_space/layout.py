@@ -10,12 +10,8 @@ from core.families.state_space import mapping
 from core.families.state_space.rest import for_guessing
 from core.numerics.kalman.steady import Steady, steady_state
 from core.numerics.signals import semidefinite_factor
-from core.schema.models.state_space import (
-    StateSpaceSpec,
-    has_free_basis,
-    has_free_noise,
-    noise_places,
-)
+from core.schema.models.state_space import StateSpaceSpec
+from core.schema.models.state_space_freedom import has_free_basis, has_free_noise, noise_places
 from core.schema.theta import Parameters
 
 # The variance always added to an estimated output, as a share of that output's own: errors this

@@ -19,7 +19,7 @@ from core.numerics.kalman.filter import RANK_FLOOR, adjoint_means, filter_means
 from core.numerics.kalman.smoother import Matrices, best_mean, constant_gains
 from core.numerics.kalman.steady import Steady, innovations_noise
 from core.numerics.signals import semidefinite_factor
-from core.schema.models.state_space import InitialMoments
+from core.schema.models.state_space_start import InitialMoments
 
 _MOST_SKEW = 100.0
 

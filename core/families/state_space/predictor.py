@@ -15,7 +15,7 @@ from core.forms.predictor import Block, Chart, Predictor
 from core.numerics.kalman.filter import filter_means
 from core.numerics.kalman.smoother import constant_gains, inverse_root
 from core.numerics.kalman.steady import innovations_noise
-from core.schema.models.state_space import is_open
+from core.schema.models.state_space_freedom import is_open
 from core.schema.results import Message
 
 

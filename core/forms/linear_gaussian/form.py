@@ -10,6 +10,7 @@ import numpy as np
 from core.arrays import Indices, Mask, Matrix, Vector
 from core.data.records import Data
 from core.forms.linear_gaussian.coordinates import Coordinates
+from core.forms.restriction import Restriction
 from core.numerics.kalman.smoother import Matrices, Smoothed, log_likelihood, smooth
 from core.schema.theta import Parameters, is_semidefinite
 
@@ -42,10 +43,12 @@ class LinearGaussian(ABC):
     """A family needs only `matrices` and `pull_back`. The rest makes estimation faster.
 
     `free_basis` marks the entries of θ that depend on an arbitrary state basis, if there is one.
+    A `restriction` is as for a predictor, on the points of the form's `coordinates`.
     """
 
     has_m_step = False
     free_basis: Mask | None = None
+    restriction: Restriction | None = None
     # The rows that are the user's, where the form has others between them.
     reported: slice | Indices = slice(None)
 

@@ -135,6 +135,14 @@ def _means(run: list[Track]) -> Matrix:
 
 
 def _variances(run: list[Track]) -> Matrix:
-    return np.concatenate(
-        [np.broadcast_to(0.0 if t.variance is None else t.variance, t.mean.shape) for t in run]
-    )
+    return np.concatenate([_variance(track) for track in run])
+
+
+def _variance(track: Track) -> Matrix:
+    """A row that depends on inputs from before the record could be like any other. So it gains
+    its mean squared distance from all the rows."""
+    variance = np.broadcast_to(0.0 if track.variance is None else track.variance, track.mean.shape)
+    if not np.any(track.unscored):
+        return variance
+    distance = np.square(track.mean - track.mean.mean(axis=0)) + track.mean.var(axis=0)
+    return np.asarray(variance + distance * ~track.scored(len(variance)))

@@ -133,3 +133,4 @@ class ExpectationMaximisation(QuasiNewton):
             self.algorithm, self.phases = "EM", [_Em(self.form, self.finish)]
             # The textbook iteration is asked for to be watched, and is too slow to repeat.
             self.spec = self.spec.model_copy(update={"restarts": self.spec.restarts or 0})
+            self.restriction = None

@@ -10,9 +10,10 @@ import numpy as np
 from core.arrays import Vector
 from core.families.base import Family
 from core.forms.linear_gaussian.form import LinearGaussian
+from core.forms.restriction import Restriction
 from core.methods.maximum_likelihood.exact_information import estimate_at
 from core.methods.maximum_likelihood.method import Fitting, MaximumLikelihood
-from core.methods.maximum_likelihood.phases import DescentPhase
+from core.methods.maximum_likelihood.phases import DescentPhase, Phase
 from core.methods.maximum_likelihood.surface import Spot, Surface
 from core.numerics.optimiser.curvature import Spectral
 from core.numerics.optimiser.objective import Constraints, Expansion, Objective, Trial
@@ -32,19 +33,20 @@ _STALE, _CUT, _FRESH = 0.01, 8, 10.0
 
 
 class ExactLikelihood(Objective):
-    """Points are θ, and the cost is minus the log-likelihood."""
+    """Points are θ, and the cost is minus the log-likelihood, plus any `restriction`."""
 
     # From a rough start, an undamped step can leap to a poor optimum.
     first_damping = 1e-6
 
-    def __init__(self, form: LinearGaussian) -> None:
-        self.form = form
+    def __init__(self, form: LinearGaussian, restriction: Restriction | None = None) -> None:
+        self.form, self._restriction = form, restriction
 
     def cost(self, point: Vector) -> float:
-        return -self.form.log_likelihood(point)
+        cost = -self.form.log_likelihood(point)
+        return cost + self._restriction.at(point) if self._restriction and cost < np.inf else cost
 
     def expand(self, point: Vector) -> Expansion:
-        return _Local(Surface(self.form, self.form.conditioned(point)))
+        return _Local(Surface(self.form, self.form.conditioned(point), self._restriction))
 
 
 class _Local(Expansion):
@@ -90,8 +92,10 @@ def _trial(spot: Spot) -> Trial:
     return Trial(spot.x, spot.theta, -spot.value, -spot.gradient)
 
 
-def exact_phase(form: LinearGaussian, tolerance: float | None) -> DescentPhase:
-    phase = DescentPhase(ExactLikelihood(form), tolerance or TOLERANCE)
+def exact_phase(
+    form: LinearGaussian, tolerance: float | None, restriction: Restriction | None = None
+) -> DescentPhase:
+    phase = DescentPhase(ExactLikelihood(form, restriction), tolerance or TOLERANCE)
     phase.most_iterations = MOST_ITERATIONS
     phase.per_step = int(np.clip(_STEP_WORK / form.work(), 1, _MOST_PER_STEP))
     return phase
@@ -105,10 +109,16 @@ class QuasiNewton(MaximumLikelihood):
         form = family.linear_gaussian()
         assert form is not None
         self.form, self.finish = form, exact_phase(form, self.spec.tolerance)
-        self.phases = [self.finish]
+        self.phases, self.restriction = [self.finish], form.restriction
+
+    def restricted_phase(self, restriction: Restriction) -> Phase:
+        return exact_phase(self.form, self.spec.tolerance, restriction)
 
     def theta(self, state: Fitting) -> Vector:
         return self.form.canonical(super().theta(state))
 
     def estimate_at(self, thetas: Sequence[Vector], log_likelihood: float) -> Estimate:
         return estimate_at(self.form, thetas[-1], log_likelihood, self.algorithm)
+
+    def restricted_estimate(self, theta: Vector, log_likelihood: float) -> Estimate:
+        return estimate_at(self.form, theta, log_likelihood, self.algorithm, self.restriction)

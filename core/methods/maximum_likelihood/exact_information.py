@@ -7,15 +7,18 @@ import numpy as np
 from core.arrays import Matrix, Vector
 from core.forms.linear_gaussian.coordinates import Coordinates
 from core.forms.linear_gaussian.form import LinearGaussian
+from core.forms.restriction import Restriction
 from core.methods.maximum_likelihood.surface import Spot, Surface
 from core.numerics.information import invert_information
 from core.schema.results import Message
 from core.uncertainty.corrections import EstimatedNoise
-from core.uncertainty.covariance import Information, estimate_from
+from core.uncertainty.covariance import SHORT_RECORD, Information, estimate_from
 from core.uncertainty.estimate import Estimate
 
 # The nanoseconds that may be spent on a Hessian by differences where there is an approximation.
 _BUDGET = 4e9
+# And those that may be spent to check the shape of a likelihood whose information is exact.
+_CHECK_BUDGET = 1e8
 _APPROXIMATE = Message(
     code="approximate_information",
     message="Standard errors come from the expected information, with the filter's gains "
@@ -32,17 +35,23 @@ _SAME, _AT_EDGE = 1e-3, 0.01
 _BATCH = 2**20
 
 
-def estimate_at(form: LinearGaussian, theta: Vector, value: float, algorithm: str) -> Estimate:
+def estimate_at(
+    form: LinearGaussian,
+    theta: Vector,
+    value: float,
+    algorithm: str,
+    restriction: Restriction | None = None,
+) -> Estimate:
     """Return θ, of log-likelihood `value`, with the inverse of the form's own information, or of
     the observed information if that is not exact."""
     tidy = _on_edges(form, form.canonical(theta))
-    surface = Surface(form, tidy)
+    surface = Surface(form, tidy, restriction)
     spot = surface.spot(surface.origin)
-    # With noise near the limit of rounding, an equivalent form may not be quite as likely.
-    if spot is not None and spot.value > value - _SAME:
-        theta, value = tidy, spot.value
     if spot is None:
         raise FloatingPointError("the likelihood or its gradient is not finite there")
+    # With noise near the limit of rounding, an equivalent form may not be quite as likely.
+    if (own := spot.value + (restriction.at(tidy) if restriction else 0.0)) > value - _SAME:
+        theta, value = tidy, own
     information, notes = _information(surface, spot)
     estimate = estimate_from(theta, [information], value, algorithm, form.free_basis)
     return replace(estimate, notes=notes)
@@ -75,7 +84,17 @@ def _information(surface: Surface, spot: Spot) -> tuple[Information, list[Messag
     def to_theta(moves: Matrix) -> Matrix:
         return _in_theta(coordinates, point, basis @ moves)
 
-    return Information(curvature, to_theta, nuisance, precision, noise=noise), notes
+    def rise(move: Vector) -> float:
+        there = surface.spot(spot.x + basis @ move)
+        return np.inf if there is None else spot.value - there.value
+
+    found = Information(curvature, to_theta, nuisance, precision, noise=noise)
+    rough = form.data.rows <= SHORT_RECORD or surface.restriction is not None
+    if rough and form.is_prediction_error and len(curvature) * form.work() < _CHECK_BUDGET:
+        found = replace(
+            found, rise=rise, observed=lambda axes: surface.observed(spot, basis @ axes)
+        )
+    return found, notes
 
 
 def _in_theta(coordinates: Coordinates, point: Vector, moves: Matrix) -> Matrix:

@@ -9,6 +9,7 @@ from core.arrays import Indices, Matrix, Vector
 from core.data.records import Data
 from core.forms.losses import Loss
 from core.forms.predictor import Block, Chart, Predictor
+from core.forms.restriction import Restriction
 from core.numerics.compiled import kernel
 from core.numerics.optimiser.curvature import Dense
 from core.numerics.optimiser.objective import Constraints, Expansion, Objective, Trial
@@ -19,10 +20,13 @@ _ROUNDING = 1e-10
 
 
 class LeastSquares(Objective):
-    """Points are the predictor's. The cost includes the price of the errors' scale."""
+    """Points are the predictor's. The cost includes the price of the errors' scale, and any
+    `restriction`."""
 
-    def __init__(self, predictor: Predictor, loss: str, data: Data) -> None:
-        self.predictor, self._name = predictor, loss
+    def __init__(
+        self, predictor: Predictor, loss: str, data: Data, restriction: Restriction | None = None
+    ) -> None:
+        self.predictor, self._name, self.restriction = predictor, loss, restriction
         self._observations = data.observations - predictor.conditioned
         self._floor = np.square(_ROUNDING * data.output_moments[1])
         # A robust scale does not minimise the loss, so costs at two scales do not compare.
@@ -51,9 +55,12 @@ class LeastSquares(Objective):
     def cost(self, point: Vector) -> float:
         try:
             inside = _inside(point, self.predictor.lower, self.predictor.upper)
-            return self.at(point)[1].value if inside else math.inf
+            return self.at(point)[1].value + self.added(point) if inside else math.inf
         except (FloatingPointError, np.linalg.LinAlgError):
             return math.inf
+
+    def added(self, point: Vector) -> float:
+        return 0.0 if self.restriction is None else self.restriction.value(point)
 
     def expand(self, point: Vector) -> Expansion:
         return _GaussNewton(self, point)
@@ -70,8 +77,12 @@ class _GaussNewton(Expansion):
             raise FloatingPointError("the Jacobian overflowed")
         if self._chart.reach is not None:
             gram[np.diag_indices_from(gram)] += self._chart.reach**-2.0
-        self.curvature = Dense(gram)
-        self.origin = Trial(np.zeros(len(gram)), point, self._loss.cost, self.gradient)
+        if objective.restriction is not None:
+            slopes, basis = objective.restriction.slopes(point), self._chart.basis
+            slopes = slopes[self._chart.entries]
+            self.gradient += slopes if basis is None else slopes @ basis
+        self.curvature, cost = Dense(gram), self._loss.cost + objective.added(point)
+        self.origin = Trial(np.zeros(len(gram)), point, cost, self.gradient)
         self._best: tuple[Trial, Matrix | None] = self.origin, None
         self._constraints: Constraints | None = None
 
@@ -85,14 +96,15 @@ class _GaussNewton(Expansion):
             errors = self._objective.errors(point := predictor.repair(point))
         if errors is None or not math.isfinite(cost := self._loss.of(errors)):
             return None
-        trial = Trial(x, point, cost)
-        if cost < self._best[0].cost:
+        trial = Trial(x, point, cost + self._objective.added(point))
+        if trial.cost < self._best[0].cost:
             self._best = trial, errors
         return trial
 
     def accept(self, trial: Trial) -> float:
         best, errors = self._best
-        return self._objective.at(trial.point, errors if trial is best else None)[1].value
+        loss = self._objective.at(trial.point, errors if trial is best else None)[1]
+        return loss.value + self._objective.added(trial.point)
 
     def constraints(self, at: Trial) -> Constraints:
         """Return the edge of stability, and the bounds."""

@@ -8,10 +8,11 @@ import numpy as np
 from core.arrays import Array, Indices, Mask, Matrix, Vector
 from core.forms.losses import Loss
 from core.forms.predictor import Block, Chart, Predictor
-from core.methods.maximum_likelihood.least_squares import scatter, whitened
+from core.methods.maximum_likelihood.least_squares import LeastSquares, scatter, whitened
+from core.numerics.differences import Differences
 from core.numerics.information import invert_information
 from core.uncertainty.corrections import EstimatedNoise, Unequal
-from core.uncertainty.covariance import Information, Sandwich
+from core.uncertainty.covariance import SHORT_RECORD, Information, Sandwich
 from core.uncertainty.residuals import Colour, colour_of, has_unit_variance, kurtoses
 
 # The step of a difference, in standard errors.
@@ -30,13 +31,14 @@ _APART = 2**22
 _PROBED_VALUES = 20_000
 
 
-def information(predictor: Predictor, point: Vector, loss: Loss) -> Information:
+def information(objective: LeastSquares, point: Vector) -> Information:
     """Return H = Σ E[ψ'] J'J, for the errors' Jacobian J and the loss's slope ψ.
 
     That is all for a quadratic loss of errors that are as the model says. Otherwise the sandwich
     has M, the covariance of Σ J'ψ, from a vector autoregression of ψ (den Haan and Levin, 1997).
     That covers correlation in time and between outputs, and a stated variance that is wrong.
     """
+    predictor, loss = objective.predictor, objective.at(point)[1]
     chart, theta = predictor.chart(point), predictor.decode(point, loss.noise)
     influence, slopes = loss.influence()
     rows, outputs = influence.shape
@@ -69,16 +71,17 @@ def information(predictor: Predictor, point: Vector, loss: Loss) -> Information:
             predictor.noise_order,
             Unequal(counts, curvatures, _owners(predictor, point, loss, theta)) if apart else None,
         )
+    # With a noise model J holds past errors, and J'J is far from the likelihood's own shape.
+    probed = predictor.noise_order and loss.count <= _PROBED_VALUES
+    rough = probed and (rows <= SHORT_RECORD or objective.restriction is not None)
     return Information(
         curvatures.sum(axis=0),
         partial(_to_theta, predictor, chart, point, loss.noise),
         nuisance,
         sandwich=None if as_modelled else Sandwich(outer, len(colour.lags), white),
         noise=noise,
-        # With a noise model J holds past errors, and J'J is far from the likelihood's own shape.
-        rise=partial(_rise, predictor, chart, point, loss)
-        if predictor.noise_order and loss.count <= _PROBED_VALUES
-        else None,
+        rise=partial(_rise, objective, chart, point, loss) if probed else None,
+        observed=partial(_observed, objective, chart, point) if rough else None,
     )
 
 
@@ -139,10 +142,31 @@ def _in_point(chart: Chart, size: int, local: Matrix) -> Matrix:
     return moves
 
 
-def _rise(predictor: Predictor, chart: Chart, point: Vector, loss: Loss, local: Vector) -> float:
-    errors = predictor.errors(point + _in_point(chart, len(point), local[:, None])[:, 0])
-    rise = np.inf if errors is None else loss.of(errors) - loss.cost
+def _moved(chart: Chart, point: Vector, local: Vector) -> Vector:
+    return point + _in_point(chart, len(point), local[:, None])[:, 0]
+
+
+def _rise(objective: LeastSquares, chart: Chart, point: Vector, loss: Loss, local: Vector) -> float:
+    if (errors := objective.predictor.errors(there := _moved(chart, point, local))) is None:
+        return np.inf
+    rise = loss.of(errors) - loss.cost + objective.added(there) - objective.added(point)
     return np.inf if np.isnan(rise) else rise
+
+
+def _observed(objective: LeastSquares, chart: Chart, point: Vector, axes: Matrix) -> Matrix:
+    """Return the cost's Hessian along `axes`. At an optimum it does not matter that a chart turns
+    a little with its point."""
+
+    def gradient_at(local: Vector) -> Vector | None:
+        try:
+            gradient = objective.expand(_moved(chart, point, local)).gradient
+        except FloatingPointError:
+            return None
+        return gradient if len(gradient) == chart.size else None
+
+    origin = objective.expand(point).origin
+    assert origin.gradient is not None
+    return Differences(gradient_at, origin.x, origin.gradient).hessian(axes)
 
 
 def _to_theta(

@@ -8,6 +8,7 @@ from core.arrays import Vector
 from core.families import family_for
 from core.families.base import Family
 from core.forms.predictor import Predictor
+from core.forms.restriction import Restriction
 from core.methods.maximum_likelihood.exact import exact_phase
 from core.methods.maximum_likelihood.least_squares import LeastSquares
 from core.methods.maximum_likelihood.least_squares_information import information
@@ -29,10 +30,17 @@ _START_TOLERANCE = 0.02
 
 
 class _Phase(DescentPhase):
-    def __init__(self, problem: Problem, predictor: Predictor, role: Role, per_step: int) -> None:
+    def __init__(
+        self,
+        problem: Problem,
+        predictor: Predictor,
+        role: Role,
+        per_step: int,
+        restriction: Restriction | None = None,
+    ) -> None:
         spec = problem.method
         assert isinstance(spec, PeSpec)
-        self.objective = LeastSquares(predictor, spec.loss, problem.data)
+        self.objective = LeastSquares(predictor, spec.loss, problem.data, restriction)
         tolerance = spec.tolerance or TOLERANCE
         if role == "start":
             tolerance = max(TOLERANCE, _START_TOLERANCE * predictor.nuisance.sum())
@@ -48,7 +56,7 @@ class _Phase(DescentPhase):
 
     def log_likelihood(self, at: Iterate) -> float:
         errors, loss = self.objective.at(at.point)
-        return loss.log_likelihood(errors)
+        return loss.log_likelihood(errors) - self.objective.added(at.point)
 
     def comparable(self, one: Iterate, other: Iterate) -> bool:
         return self.predictor.chart(one.point).size == self.predictor.chart(other.point).size
@@ -66,6 +74,7 @@ class PredictionError(MaximumLikelihood):
             phases.append(_Phase(problem, predictor, role, per_step))
         self._least_squares, self.phases = phases, phases
         self.conditioned = phases[-1].predictor.conditioned
+        self.restriction = phases[-1].predictor.restriction
         if not phases[-1].predictor.settles_noise:
             self.phases = [*phases, self._noise_phase()]
 
@@ -81,17 +90,28 @@ class PredictionError(MaximumLikelihood):
         phase.role = "noise"
         return phase
 
+    def restricted_phase(self, restriction: Restriction) -> _Phase:
+        (plain,) = self._least_squares
+        return _Phase(self.problem, plain.predictor, "fit", plain.per_step, restriction)
+
     def estimate_at(self, thetas: Sequence[Vector], log_likelihood: float) -> Estimate:
-        stages, theta, last = [], thetas[-1], self._least_squares[-1].predictor
-        for phase, optimum in zip(self._least_squares, thetas, strict=False):
+        return self._estimate(self._least_squares, thetas)
+
+    def restricted_estimate(self, theta: Vector, log_likelihood: float) -> Estimate:
+        assert self.restriction is not None
+        return self._estimate([self.restricted_phase(self.restriction)], [theta])
+
+    def _estimate(self, phases: Sequence[_Phase], thetas: Sequence[Vector]) -> Estimate:
+        stages, theta, last = [], thetas[-1], phases[-1].predictor
+        for phase, optimum in zip(phases, thetas, strict=False):
             if phase.role != "start":
                 errors, loss = phase.objective.at(point := phase.predictor.encode(optimum))
-                stages.append(information(phase.predictor, point, loss))
+                stages.append(information(phase.objective, point))
         algorithm = "Gauss-Newton with Levenberg-Marquardt damping"
         estimate = estimate_from(
             theta, stages, loss.log_likelihood(errors), algorithm, last.free_basis
         )
-        for phase in self._least_squares:
+        for phase in phases:
             estimate.warnings += phase.predictor.warnings(theta)
         return (
             estimate if last.gives_likelihood(point) else with_own_likelihood(estimate, self.family)

@@ -7,6 +7,7 @@ import numpy as np
 from core.arrays import Matrix, Vector
 from core.forms.linear_gaussian.coordinates import symmetric_score
 from core.forms.linear_gaussian.form import Curvature, LinearGaussian
+from core.forms.restriction import Restriction
 from core.numerics.differences import STEP, Differences
 
 
@@ -21,10 +22,13 @@ class Spot:
 
 
 class Surface:
-    """The log-likelihood in the coordinates that the form chooses at `theta`."""
+    """The log-likelihood in the coordinates that the form chooses at `theta`, less any
+    `restriction`."""
 
-    def __init__(self, form: LinearGaussian, theta: Vector) -> None:
-        self.form, self.coordinates = form, form.coordinates(theta)
+    def __init__(
+        self, form: LinearGaussian, theta: Vector, restriction: Restriction | None = None
+    ) -> None:
+        self.form, self.coordinates, self.restriction = form, form.coordinates(theta), restriction
         self._point, entries = self.coordinates.encode(theta), self.coordinates.entries
         self.origin = self._point[entries]
         self.lower, self.upper = self.coordinates.lower[entries], self.coordinates.upper[entries]
@@ -40,6 +44,9 @@ class Surface:
         if (theta := self.coordinates.decode(point)) is None:
             return None
         value, gradient = self.form.slope(self.coordinates, point, theta)
+        if self.restriction is not None:
+            value -= self.restriction.value(point)
+            gradient = gradient - self.restriction.slopes(point)
         gradient = gradient[self.coordinates.entries]
         finite = value > -np.inf and np.isfinite(gradient).all()
         return Spot(x, theta, value, gradient) if finite else None

@@ -1,23 +1,19 @@
 """A y = Σ (B/F) u(t - nk) + (C/D) e."""
 
 import math
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 from typing import Annotated, ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
-from core.arrays import Mask, Vector
 from core.data.records import Data
-from core.data.stationarity import looks_stationary
 from core.errors import SpecError
 from core.schema.base import NOT_BOOLEAN, Name, Spec
 from core.schema.methods import MethodSpec
 from core.schema.methods.mcmc import McmcSpec
-from core.schema.models import by_output
+from core.schema.models import by_output, polynomial_checks
 from core.schema.models.base import (
-    UNIT_ROOT,
     Delay,
     ModelSpec,
     names_start,
@@ -25,6 +21,8 @@ from core.schema.models.base import (
     rest_outputs,
     state_shape,
 )
+from core.schema.models.polynomial_orders import MAX_ORDER, Orders
+from core.schema.models.polynomial_series import may_be_stationary
 from core.schema.models.registration import (
     ANALYSES,
     RESPONSES,
@@ -32,13 +30,6 @@ from core.schema.models.registration import (
 )
 from core.schema.parameters import Declared, ParameterBlock
 from core.schema.theta import Parameters
-
-MAX_ORDER = 500
-# Under uniform noise a random walk must draw each missing output that reaches later errors.
-MAX_BOUNDED_GAPS = 50
-# The exact filter of a time series costs this at most in a row, for each coefficient the square of
-# the order: AR(158). Beyond it a fit would take minutes, and hold as many values.
-_MOST_FILTER_WORK = 4e6
 
 Count = Annotated[int, Field(ge=0, le=MAX_ORDER), NOT_BOOLEAN]
 Order = Count | Literal["auto"]
@@ -60,47 +51,6 @@ class NoiseSpec(Spec):
     """The distribution of e, whose variance is `noise_variance` in every case."""
 
     distribution: Literal["gaussian", "student_t", "laplace", "uniform"] = "gaussian"
-
-
-@dataclass(frozen=True)
-class Orders:
-    """Degrees of A, C and D; for each input the length of B, the degree of F and the delay.
-
-    If the noise `drifts`, it is integrated, and `states` are those of the differenced signals.
-    """
-
-    na: int
-    nc: int
-    nd: int
-    nb: tuple[int, ...]
-    nf: tuple[int, ...]
-    nk: tuple[int, ...]
-    drifts: bool = False
-
-    @property
-    def reach(self) -> int:
-        """The number of first rows that depend on earlier signals other than through an F."""
-        lags = zip(self.nb, self.nf, self.nk, strict=True)
-        return max([self.na, *(nb + nk - 1 - nf for nb, nf, nk in lags if nb)])
-
-    @property
-    def states(self) -> int:
-        """The order of the predictor."""
-        return sum(self.nf) + max(self.nc, self.nd + self.reach)
-
-    @cached_property
-    def undelayed(self) -> Self:
-        """These orders with only as much of each delay as costs no state."""
-        least = replace(self, nk=tuple(min(nk, 1) for nk in self.nk))
-        room = max(least.reach, self.nc - self.nd)
-        lags = zip(self.nb, self.nf, self.nk, strict=True)
-        return replace(self, nk=tuple(min(nk, room + 1 + nf - nb) for nb, nf, nk in lags))
-
-    @cached_property
-    def delays(self) -> tuple[int, ...]:
-        """The rest of each delay."""
-        lags = zip(self.nb, self.nk, self.undelayed.nk, strict=True)
-        return tuple(nk - kept if nb else 0 for nb, nk, kept in lags)
 
 
 class OutputSpec(Spec):
@@ -217,48 +167,19 @@ class PolynomialSpec(ModelSpec):
             return self.model_copy(update={"initial_state": "steady"})
         if data.inputs or start != ("stationary" if fitted else "auto"):
             return self
-        suits = not names_start(self.parameters, changes) and not self._draws_other_noise(method)
+        suits = not names_start(self.parameters, changes) and not self.draws_other_noise(method)
         if suits and not (fitted or self.integrate_noise):
-            suits = self._may_be_stationary(data, method)
+            suits = may_be_stationary(self, data, method)
         return self.model_copy(update={"initial_state": "stationary" if suits else "estimate"})
 
-    def _draws_other_noise(self, method: MethodSpec) -> bool:
+    def draws_other_noise(self, method: MethodSpec) -> bool:
         """Only Gaussian noise has a stationary law in closed form."""
         return isinstance(method, McmcSpec) and self.noise.distribution != "gaussian"
-
-    def _may_be_stationary(self, data: Data, method: MethodSpec) -> bool:
-        parameters = Parameters(self.declare(data), self.parameters)
-        n, differenced = self.orders(0), self.differencing(parameters, method)
-        moving = parameters.free[: n.na + n.nc + n.nd].sum() * method.estimates
-        if moving * n.states**2 > _MOST_FILTER_WORK:
-            return False
-        delta = np.ones(1)
-        for part in self._autoregressions:
-            if differenced[part].any():
-                delta = np.convolve(delta, np.r_[1.0, parameters.given[part]])
-            elif _rules_out_stationarity(parameters, part):
-                return False
-        records = [part.y[:, 0] for part in data.experiments if len(part) >= len(delta)]
-        return looks_stationary(np.convolve(y, delta, "valid") for y in records)
-
-    @property
-    def _autoregressions(self) -> tuple[slice, slice]:
-        """The places of A and D in the θ of a time series."""
-        n = self.orders(0)
-        return slice(0, n.na), slice(n.na + n.nc, n.na + n.nc + n.nd)
 
     @property
     def _noise_order(self) -> int:
         na, nc, nd = (self.asked(name, 1)[0] or 0 for name in ("na", "nc", "nd"))
         return max(na + nd, nc)
-
-    def differencing(self, parameters: Parameters, method: MethodSpec) -> Mask:
-        """Mark each of a time series' A and D that is wholly known and is not stationary."""
-        marked = np.zeros(parameters.size, bool)
-        for part in self._autoregressions:
-            estimated = parameters.free[part] & (method.estimates | parameters.inherited[part])
-            marked[part] = not estimated.any() and _has_unit_root(parameters.given[part])
-        return marked
 
     def asked(self, name: str, inputs: int) -> list[int | None]:
         """Return an order for each input, or a list of one; None where it is searched for."""
@@ -293,7 +214,7 @@ class PolynomialSpec(ModelSpec):
         nf = tuple(f if b else 0 for b, f in zip(nb, least("nf"), strict=True))
         return Orders(*degrees, nb, nf, least("nk"), self.integrate_noise)
 
-    def _shifts_inputs(self, data: Data) -> bool:
+    def shifts_inputs(self, data: Data) -> bool:
         """Whether `x0` is the state of the undelayed model, after the rows that a delay costs.
 
         Where there is no `x0`, a lag costs the predictor nothing. One that `parameters` names is
@@ -311,7 +232,7 @@ class PolynomialSpec(ModelSpec):
         return named == {f"x0[{','.join(map(str, index))}]" for index in np.ndindex(shape)}
 
     def undelayed(self, data: Data) -> tuple[Self, tuple[int, ...]]:
-        if self.searches(data) or not self._shifts_inputs(data):
+        if self.searches(data) or not self.shifts_inputs(data):
             return super().undelayed(data)
         n = self.orders(len(data.inputs))
         return self.model_copy(update={"nk": list(n.undelayed.nk)}), n.delays
@@ -320,7 +241,7 @@ class PolynomialSpec(ModelSpec):
         if self.outputs is not None:
             return by_output.declare(self, data)
         n = self.orders(len(data.inputs))
-        self._check_channels(data)
+        polynomial_checks.check_channels(self, data)
         tags = [f"[{name}]" for name in data.inputs] if len(data.inputs) > 1 else [""]
         names = [f"a{lag + 1}" for lag in range(n.na)]
         for tag, nb, nk in zip(tags, n.nb, n.nk, strict=False):
@@ -337,69 +258,15 @@ class PolynomialSpec(ModelSpec):
             if self.initial_state == "steady" and not n.drifts:
                 declared += rest_outputs(data)
         if self.initial_state in ("auto", "estimate"):
-            states = (n.undelayed if self._shifts_inputs(data) else n).states
+            states = (n.undelayed if self.shifts_inputs(data) else n).states
             declared.append(Declared("x0", state_shape(data, states), nuisance=True))
         return declared
 
-    def _check_channels(self, data: Data) -> None:
-        if not data.inputs and (self.type == "oe" or self.nb not in (None, 0, "auto", [])):
-            raise SpecError(
-                "data.inputs",
-                "The model has a B polynomial, but the data name no input.",
-                "Name the input columns, or use 'arx' or 'armax' with no nb for a time series.",
-            )
-
     def check(self, data: Data, parameters: Parameters, method: MethodSpec) -> None:
-        if self.outputs is not None:
+        if self.outputs is None:
+            polynomial_checks.check(self, data, parameters, method)
+        else:
             by_output.check(self, data, parameters, method)
-            return
-        n = self.orders(len(data.inputs))
-        longest = max(map(len, data.experiments))
-        for nb, nk in zip(n.nb, n.nk, strict=True):
-            if method.estimates and nb and nk + nb > longest:
-                raise SpecError(
-                    "model.nk",
-                    f"B reaches {nk + nb - 1} rows back, and the record has only {longest}.",
-                    "Lower nk or nb, or use more rows.",
-                )
-        named = "x0" in parameters.slices and not self._shifts_inputs(data)
-        if named and max(n.delays, default=0) > MAX_ORDER:
-            cause = f"Naming x0 makes a state of each row of delay, and the limit is {MAX_ORDER}."
-            raise SpecError("model.parameters.x0", cause, "Leave x0 out.")
-        if getattr(method, "focus", None) == "simulation" and not data.inputs:
-            raise SpecError(
-                "method.focus", "There is no input to simulate from.", "Use 'prediction'."
-            )
-        if self.initial_state == "stationary" and (data.inputs or self._draws_other_noise(method)):
-            raise SpecError(
-                "model.initial_state",
-                "A stationary start needs a model with no input and, for MCMC, Gaussian noise.",
-                "Use 'auto' or 'estimate'.",
-            )
-        if isinstance(method, McmcSpec) and method.particles:
-            cause = "Particles follow process noise, and a polynomial model has no hidden state."
-            raise SpecError("method.particles", cause, "Leave them out.")
-        if self.of_changes:
-            self._check_changes(parameters, method)
-        if isinstance(method, McmcSpec) and self.noise.distribution == "uniform":
-            _check_bounded_noise(data, n, method.sampler)
-        variance = parameters.slices["noise_variance"].start
-        if method.estimates and parameters.given[variance] == 0:
-            raise parameters.error(variance, "is zero.", "Give a positive value.")
-
-    def _check_changes(self, parameters: Parameters, method: MethodSpec) -> None:
-        for name in ("offset", "input_offset") if self.offset and self.integrate_noise else ():
-            places = parameters.indices(name).ravel()
-            for entry in places[parameters.free[places]]:
-                cause = "is free, but with integrate_noise the likelihood does not depend on it."
-                raise parameters.error(entry, cause, "Leave it out, or fix it.")
-        noisy = self.integrate_noise or any(self.asked(n, 1) != [0] for n in ("na", "nc", "nd"))
-        if noisy and isinstance(method, McmcSpec) and self.noise.distribution == "uniform":
-            raise SpecError(
-                "model.noise",
-                "Uniform noise bounds each error, which needs the disturbance's own initial state.",
-                "Use another distribution, or initial_state 'estimate' without integrate_noise.",
-            )
 
     def memory(self, data: Data, parameters: Parameters, method: MethodSpec) -> int:
         if self.outputs is not None:
@@ -412,35 +279,3 @@ class PolynomialSpec(ModelSpec):
         if stationary and method.estimates:
             whole += int(parameters.free.sum()) * self._noise_order**2
         return super().memory(data, parameters, method) + 16 * whole
-
-
-def _has_unit_root(coefficients: Vector) -> bool:
-    """Whether all are known, and their monic polynomial has a root on or past the unit circle."""
-    if np.isnan(coefficients).any():
-        return False
-    return bool((np.abs(np.roots(np.r_[1.0, coefficients])) > UNIT_ROOT).any())
-
-
-def _rules_out_stationarity(parameters: Parameters, part: slice) -> bool:
-    """No coefficient of a stationary polynomial reaches the binomial one."""
-    given, degree = parameters.given[part], part.stop - part.start
-    least = np.where(np.isnan(given), np.clip(0, parameters.lower, parameters.upper)[part], given)
-    limits = [float(math.comb(degree, lag + 1)) for lag in range(degree)]
-    return bool((np.abs(least) >= limits).any()) or _has_unit_root(given)
-
-
-def _check_bounded_noise(data: Data, n: Orders, sampler: str) -> None:
-    if sampler == "nuts":
-        raise SpecError(
-            "method.sampler",
-            "Under uniform noise the likelihood has no gradient for 'nuts' to follow.",
-            "Use 'auto' or 'metropolis'.",
-        )
-    if n.na + n.nc + n.nd and (gaps := data.rows - data.observations) > MAX_BOUNDED_GAPS:
-        raise SpecError(
-            "data.outputs",
-            f"{gaps} outputs are missing. Under uniform noise, a model with an A, C or D must draw "
-            f"each of them, and the limit is {MAX_BOUNDED_GAPS}.",
-            "Give the complete stretches as separate experiments, or use an 'oe' model or another "
-            "noise distribution.",
-        )

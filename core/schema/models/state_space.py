@@ -5,15 +5,13 @@ from typing import Annotated, ClassVar, Literal, Self
 import numpy as np
 from pydantic import Field
 
-from core.arrays import Indices, Mask, Matrix, Vector
+from core.arrays import Vector
 from core.data.records import Data, Experiment
-from core.data.stationarity import looks_stationary
 from core.errors import SpecError
-from core.schema.base import NOT_BOOLEAN, Spec
+from core.schema.base import NOT_BOOLEAN
 from core.schema.methods import MethodSpec
-from core.schema.methods.pe import PeSpec
+from core.schema.models import state_space_checks
 from core.schema.models.base import (
-    UNIT_ROOT,
     Delay,
     ModelSpec,
     names_start,
@@ -26,40 +24,12 @@ from core.schema.models.registration import (
     WITH_STATES,
     Registration,
 )
-from core.schema.parameters import Declared, Number, Numbers, ParameterBlock
-from core.schema.theta import Parameters, is_semidefinite
+from core.schema.models.state_space_freedom import has_free_basis, has_free_noise
+from core.schema.models.state_space_start import InitialMoments, series_start, uses_likelihood
+from core.schema.parameters import Declared, ParameterBlock
+from core.schema.theta import Parameters
 
 MAX_ORDER = 200
-
-
-class InitialMoments(Spec):
-    """The distribution of the state in the first row of each experiment."""
-
-    mean: Number | list[Number] = 0.0
-    covariance: Numbers
-    """A matrix, its diagonal, or one variance for every state."""
-
-    def arrays(self, order: int) -> tuple[Vector, Matrix]:
-        try:
-            mean = np.broadcast_to(np.array(self.mean, float), order).copy()
-            covariance = np.array(self.covariance, float)
-            if covariance.ndim < 2:
-                covariance = np.diag(np.broadcast_to(covariance, order))
-        except ValueError:
-            covariance = np.empty(0)
-        if covariance.shape != (order, order):
-            raise SpecError(
-                "model.initial_state",
-                f"Its mean or covariance does not have the shape of {order} states.",
-                f"Give {order} means and a {order} by {order} matrix, or one number for each.",
-            )
-        if not np.allclose(covariance, covariance.T, atol=0) or not is_semidefinite(covariance):
-            raise SpecError(
-                "model.initial_state.covariance",
-                "It is not symmetric and positive semidefinite.",
-                "Give a covariance matrix.",
-            )
-        return mean, (covariance + covariance.T) / 2
 
 
 class StateSpaceSpec(ModelSpec):
@@ -123,29 +93,11 @@ class StateSpaceSpec(ModelSpec):
             return self.model_copy(update={"initial_state": "steady"})
         if data.inputs or start != ("stationary" if fitted else "auto"):
             return self
-        if names_start(self.parameters, changes) or not _uses_likelihood(method):
+        if names_start(self.parameters, changes) or not uses_likelihood(method):
             start = "estimate"
         elif not fitted:
-            start = self._series_start(data, method)
+            start = series_start(self, data, method)
         return self.model_copy(update={"initial_state": start})
-
-    def _series_start(
-        self, data: Data, method: MethodSpec
-    ) -> Literal["estimate", "diffuse", "stationary"]:
-        parameters = Parameters(self.declare(data), self.parameters)
-        A, Q = (parameters.view(parameters.given, name) for name in "AQ")
-        free = parameters.free & method.estimates
-        moves, varies = (free[parameters.indices(name)] for name in "AQ")
-        reaches = _reaches(moves | (np.nan_to_num(A) != 0))
-        # A state that no noise reaches has a free response alone, which stationarity rules out.
-        if not reaches[:, (varies | (Q > 0)).diagonal()].any(axis=1).all():
-            return "estimate"
-        for block in np.unique(reaches & reaches.T, axis=0):
-            own = np.ix_(block, block)
-            if np.isfinite(A[own]).all() and np.abs(np.linalg.eigvals(A[own])).max() > UNIT_ROOT:
-                return "diffuse" if method.estimates and not moves[own].any() else "estimate"
-        signals = ([part.y[:, i] for part in data.experiments] for i in range(len(data.outputs)))
-        return "stationary" if all(map(looks_stationary, signals)) else "estimate"
 
     @property
     def states(self) -> int | None:
@@ -171,7 +123,7 @@ class StateSpaceSpec(ModelSpec):
 
         return names("u", "B", 1), names("y", "C", 0)
 
-    def _lags(self, inputs: int) -> list[int]:
+    def lags(self, inputs: int) -> list[int]:
         nk = int(not self.feedthrough) if self.nk is None else self.nk
         lags = nk if isinstance(nk, list) else [nk] * inputs
         if len(lags) != inputs:
@@ -184,11 +136,11 @@ class StateSpaceSpec(ModelSpec):
 
     def direct(self, inputs: int) -> list[bool]:
         """Return for each input whether its column of D is estimated."""
-        return [self.feedthrough or nk == 0 for nk in self._lags(inputs)]
+        return [self.feedthrough or nk == 0 for nk in self.lags(inputs)]
 
     def delays(self, inputs: int) -> tuple[int, ...]:
         """Return the rows by which each input is delayed. The way through B takes one more."""
-        pairs = zip(self._lags(inputs), self.direct(inputs), strict=True)
+        pairs = zip(self.lags(inputs), self.direct(inputs), strict=True)
         return tuple(nk if direct else nk - 1 for nk, direct in pairs)
 
     def undelayed(self, data: Data) -> tuple[Self, tuple[int, ...]]:
@@ -200,14 +152,14 @@ class StateSpaceSpec(ModelSpec):
     ) -> Vector | None:
         if self.initial_state == "steady":
             return experiment.inputs_at_rest
-        if not self._knows_start(parameters, method):
+        if not self.knows_start(parameters, method):
             return experiment.before
         if not self.offset:
             return np.zeros(len(data.inputs))
         given = parameters.given[parameters.slices["input_offset"]]
         return np.where(np.isnan(given), data.input_moments[0] * method.estimates, given)
 
-    def _knows_start(self, parameters: Parameters, method: MethodSpec) -> bool:
+    def knows_start(self, parameters: Parameters, method: MethodSpec) -> bool:
         start, estimated = self.initial_state, method.estimates or parameters.inherited.any()
         if isinstance(start, InitialMoments):
             return not (estimated and np.any(start.covariance))
@@ -244,98 +196,7 @@ class StateSpaceSpec(ModelSpec):
         return declared
 
     def check(self, data: Data, parameters: Parameters, method: MethodSpec) -> None:
-        if isinstance(self.initial_state, InitialMoments):
-            self.initial_state.arrays(self.states or 1)
-        self._check_noise(parameters, method)
-        self._check_options(data, method)
-        if any(self.delays(len(data.inputs))):
-            self._check_delays(data, parameters, method)
-        if self.initial_state == "steady":
-            self._check_rest(data, parameters, method)
-        if getattr(method, "sampler", None) == "gibbs" and "x0" in parameters.slices:
-            _check_gibbs_start(parameters)
-
-    def _check_delays(self, data: Data, parameters: Parameters, method: MethodSpec) -> None:
-        if self.type == "bilinear":
-            cause = "A bilinear model takes no delay."
-            raise SpecError("model.nk", cause, "Shift the input's column, or raise the order.")
-        nk, longest = max(self._lags(len(data.inputs))), max(map(len, data.experiments))
-        if method.estimates and nk >= longest:
-            cause = f"The delay is {nk} rows, and the record has only {longest}."
-            raise SpecError("model.nk", cause, "Lower nk, or use more rows.")
-        moves = self.offset and parameters.free[parameters.slices["input_offset"]].any()
-        if method.estimates and moves and self._knows_start(parameters, method):
-            raise SpecError(
-                "model.parameters.input_offset",
-                "Before a known initial state the delayed inputs are at input_offset, so it cannot "
-                "be estimated.",
-                "Leave it out, or use the initial state 'estimate'.",
-            )
-
-    def _check_rest(self, data: Data, parameters: Parameters, method: MethodSpec) -> None:
-        """The likelihood has the plant at rest where its state is zero."""
-        filters = getattr(method, "type", None) in ("filter", "smooth") or self.type == "bilinear"
-        if not (method.estimates or filters):
-            return
-        rest, place = data.experiments[0].inputs_at_rest, parameters.slices.get("input_offset")
-        point = np.zeros(len(rest)) if place is None else parameters.given[place]
-        point = np.where(np.isnan(point), rest * method.estimates, point)
-        if (point != rest).any() or (place is not None and parameters.free[place].any()):
-            raise SpecError(
-                "model.initial_state",
-                f"A steady start needs its operating point at the inputs at rest, {rest.tolist()}.",
-                "Keep `offset` true, with input_offset left out or at those values.",
-            )
-
-    def _check_noise(self, parameters: Parameters, method: MethodSpec) -> None:
-        kind, noise = getattr(method, "type", None), parameters.given[noise_places(parameters)]
-        if kind in ("filter", "smooth", "predict"):
-            for entry in noise_places(parameters).diagonal()[np.isnan(noise.diagonal())]:
-                raise parameters.error(entry, f"has no value, and {kind!r} needs it.", "Give one.")
-        known = ~np.isnan(noise.diagonal())
-        noise = noise[np.ix_(known, known)]
-        complete = not (method.estimates and np.isnan(noise).any())
-        if known.any() and complete and not is_semidefinite(np.nan_to_num(noise)):
-            raise SpecError(
-                "model.parameters.S",
-                "The joint covariance [[Q, S], [S', R]] has a negative eigenvalue.",
-                "Make S smaller, or Q and R larger.",
-            )
-        variances = parameters.indices("R").diagonal()
-        exact = variances[(parameters.given[variances] == 0) & ~parameters.free[variances]]
-        if method.estimates and len(exact) > (self.initial_state != "zero") * (self.states or 1):
-            raise parameters.error(
-                exact[-1],
-                "is fixed at zero, and the states cannot give that output any variance of its own.",
-                "Free it, raise the order, or use an initial state other than 'zero'.",
-            )
-
-    def _check_options(self, data: Data, method: MethodSpec) -> None:
-        if getattr(method, "focus", None) == "simulation" and not data.inputs:
-            raise SpecError(
-                "method.focus", "There is no input to simulate from.", "Use 'prediction'."
-            )
-        start = self.initial_state
-        if start == "stationary" and data.inputs:
-            cause = "A stationary start needs a model with no input."
-            raise SpecError("model.initial_state", cause, "Use 'auto' or 'estimate'.")
-        uncertain = start in ("diffuse", "stationary") or (
-            isinstance(start, InitialMoments) and start.arrays(self.states or 1)[1].any()
-        )
-        if uncertain and not _uses_likelihood(method):
-            raise SpecError(
-                "model.initial_state",
-                "A random initial state belongs to the likelihood, which a robust loss and a "
-                "simulation focus do not use.",
-                "Use 'estimate'.",
-            )
-        if getattr(method, "particles", None) or getattr(method, "predictor", "auto") != "auto":
-            field = "particles" if getattr(method, "particles", None) else "predictor"
-            raise SpecError(
-                f"method.{field}",
-                f"A {self.type} model has an exact Kalman filter.",
-                "Leave it out, or write the model as equations.",
-            )
+        state_space_checks.check(self, data, parameters, method)
 
     def unknowns(self, data: Data, parameters: Parameters) -> int:
         n, count = self.states or 1, int(parameters.independent.sum())
@@ -351,69 +212,3 @@ class StateSpaceSpec(ModelSpec):
         chart = 6 * self.unknowns(data, parameters) * parameters.size * method.estimates
         own = 12 * data.rows * size + copies * kept * size**2 + chart
         return 8 * (own + 12 * data.rows * len(data.inputs))
-
-
-def _uses_likelihood(method: MethodSpec) -> bool:
-    plain = ("quadratic", "prediction")
-    return not isinstance(method, PeSpec) or (method.loss, method.focus) == plain
-
-
-def _reaches(links: Mask) -> Mask:
-    """Return whether state j affects state i in any number of rows, given that for one row."""
-    reaches = links | np.eye(len(links), dtype=bool)
-    for _ in range(len(links).bit_length()):
-        reaches = reaches @ reaches
-    return reaches
-
-
-def noise_places(parameters: Parameters) -> Indices:
-    """Return the places in θ of the entries of [[Q, S], [S', R]]."""
-    Q, R, S = map(parameters.indices, "QRS")
-    return np.vstack([np.hstack([Q, S]), np.hstack([S.T, R])])
-
-
-def is_open(parameters: Parameters, name: str) -> bool:
-    """Whether an array is free, with no bounds beyond those that any covariance has."""
-    lower, upper, free = (
-        parameters.view(flat, name)
-        for flat in (parameters.lower, parameters.upper, parameters.free)
-    )
-    if parameters.declared[name].covariance:
-        lower = np.where(np.eye(len(lower), dtype=bool) & (lower == 0), -np.inf, lower)
-    return bool(free.all() and (lower == -np.inf).all() and (upper == np.inf).all())
-
-
-def has_free_noise(parameters: Parameters) -> bool:
-    """Whether the noise can take any gain K and any innovation covariance."""
-    return all(is_open(parameters, name) for name in "QRS")
-
-
-def has_free_basis(parameters: Parameters) -> bool:
-    """Whether every change of state basis keeps to the constraints."""
-
-    def zero(name: str) -> bool:
-        place = parameters.slices[name]
-        return not parameters.free[place].any() and not parameters.given[place].any()
-
-    def covariant_starts() -> bool:
-        """Each experiment's x0 is open, or is zero."""
-        places = parameters.indices("x0").reshape(-1, parameters.declared["A"].shape[0])
-        free, lower, upper = parameters.free[places], parameters.lower, parameters.upper
-        opened = (free & (lower[places] == -np.inf) & (upper[places] == np.inf)).all(axis=1)
-        return bool((opened | ~(free.any(axis=1) | parameters.given[places].any(axis=1))).all())
-
-    names = [name for name in "ABCFGQS" if name in parameters.slices]
-    matrices = all(is_open(parameters, name) or (name not in "AC" and zero(name)) for name in names)
-    return matrices and ("x0" not in parameters.slices or covariant_starts())
-
-
-def _check_gibbs_start(parameters: Parameters) -> None:
-    for entry in parameters.indices("x0").ravel().tolist():
-        prior = parameters.priors.get(entry)
-        bounded = np.isfinite([parameters.lower[entry], parameters.upper[entry]]).any()
-        if parameters.free[entry] and (bounded or (prior and prior.name != "normal")):
-            raise SpecError(
-                "method.sampler",
-                f"'gibbs' needs a normal prior and no bounds on {parameters.names[entry]}.",
-                "Give it such a prior, fix it, or use 'auto'.",
-            )

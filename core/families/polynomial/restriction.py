@@ -1,0 +1,25 @@
+"""The restricted likelihood of a polynomial model, whose noise filter has the roots of C."""
+
+import numpy as np
+
+from core.arrays import Vector
+from core.data.records import Data
+from core.families.polynomial.structure import monic
+from core.forms.restriction import Complex, Restriction
+
+
+class PolynomialRestriction(Restriction):
+    """`c` is the place of C in θ."""
+
+    def __init__(self, data: Data, level: bool, states: bool, c: slice) -> None:
+        super().__init__(data, level, states)
+        self._c = c
+
+    def poles(self, point: Vector) -> Complex:
+        return np.roots(monic(point[self._c])).astype(complex)
+
+    def slopes(self, point: Vector) -> Vector:
+        (places, weights), c = self._moving_terms(self.poles(point)), monic(point[self._c])
+        powers, slopes = np.vander(places, len(c), increasing=True), np.zeros(len(point))
+        slopes[self._c] = -(weights / (powers @ c) @ powers[:, 1:]).real
+        return slopes
