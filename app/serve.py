@@ -87,8 +87,13 @@ def _worker() -> Iterator[None]:
 def _run_api(settings: Settings, listener: socket.socket) -> None:
     import uvicorn
 
+    from app.api import connections
     from app.api.main import create_app
 
+    # A quarter of the descriptors are kept for the database, spools and children.
+    descriptors, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 < 3 * descriptors // 4 < settings.max_connections:
+        settings = settings.model_copy(update={"max_connections": 3 * descriptors // 4})
     app = create_app(settings)
 
     class Server(uvicorn.Server):
@@ -98,6 +103,7 @@ def _run_api(settings: Settings, listener: socket.socket) -> None:
 
     config = uvicorn.Config(
         app,
+        http=connections.protocol(settings),
         log_config=None,
         access_log=False,
         lifespan="off",

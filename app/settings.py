@@ -76,6 +76,7 @@ class Settings(BaseSettings):
     log_format: Literal["auto", "json", "text"] = "auto"
 
     max_upload_bytes: Bytes = ByteSize(512 * MIB)
+    max_spool_bytes: Bytes = ByteSize(2 * GIB)
     max_job_bytes: Bytes = ByteSize(4 * MIB)
     max_rows: PositiveInt = 20_000_000
     max_columns: PositiveInt = 2_000
@@ -90,6 +91,8 @@ class Settings(BaseSettings):
     max_seconds: PositiveFloat = 7 * 86_400.0
     max_step_seconds: PositiveFloat = 3_600.0
     max_queued_jobs: PositiveInt = 10_000
+    max_connections: PositiveInt = 10_000
+    stall_seconds: PositiveFloat = 30.0
 
     @field_validator("api_keys")
     @classmethod

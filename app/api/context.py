@@ -1,16 +1,23 @@
 """What a route works with: the process's connections, and who is asking."""
 
 import re
+from asyncio import Semaphore
+from collections import defaultdict
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Annotated, Any, TypeVar
 
-from anyio import CapacityLimiter, to_thread
-from fastapi import Depends, Query, Request
+from anyio import to_thread
+from fastapi import Depends, Query, Request, Response
 
 from app.api.errors import not_found
 from app.api.metrics import Metrics
+from app.api.spool import Body, Spool
+from app.api.turns import Turns
 from app.api.watcher import Watcher
+from app.api.work import Task, TooCostly, Work, apart
 from app.queue import Queue
 from app.settings import Settings
 from app.store import datasets
@@ -18,12 +25,13 @@ from app.store.database import Database
 from app.store.datasets import StoredTable
 from app.store.jobs import Job
 from app.store.schema import ACTIVE
-from app.store.source import StoredSource
 from core.errors import SpecError
 from core.wording import suggest
 
 T = TypeVar("T")
 _ID = re.compile(r"[0-9a-f]{24}")
+# An owner's long downloads at a time. Each holds a part of a result, or a column, in memory.
+DOWNLOADS = 8
 
 Cursor = Annotated[
     str | None, Query(pattern=f"^{_ID.pattern}$", description="The `next` of the previous page.")
@@ -38,9 +46,14 @@ class Services:
     queue: Queue
     watcher: Watcher
     metrics: Metrics
+    spool: Spool
     # Work that holds whole columns in memory is done a few requests at a time.
-    uploads: CapacityLimiter = field(default_factory=lambda: CapacityLimiter(2))
-    vetting: CapacityLimiter = field(default_factory=lambda: CapacityLimiter(4))
+    uploads: Turns = field(default_factory=lambda: Turns(2))
+    light_work: Turns = field(default_factory=lambda: Turns(3))
+    work_apart: Turns = field(default_factory=lambda: Turns(1))
+    downloads: defaultdict[str, Semaphore] = field(
+        default_factory=lambda: defaultdict(lambda: Semaphore(DOWNLOADS))
+    )
 
 
 class Context:
@@ -50,11 +63,28 @@ class Context:
         self.services: Services = request.app.state.services
         self.settings, self.database = self.services.settings, self.services.database
         self.owner: str = request.scope["owner"]
+        self._held = request.scope["held"]
         if request.scope["query_string"]:
             _require_known_options(request)
 
-    def source(self) -> StoredSource:
-        return StoredSource(self.database, self.owner)
+    @property
+    def work(self) -> Work:
+        return Work(self.settings, self.database, self.owner)
+
+    async def answer(self, task: Task, body: Body | None, *arguments: Any) -> Response:
+        """Return `task(work, body, *arguments)`, from a thread or, if it is costly, a child."""
+
+        def run(task: Task) -> Response:
+            return task(self.work, body.read() if body else b"", *arguments)
+
+        with suppress(TooCostly):
+            return await self.services.light_work.run(self.owner, run, task)
+        return await self.services.work_apart.run(self.owner, run, partial(apart, task))
+
+    async def download(self) -> None:
+        """Wait for a turn to send a long answer. It lasts until the answer has been sent."""
+        await (turns := self.services.downloads[self.owner]).acquire()
+        self._held.callback(turns.release)
 
     async def job(self, job_id: str, wait: float = 0.0) -> Job:
         """Return a row of `jobs`, having waited up to `wait` seconds for the job to end."""
@@ -62,6 +92,8 @@ class Context:
         if job is None or job.owner != self.owner:
             raise not_found("job")
         if wait and job.status in ACTIVE:
+            # The row, with its spec, is not held for all that time.
+            del job
             await self.services.watcher.wait(job_id, wait)
             return await self.job(job_id)
         return job

@@ -24,11 +24,12 @@ _MEANINGS = {
     401: "The service has keys, and none of them was sent.",
     403: "The service has no keys, and the request names a foreign host or origin.",
     404: "The caller has nothing with this ID.",
+    408: "The body has stalled.",
     409: "The state of a job forbids it.",
     413: "The body is over a limit.",
     415: "The body's encoding is not supported.",
     422: "A field is wrong, or over a limit.",
-    429: "The caller has too many unfinished jobs.",
+    429: "The caller has too many unfinished jobs, or requests in progress.",
     503: "The database is unavailable. Repeat the request after `Retry-After` seconds.",
 }
 
@@ -85,6 +86,7 @@ def problem(
     }
     standard = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "10"}}
     standard[503] = {"Retry-After": "2"}
+    standard[408] = {"Connection": "close"}
     return Response(json.dumps(body), status, headers or standard.get(status), MEDIA_TYPE)
 
 

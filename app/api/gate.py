@@ -6,7 +6,9 @@ import logging
 import re
 import secrets
 import time
+from collections import Counter
 from collections.abc import Collection
+from contextlib import ExitStack
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -34,6 +36,10 @@ class Gate:
         self._app, self._metrics, self._public = app, metrics, frozenset(public)
         self._prefixes = tuple(path[:-1] for path in public if path.endswith("*"))
         self._keys = [(_digest(key.encode()), owner) for key, owner in settings.owners.items()]
+        # Each request in progress holds a connection, and one owner must not hold them all.
+        shared = len(set(settings.owners.values())) > 1
+        self._most_open = -(-settings.max_connections // (2 if shared else 1))
+        self._open: Counter[str] = Counter()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -53,7 +59,11 @@ class Gate:
 
         try:
             scope["owner"] = self._admit(scope, headers)
-            await self._app(scope, receive, answer)
+            # What a route enters here is held until all of its answer has been sent.
+            with ExitStack() as scope["held"]:
+                if scope["owner"] is not None:
+                    self._count(scope["owner"], scope["held"])
+                await self._app(scope, receive, answer)
         except Exception as error:
             # Once an answer has begun, only a broken connection can say that it is incomplete.
             if status:
@@ -79,6 +89,13 @@ class Gate:
             cause = "The key is not known." if key else "The service needs a key."
             raise Refusal(401, "Authorization", cause, "Send `Authorization: Bearer KEY`.")
         return owners[0]
+
+    def _count(self, owner: str, held: ExitStack) -> None:
+        if self._open[owner] >= self._most_open:
+            cause = f"You have {self._most_open:,} requests in progress (SYSID_MAX_CONNECTIONS)."
+            raise Refusal(429, "requests", cause, "Wait for some to end.")
+        self._open[owner] += 1
+        held.callback(self._open.subtract, [owner])
 
     def _record(self, scope: Scope, status: int, seconds: float) -> None:
         # The route's pattern stands in for the path, in which a caller could have put anything.

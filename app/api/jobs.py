@@ -1,6 +1,7 @@
 """Submitting jobs, following them and fetching their results."""
 
 import hashlib
+import itertools
 import json
 import logging
 import secrets
@@ -10,13 +11,15 @@ from typing import Annotated, Any
 import orjson
 from anyio import to_thread
 from fastapi import APIRouter, Header, Query, Request, Response
+from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, ConfigDict
 
 from app import logs
-from app.api import bodies, errors, examples, limits
+from app.api import bodies, errors, examples, limits, weights
 from app.api.context import Caller, Context, Cursor, Limit
 from app.api.errors import Fault, Refusal
-from app.store import jobs, results
+from app.api.work import Work
+from app.store import jobs, listing, results
 from app.store.database import Conflict
 from app.store.schema import ACTIVE, Status
 from core.errors import SpecError
@@ -101,8 +104,8 @@ def _accepted(job: jobs.Job) -> Response:
     return _json(view(job), 202, {"Location": f"{router.prefix}/{job.id}"})
 
 
-def _queue_full(caller: Context) -> Refusal:
-    cause = f"You have {caller.settings.max_queued_jobs} unfinished jobs (SYSID_MAX_QUEUED_JOBS)."
+def _queue_full(work: Work) -> Refusal:
+    cause = f"You have {work.settings.max_queued_jobs} unfinished jobs (SYSID_MAX_QUEUED_JOBS)."
     return Refusal(429, "jobs", cause, "Wait for some to end, or cancel some.")
 
 
@@ -115,35 +118,39 @@ async def get_job(request: Request, id: str, wait: Wait = 0) -> Response:
     "",
     status_code=202,
     response_model=Job,
-    responses=errors.documented(400, 413, 415, 429),
+    responses=errors.documented(400, 408, 413, 415),
     openapi_extra=bodies.documented(JobSpec, examples.JOBS),
 )
 async def submit_job(request: Request, caller: Caller, key: Key = None) -> Response:
     """Check a job, and queue it. Once this has answered, the job survives any restart."""
-    body = await bodies.read(request, caller.settings, "max_job_bytes")
-    job = await to_thread.run_sync(_submit, caller, body, key, limiter=caller.services.vetting)
-    log.info("job accepted", extra={"job_id": job.id})
-    return _accepted(job)
+    async with caller.services.spool.received(request, "max_job_bytes") as body:
+        answer = await caller.answer(_submit, body, key)
+    if answer.status_code == 202:
+        caller.services.queue.wake()
+    return answer
 
 
-def _submit(caller: Context, body: bytes, key: str | None) -> jobs.Job:
+def _submit(work: Work, body: bytes, key: str | None) -> Response:
+    if len(body) > listing.LONG_SPEC and not (key and jobs.has_key(work.database, work.owner, key)):
+        limits.require_room(work, len(body.translate(None, b" \t\r\n")), "body")
+    weights.weigh_json(work, body)
     spec, once = bodies.parse(body, JobSpec), None
     if key is not None:
         canonical = json.dumps(json.loads(body), sort_keys=True).encode()
         once = jobs.Idempotency(key, hashlib.sha256(canonical).hexdigest())
-        with caller.database.read() as connection:
-            if job := jobs.repeated(connection, caller.owner, once):
-                return job
+        with work.database.read() as connection:
+            if job := jobs.repeated(connection, work.owner, once):
+                return _accepted(job)
     if spec.seed is None:
         spec = spec.model_copy(update={"seed": secrets.randbelow(MAX_DRAWN_SEED + 1)})
-    spec = limits.vet(spec, caller)
-    quota, request_id = caller.settings.max_queued_jobs, str(logs.about.get()["request_id"])
+    spec = limits.vet(spec, work)
+    quota, request_id = work.settings.max_queued_jobs, str(logs.about.get()["request_id"])
     try:
-        job = jobs.submit(caller.database, caller.owner, spec, quota, request_id, once)
+        job = jobs.submit(work.database, work.owner, spec, quota, request_id, once)
     except jobs.QueueFull:
-        raise _queue_full(caller) from None
-    caller.services.queue.wake()
-    return job
+        raise _queue_full(work) from None
+    log.info("job accepted", extra={"job_id": job.id})
+    return _accepted(job)
 
 
 @router.get("", response_model=JobPage)
@@ -182,10 +189,19 @@ async def get_result(caller: Caller, id: str, wait: Wait = 0) -> Response:
     if job.status in ACTIVE:
         return _accepted(job)
     require_succeeded(job)
-    result = await to_thread.run_sync(results.text, caller.database, id)
-    if result is None:
+    size, short = await to_thread.run_sync(results.opening, caller.database, job)
+    if short is not None:
+        return Response(results.with_verdict(short, job.verdict), media_type="application/json")
+    if not size:
+        if (job := await caller.job(id)).status in ACTIVE:
+            return _accepted(job)
         raise errors.not_found("job")
-    return Response(results.with_verdict(result, job.verdict), media_type="application/json")
+    await caller.download()
+    parts = results.parts(caller.database, job, size)
+    stored = await to_thread.run_sync(next, parts, b"")
+    first = results.with_verdict(stored, job.verdict)
+    length = {"Content-Length": str(size + len(first) - len(stored))}
+    return StreamingResponse(itertools.chain([first], parts), 200, length, "application/json")
 
 
 def require_succeeded(job: jobs.Job) -> None:
@@ -213,24 +229,36 @@ async def cancel_job(caller: Caller, id: str) -> Response:
     "/{id}/extend",
     status_code=202,
     response_model=Job,
-    responses=errors.documented(400, 404, 409, 413, 415, 429),
+    responses=errors.documented(400, 404, 408, 409, 413, 415),
     openapi_extra=bodies.documented(Extension, examples.EXTENSIONS),
 )
 async def extend_job(request: Request, caller: Caller, id: str) -> Response:
     """Continue an MCMC job that has ended, as if it had been asked for the longer run."""
-    job = await caller.job(id)
-    body = await bodies.read(request, caller.settings, "max_job_bytes")
-    job = await to_thread.run_sync(_extend, caller, job, body, limiter=caller.services.vetting)
-    log.info("job extended", extra={"job_id": id})
-    return _accepted(job)
+    await caller.job(id)
+    async with caller.services.spool.received(request, "max_job_bytes") as body:
+        answer = await caller.answer(_extend, body, id)
+    if answer.status_code == 202:
+        caller.services.queue.wake(caller.settings.workers)
+    return answer
 
 
-def _extend(caller: Context, job: jobs.Job, body: bytes) -> jobs.Job:
+def owned(work: Work, job_id: str) -> jobs.Job:
+    """Return a row of `jobs`, whose spec is about to be parsed."""
+    job = jobs.many(work.database, [job_id]).get(job_id)
+    if job is None or job.owner != work.owner:
+        raise errors.not_found("job")
+    weights.weigh_json(work, job.spec.encode())
+    return job
+
+
+def _extend(work: Work, body: bytes, job_id: str) -> Response:
+    job = owned(work, job_id)
+    weights.weigh_json(work, body)
     draws, fields = bodies.parse(body, Extension).draws, json.loads(job.spec)
     if fields["method"]["type"] != "mcmc":
         raise Conflict("id", "Only an mcmc job has draws.", "Start from it with a `fitted` model.")
     if job.status in ACTIVE and fields["method"].get("draws") == draws:
-        return job
+        return _accepted(job)
     stored = json.loads(job.progress)["draws"] or 0
     # Chains that were stopped on their way will first go as far as they had been sent.
     least = stored + 1 if job.status == "succeeded" else fields["method"].get("draws") or stored
@@ -239,15 +267,15 @@ def _extend(caller: Context, job: jobs.Job, body: bytes) -> jobs.Job:
         raise SpecError("draws", f"Each chain has {stored} draws already.", remedy)
     fields["method"]["draws"] = draws
     spec = bodies.parse(json.dumps(fields).encode(), JobSpec)
-    spec = limits.vet(spec, caller, stored)
+    spec = limits.vet(spec, work, stored)
     try:
-        extended = jobs.extend(caller.database, job, spec, caller.settings.max_queued_jobs)
+        extended = jobs.extend(work.database, job, spec, work.settings.max_queued_jobs)
     except jobs.QueueFull:
-        raise _queue_full(caller) from None
+        raise _queue_full(work) from None
     if extended is None:
         raise errors.not_found("job")
-    caller.services.queue.wake(caller.settings.workers)
-    return extended
+    log.info("job extended", extra={"job_id": job_id})
+    return _accepted(extended)
 
 
 @router.delete("/{id}", status_code=204, responses=errors.documented(404, 409))

@@ -11,6 +11,7 @@ from app.api.context import Services
 from app.api.gate import Gate
 from app.api.metrics import Metrics
 from app.api.proxy import Prefixed
+from app.api.spool import Spool
 from app.api.watcher import Watcher
 from app.queue import Queue
 from app.settings import Settings
@@ -27,7 +28,10 @@ def create_app(settings: Settings) -> FastAPI:
     # Python looks for this folder once, by writing to it, which a full disk would defeat.
     tempfile.gettempdir()
     database = open_database(settings)
-    services = Services(settings, database, Queue(settings), Watcher(database), Metrics(database))
+    spool = Spool(settings, database)
+    services = Services(
+        settings, database, Queue(settings), Watcher(database), Metrics(database), spool
+    )
     app = FastAPI(
         title="sysid",
         version=version("sysid"),
@@ -40,7 +44,7 @@ def create_app(settings: Settings) -> FastAPI:
     )
     app.state.services = services
     for routes in (jobs, samples, pages, datasets):
-        app.include_router(routes.router, responses=errors.documented(401, 422, 503))
+        app.include_router(routes.router, responses=errors.documented(401, 422, 429, 503))
     app.include_router(health.router)
     pages.install(app)
     errors.install(app)

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import math
 import re
 from collections.abc import Sequence
 from typing import Annotated, Literal
@@ -11,7 +12,7 @@ from fastapi import APIRouter, Query, Response
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel
 
-from app.api import errors
+from app.api import errors, streams
 from app.api.context import Caller
 from app.api.formats import FORMATS, Selection
 from app.store.database import Conflict
@@ -53,6 +54,8 @@ async def get_samples(
         raise Conflict("id", "Only an mcmc job has draws.", "Fetch its result instead.")
     draws = await to_thread.run_sync(StoredDraws, caller.database, id, job.draw_names or "[]")
     names = _chosen(parameters, draws.names) if parameters and draws.names else draws.names
+    if 8 * math.prod(draws.shape) * len(draws.names) > streams.SHORT:
+        await caller.download()
     write, kind, ending = FORMATS[format]
     pieces = write(Selection(draws, names, start, thin))
     # What fails before the first byte can still be answered with its cause.

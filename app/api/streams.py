@@ -9,6 +9,8 @@ import orjson
 
 from core.arrays import Array
 
+# Arrays of up to this many bytes are sent without waiting for a turn.
+SHORT = 2**19
 PIECE = 2**16
 _NPZ_PIECE = 2**17
 

@@ -116,6 +116,10 @@ def repeated(connection: sa.Connection, owner: str, once: Idempotency) -> Job | 
     return job
 
 
+def has_key(database: Database, owner: str, key: str) -> bool:
+    return database.row(_BY_KEY.with_only_columns(jobs.c.id), owner_name=owner, key=key) is not None
+
+
 def _require_room(connection: sa.Connection, owner: str, quota: int) -> None:
     if connection.execute(_COUNT, {"owner_name": owner}).scalar_one() >= quota:
         raise QueueFull

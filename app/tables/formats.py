@@ -23,11 +23,28 @@ _SIGNATURES = {
 SUPPORTED = (
     "Send delimited text, xlsx, xls, MATLAB, Octave, Parquet, NPZ, or LabVIEW's lvm or tdms."
 )
+# A zip file's directory is read at once, and takes ten times its size. This holds 40,000 names.
+_DIRECTORY_BYTES = 4 * 2**20
+
+
+class _Archive(io.BytesIO):
+    def read(self, size: int | None = -1) -> bytes:
+        if size and size > _DIRECTORY_BYTES:
+            raise unreadable("It is an archive of too many files.", SUPPORTED)
+        return super().read(size)
+
+
+def _signed(head: bytes) -> str:
+    found = (kind for kind, start in _SIGNATURES.items() if re.match(start, head[:256], re.DOTALL))
+    return next(found, "text")
+
+
+def is_text(head: bytes) -> bool:
+    return _signed(head) == "text"
 
 
 def format_of(data: bytes) -> str:
-    found = (kind for kind, start in _SIGNATURES.items() if re.match(start, data[:256], re.DOTALL))
-    kind = next(found, "text")
+    kind = _signed(data)
     if kind == "zip":
         kind = _zipped(data)
     if kind == "archive":
@@ -41,7 +58,7 @@ def format_of(data: bytes) -> str:
 
 def _zipped(data: bytes) -> str:
     try:
-        names = zipfile.ZipFile(io.BytesIO(data)).namelist()
+        names = zipfile.ZipFile(_Archive(data)).namelist()
     except (zipfile.BadZipFile, ValueError, NotImplementedError):
         raise unreadable("It is cut short or damaged.", "Save or copy it again.") from None
     if any(name.startswith("xl/") or name == "content.xml" for name in names):

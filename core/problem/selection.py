@@ -193,13 +193,18 @@ def _grid(spec: DataSpec, table: Table, place: str, rows: slice, step: float) ->
             f"The time is missing, or goes back, in row {rows.start + lost.argmax()}.",
             "Give the rows before and after it as two experiments.",
         )
-    if (grid := Grid(times, usual, step)).rows > max(GROWTH * len(times), 100_000):
+    if (grid := Grid(times, usual, step)).rows > most_rows(len(times)):
         raise SpecError(
             f"{place}.resample",
             f"A sample time of {step:g} would make {grid.rows} rows of {len(times)}.",
             "Use a longer one, or give the rows on each side of a long gap as an experiment.",
         )
     return grid
+
+
+def most_rows(rows: int) -> int:
+    """Return the most rows that resampling may make of so many."""
+    return max(GROWTH * rows, 100_000)
 
 
 def filled(signal: Vector, hold: bool = False) -> Vector:

@@ -47,7 +47,10 @@ class Draws(Protocol):
 
 @dataclass(frozen=True)
 class Fit:
-    """A job that has succeeded: its result, the `estimate` that came with it, and its draws."""
+    """A job that has succeeded: its result, the `estimate` that came with it, and its draws.
+
+    The result may lack its `covariance`, which follows from either.
+    """
 
     result: Result
     estimate: bytes | None

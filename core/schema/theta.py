@@ -40,12 +40,7 @@ class Parameters:
         for array, size in zip(declared, sizes, strict=True):
             self.slices[array.name] = slice(self.size, self.size + size)
             self.size += size
-        if self.size > MAX_ENTRIES:
-            raise SpecError(
-                "model",
-                f"With its initial states it has {self.size:,} parameters, over {MAX_ENTRIES:,}.",
-                "Use a lower order, or fewer channels or experiments.",
-            )
+        require_size(self.size)
         self.given: Vector = np.full(self.size, np.nan)
         self.lower: Vector = np.array([a.lower for a in declared], float).repeat(sizes)
         self.upper: Vector = np.array([a.upper for a in declared], float).repeat(sizes)
@@ -210,6 +205,15 @@ class Parameters:
                 f"{self.upper[entry]:g}] that the model, its bounds and its prior allow.",
                 "Change the value or widen the range.",
             )
+
+
+def require_size(entries: int) -> None:
+    if entries > MAX_ENTRIES:
+        raise SpecError(
+            "model",
+            f"With its initial states it has {entries:,} parameters or more, over {MAX_ENTRIES:,}.",
+            "Use a lower order, or fewer channels or experiments.",
+        )
 
 
 def is_semidefinite(matrix: Matrix) -> bool:

@@ -11,8 +11,7 @@ import pyarrow.parquet
 import pytest
 import scipy.io
 
-from app import tables
-from app.tables import isolated
+from app import children, tables
 from core.errors import SpecError
 from tests.files.reading import assert_holds, codes, read, refusal, saved
 
@@ -171,7 +170,7 @@ def test_a_reader_is_kept_and_one_that_has_died_is_replaced():
 
     def readers():
         assert_holds(read(data), {"u": U, "y": Y})
-        return [child for idle in isolated._idle.values() for child in idle]
+        return [child for idle in children._idle.values() for child in idle]
 
     [first] = readers()
     assert readers() == [first]

@@ -54,8 +54,9 @@ def test_a_declared_size_is_refused_before_the_body_is_sent(capped, route):
 
 @pytest.mark.parametrize(("route", "limit"), [("datasets", "upload"), ("jobs", "job")])
 def test_a_body_is_limited_as_it_streams_and_after_decompression(capped, route, limit):
-    chunks = (b"1\n" * 2**19 for _ in range(17))
-    four_gigabytes = iter([gzip.compress(b"1\n" * 2**21)] * 1024)
+    line = b"1" * 1023 + b"\n"
+    chunks = (line * 2**10 for _ in range(17))
+    four_gigabytes = iter([gzip.compress(line * 2**12)] * 1024)
     for content, headers in ((chunks, {}), (four_gigabytes, {"Content-Encoding": "gzip"})):
         answer = capped.http.post(f"/v1/{route}", content=content, headers=headers)
         assert names_limit(answer, 413, f"max_{limit}_bytes")

@@ -160,7 +160,10 @@ def test_a_cancel_beats_a_result_that_comes_later(database):
     running = claim(database)
     jobs.cancel(database, "alice", job)
     assert not commit(database, running, SUCCEEDED)
-    assert (stored(database, job).status, results.text(database, job)) == ("cancelled", None)
+    assert (stored(database, job).status, accounts.usage(database, "alice")) == (
+        "cancelled",
+        row_bytes(database),
+    )
     assert not workers.holdings(database)
 
 
@@ -294,13 +297,28 @@ def test_an_outline_keeps_the_peaks_whether_or_not_it_was_stored(database):
     result = Result(outputs={"y": {"value": value.tolist(), "upper": (value + 1).tolist()}}, seed=3)
     job = submit(database)
     commit(database, claim(database), replace(SUCCEEDED, result=result))
-    outline = results.outline(database, job)
+    outline = results.outline(database, stored(database, job))
     y = outline["outputs"]["y"]
     assert (outline["seed"], y["upper"][y["rows"].index(12_345)]) == (3, 10.0)
     assert len(y["rows"]) <= results.POINTS
     with database.write() as connection:
         blobs.replace(connection, job, "outline", None)
-    assert results.outline(database, job) == outline
+    assert results.outline(database, stored(database, job)) == outline
+
+
+@pytest.mark.parametrize("part", [5, 13, 64, 2**22])
+def test_a_covariance_is_passed_over_wherever_the_parts_end(database, monkeypatch, part):
+    monkeypatch.setattr(blobs, "PART", part)
+    monkeypatch.setattr(results, "SHORT", part)
+    decoy = '],"matrix":[[1]]}'
+    covariance = {"names": [decoy, "}"], "matrix": [[1.5, None], [None, 2e-9]]}
+    for more in ({}, {"covariance": covariance}):
+        result = Result(equation=decoy, trace={"a": [1], "matrix": [2]}, seed=3, **more)
+        job = submit(database)
+        commit(database, claim(database), replace(SUCCEEDED, result=result))
+        read = json.loads(b"".join(results.without_covariance(database, stored(database, job))))
+        emptied = {name: covariance | {"matrix": []} for name in more}
+        assert read == json.loads(result.to_json()) | emptied
 
 
 def test_the_migrations_make_the_schema(database):

@@ -1,6 +1,6 @@
 """The methods that a job may name."""
 
-from typing import Annotated
+from typing import Annotated, get_args
 
 from pydantic import Field
 
@@ -33,3 +33,10 @@ Method = (
     | FunctionalSpec
 )  # fmt: skip
 AnyMethod = Annotated[Method, Field(discriminator="type")]
+# The `type` of each method that estimates.
+ESTIMATORS = frozenset(
+    name
+    for spec in get_args(Method)
+    if spec.estimates
+    for name in get_args(spec.model_fields["type"].annotation)
+)

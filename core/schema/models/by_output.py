@@ -9,7 +9,7 @@ from core.data.records import Data
 from core.errors import SpecError
 from core.schema.methods import MethodSpec
 from core.schema.parameters import Declared, ParameterBlock
-from core.schema.theta import Parameters
+from core.schema.theta import Parameters, require_size
 from core.wording import suggest
 
 if TYPE_CHECKING:
@@ -64,11 +64,18 @@ def settled(
 
 
 def declare(model: "PolynomialSpec", data: Data) -> list[Declared]:
+    require_size(sum(_coefficients(model, data, name) for name in data.outputs))
     return [
         replace(array, name=joint_name(name, array.name))
         for i, name in enumerate(data.outputs)
         for array in _declared(model, data, i)
     ]
+
+
+def _coefficients(model: "PolynomialSpec", data: Data, output: str) -> int:
+    with _about(model, output):
+        n = model.of_output(output).orders(len(data.inputs))
+    return n.na + n.nc + n.nd + sum(n.nb) + sum(n.nf)
 
 
 def _declared(model: "PolynomialSpec", data: Data, output: int) -> list[Declared]:

@@ -1,0 +1,93 @@
+"""How large a job's parts are, and how large they may be for a thread of the API to work on them.
+
+Each threshold stands for about 0.2 s or 100 MB; `benchmarks/service_bounds.py` goes up to them.
+"""
+
+from collections.abc import Iterable
+
+from app.api.work import Work
+from app.store.datasets import StoredTable
+from app.store.source import StoredSource
+from core.schema.job import JobSpec
+from core.schema.models import Structure
+from core.schema.models.polynomial import PolynomialSpec
+
+# Values in a body, each of which may be a fault to describe.
+JSON_VALUES = 30_000
+# Values of data that are held at once, and how many times over vetting holds those that are chosen.
+DATA_VALUES, COPIES = 12_000_000, 3
+# Of the text of a result.
+RESULT_BYTES = 8 * 2**20
+# Of the text of a model and a method, whose equations are parsed.
+_TEXT_BYTES = 16 * 2**10
+# Columns of all the datasets that are named, counted again each time that a dataset is looked at.
+_COLUMNS = 100_000
+# Experiments times outputs: a polynomial model has a copy of each experiment for each output.
+_RECORDS = 4000
+# The square of order and channels, times channels, which bounds entries and the work of roots.
+_ENTRIES = 100_000
+_ORDERS = ("na", "nb", "nc", "nd", "nf", "order")
+
+
+class WeighedSource(StoredSource):
+    """Weighs each summary and result before more is done with it."""
+
+    def __init__(self, work: Work) -> None:
+        super().__init__(work.database, work.owner)
+        self._work, self._columns = work, 0
+
+    def table(self, dataset: str) -> StoredTable | None:
+        if table := super().table(dataset):
+            self._columns += len(table.names)
+            self._work.weigh(self._columns, _COLUMNS)
+        return table
+
+    def _join(self, pieces: Iterable[bytes]) -> bytes:
+        return joined(self._work, pieces)
+
+    def _estimate(self, job: str) -> None:
+        """Only running a job needs it."""
+
+
+def weigh_json(work: Work, text: bytes) -> None:
+    work.weigh(sum(map(text.count, b",[{")), JSON_VALUES)
+
+
+def joined(work: Work, pieces: Iterable[bytes]) -> bytes:
+    """Return the text of a result that is to be parsed, weighing it as it is read."""
+    text = bytearray()
+    for piece in pieces:
+        text += piece
+        work.weigh(len(text), RESULT_BYTES)
+    return bytes(text)
+
+
+def orders(model: object, names: tuple[str, ...] = _ORDERS) -> list[tuple[str, int]]:
+    """Return each order that a model states, with its field."""
+    holders = {"model": model}
+    if isinstance(model, PolynomialSpec):
+        holders |= {f"model.outputs.{k}": own for k, own in (model.outputs or {}).items()}
+    return [
+        (f"{field}.{name}", order)
+        for field, holder in holders.items()
+        for name in names
+        for value in [getattr(holder, name, None)]
+        for order in (value if isinstance(value, list) else [value])
+        if isinstance(order, int)
+    ]
+
+
+def weigh_model(
+    work: Work, spec: JobSpec, model: Structure, experiments: int, inputs: int, outputs: int
+) -> None:
+    """Weigh laying out and checking `model`, which is the job's own or its fit's."""
+    work.weigh(len(spec.model_dump_json(include={"model", "method"})), _TEXT_BYTES)
+    if model is not spec.model:
+        work.weigh(len(model.model_dump_json(exclude_unset=True)), _TEXT_BYTES)
+    work.weigh(experiments * outputs, _RECORDS)
+    # Naming `x0` makes a state of each row of delay.
+    names = (*_ORDERS, "nk") if model.parameters or spec.model.parameters else _ORDERS
+    stated = [order for _, order in orders(model, names)]
+    states = getattr(model, "states", None)
+    order, channels = max([1, *stated, states if isinstance(states, int) else 0]), inputs + outputs
+    work.weigh(((order + channels) ** 2 + experiments * order) * channels, _ENTRIES)
