@@ -1,4 +1,4 @@
-"""What a linear model cannot describe: a clipped sensor, and a curve at its input or output."""
+"""What a linear model cannot describe: a clipped sensor, a curve, and a gain that changes."""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -19,6 +19,9 @@ _OF_RESPONSE, _OF_ERRORS = 0.05, 0.3
 _WHITENING_LAGS = 10
 # Each curve that passes through the plant costs two or three simulations.
 _MOST_CHANNELS = 6
+# A change of gain is told from a slow mode only if the response crosses its mean so often.
+_CROSSINGS = 8
+_IN_TIME = "in time"
 
 
 def about_distortion(evidence: Evidence) -> Iterator[Message]:
@@ -35,7 +38,14 @@ def about_distortion(evidence: Evidence) -> Iterator[Message]:
                 "gain is too small. Mark those values as missing, or use a hammerstein_wiener "
                 "model with a saturation at its output.",
             )
-        elif found := curves.best(i):
+        elif (found := curves.best(i)) and found[1] == _IN_TIME:
+            yield Message(
+                code="plant_changed",
+                message=f"A gain that changes over the record explains {found[0]:.0%} of the "
+                f"squared errors in {output!r}, so the model is an average. Choose `rows` in which "
+                "the plant stays the same.",
+            )
+        elif found:
             share, place = found
             yield Message(
                 code="nonlinear",
@@ -67,7 +77,8 @@ def _is_clipped(evidence: Evidence, i: int, end: float) -> bool:
 class _Curves:
     """Lagrange multiplier tests of a cubic in three places. At the output its terms are powers of
     the simulation. At an input they are the plant's response to powers of that input, and inside
-    the plant, as for a spring that hardens, its response to powers of the simulation."""
+    the plant, as for a spring that hardens, its response to powers of the simulation. A gain that
+    changes has the simulation times powers of the time."""
 
     def __init__(self, evidence: Evidence) -> None:
         self._evidence = evidence
@@ -88,6 +99,9 @@ class _Curves:
         places |= {name: [z, *parts[:, :, i]] for name, parts in self._input_responses.items()}
         if len(data.outputs) <= _MOST_CHANNELS:
             places["inside the plant"] = [z, *self._responses(0, [z, z * z, z * z * z])[:, :, i]]
+        if np.count_nonzero(np.diff(z > 0)) >= _CROSSINGS:
+            time = np.linspace(-1, 1, len(z))
+            places[_IN_TIME] = [z, z * time, z * time * time]
         whitening, drifts = self._whitening(rest), evidence.drifts(data.outputs[i], data.rows)
         found = [
             (removed / np.nanvar(rest), place)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from core.arrays import Matrix, Vector
+from core.arrays import Mask, Matrix, Vector
 from core.data.records import Data
 from core.families.base import Family
 from core.numerics.signals import lagged_gram, semidefinite_factor, solve_normal
@@ -24,6 +24,9 @@ _FEW_MOVES = 3
 # Inputs are collinear if others leave less than this share of one's slow variation, and too
 # collinear if noise then moves its gain by this share of the output's spread.
 _OWN_SHARE, _BLURRED = 0.02, 0.05
+# A structure is tested only by numbers to spare, beyond its coefficients and a delay.
+_SPARE = 3
+_LOBE = 6
 _INPUTS_BEFORE = (
     "If it was stepped as the log began, give its earlier value in `inputs_before`. Otherwise "
     "move it, or leave it out."
@@ -49,6 +52,11 @@ def about_gains(family: Family, theta: Vector, result: Result) -> Iterator[Messa
     lag = _Slowest(data, derived, getattr(family.problem.model, "initial_state", None) == "zero")
     if collinear := list(_about_collinearity(data, fits, lag.rows)):
         yield from collinear
+        return
+    if family.problem.selection is not None and (
+        sinusoids := list(_about_sinusoids(data, family.excitation_needed(theta)))
+    ):
+        yield from sinusoids
         return
     unidentified = any(warning.code == "not_identifiable" for warning in result.warnings)
     if (wide.any() or unidentified) and not lag.step_test:
@@ -167,7 +175,8 @@ def _about_excitation(data: Data, needed: int) -> Iterator[Message]:
         sums = gram[0, 1::2]
         values = np.linalg.eigvalsh(gram[1::2, 1::2] - np.outer(sums, sums) / gram[0, 0])
         order = np.count_nonzero(values > 1e-7 * values[-1])
-        if z[1].any() and order < needed and 2 * _lines(z[1]) < needed:
+        # Many frequencies in a narrow band look like few to a test of rank.
+        if z[1].any() and order < needed and 2 * (_occupied(z[1]).sum() // _LOBE) < needed:
             yield Message(
                 code="weak_excitation",
                 message=f"The input {name!r} has too little excitation: it can determine {order} "
@@ -176,8 +185,25 @@ def _about_excitation(data: Data, needed: int) -> Iterator[Message]:
             )
 
 
-def _lines(signal: Vector) -> int:
-    """Return at least how many frequencies a signal has. Many in a narrow band look like few to a
-    test of rank. Blackman's window spreads each over six bins, and leaks less than 2e-6 of it."""
-    power = np.abs(np.fft.rfft(signal * np.blackman(len(signal)))) ** 2
-    return int(np.count_nonzero(power > 1e-5 * power.max())) // 6
+def _about_sinusoids(data: Data, coefficients: int) -> Iterator[Message]:
+    """Each frequency of an input tells two numbers. If they are hardly more than a chosen model's
+    `coefficients`, any other structure would have fitted too, with any other gain."""
+    for i, name in enumerate(data.inputs):
+        bins = [_occupied(experiment.u[:, i]) for experiment in data.experiments]
+        lines = sum(max(np.count_nonzero(own) // _LOBE, 1) for own in bins if own.any())
+        if 0 < 2 * lines < coefficients + _SPARE and not any(own[0] for own in bins):
+            yield Message(
+                code="too_few_frequencies",
+                message=f"The input {name!r} is a sinusoid, or a sum of few. It shows the plant at "
+                "those frequencies, and leaves its structure and its gain open. Add steps or more "
+                "frequencies, or name the model and its orders.",
+            )
+
+
+def _occupied(signal: Vector) -> Mask:
+    """Mark the bins of a signal's spectrum that hold any of its variation. Blackman's window
+    spreads a sinusoid over `_LOBE` of them, and leaks less than 2e-6 of it."""
+    window = np.blackman(len(signal) + 2)[1:-1]
+    moves = signal - signal[0]
+    power = np.abs(np.fft.rfft((moves - np.average(moves, weights=window)) * window))[1:] ** 2
+    return np.asarray(power > 1e-5 * power.max(initial=0))

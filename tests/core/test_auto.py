@@ -231,3 +231,61 @@ def test_a_misjudged_step_of_a_nonlinear_plant_is_no_outlier(local):
     assert "nonlinear" in codes and "outlier" not in codes
     y[1050] += 0.1
     assert "outlier" in [warning.code for warning in fit(local, {"u": u, "y": y}, model).warnings]
+
+
+def lag(u, gain=2.0, constant=20, delay=3):
+    pole = np.exp(-1 / constant)
+    return lfilter([0] * (delay + 1) + [gain * (1 - pole)], [1, -pole], u)
+
+
+@pytest.mark.parametrize("stepped", [True, False])
+def test_a_slow_mode_beside_a_fast_one_is_not_taken_for_a_drift(local, stepped):
+    rng = np.random.default_rng(7)
+    u = 1.0 * (np.arange(600) > 40) if stepped else switching(rng, 2000, 20)
+    y = lag(u, 1.3, 6) + lag(u, 0.7, 170) + 0.04 * rng.standard_normal(len(u))
+    assert gain(fit(local, {"u": u, "y": y}, AUTO)).value == pytest.approx(2, rel=0.04)
+
+
+def test_one_sinusoid_cannot_choose_a_model_but_can_fit_a_named_one(local):
+    u = np.sin(np.arange(1200) / 5)
+    columns = {"u": u[400:], "y": lag(u)[400:] + 0.02 * np.random.default_rng(0).normal(size=800)}
+    assert fit(local, columns, AUTO).verdict.level == "unusable"
+    named = fit(local, columns, {"type": "oe", "nb": 1, "nf": 1, "nk": 4})
+    assert named.verdict.level == "good" and gain(named).value == pytest.approx(2, rel=0.1)
+
+
+def test_a_gain_that_changes_is_told_and_the_advice_finds_it(local):
+    u = switching(rng := np.random.default_rng(3), 1500, 30)
+    y = lag(u * np.where(np.arange(1500) > 700, 1.4, 1)) + 0.05 * rng.standard_normal(1500)
+    data = {"dataset": local.upload({"u": u, "y": y}), "inputs": ["u"], "outputs": ["y"]}
+    assert "plant_changed" in [warning.code for warning in local.run({"data": data}).warnings]
+    later = local.run({"data": data | {"rows": [750, 1500]}})
+    assert later.verdict.level == "good" and gain(later).value == pytest.approx(2.8, rel=0.02)
+
+
+@pytest.mark.parametrize("fault", ["frozen", "interpolated"])
+def test_rows_that_are_no_readings_are_set_aside(local, fault):
+    u = switching(rng := np.random.default_rng(4), 1200, 50)
+    y = lag(u) + 0.03 * rng.standard_normal(1200)
+    if fault == "frozen":
+        y[520:640] = y[520]
+    else:
+        kept = np.flatnonzero(rng.random(1200) < 0.15)
+        y = np.interp(np.arange(1200), kept, y[kept], left=np.nan, right=np.nan)
+    result = fit(local, {"u": u, "y": y}, AUTO)
+    assert "held_values" in notes(result) and result.verdict.level == "good"
+    assert gain(result).value == pytest.approx(2, rel=0.01) and result.model.nk == 4
+
+
+def test_a_controller_that_saturates_is_not_taken_for_feedthrough(local):
+    rng = np.random.default_rng(5)
+    reference = switching(rng, 1500, 150)
+    load = lfilter([0.01], [1, -0.98], rng.normal(size=1500)) + 0.01 * rng.normal(size=1500)
+    u, y, state, integral = np.zeros(1500), np.zeros(1500), 0.0, 0.0
+    for t in range(1500):
+        y[t] = state + load[t]
+        integral = np.clip(integral + (reference[t] - y[t]) / 20, -0.7, 0.7)
+        u[t] = np.clip(1.2 * (reference[t] - y[t]) + integral, -0.7, 0.7)
+        state = 0.95 * state + 0.1 * u[t - 3]
+    result = fit(local, {"u": u, "y": y}, AUTO)
+    assert result.model.nk == 4 and gain(result).value == pytest.approx(2, rel=0.03)

@@ -59,7 +59,8 @@ def _counted(count: int, noun: str) -> str:
 def set_aside_notes(data: Data, output: str, held: Mask, outliers: Mask) -> Iterator[Message]:
     if held.any():
         message = (
-            f"{output!r} is held between readings, so its {held.sum()} repeats count as missing."
+            f"{output!r} is held or interpolated between readings, so those {held.sum()} rows "
+            "count as missing."
         )
         yield Message(code="held_values", message=message)
     if outliers.any():

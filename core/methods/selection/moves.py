@@ -23,6 +23,8 @@ _SECOND_LAG = 0.25
 _SLOW, _DRIFT_POLE, _DRIFT_ZERO = 0.9, 0.99, 0.9
 # A drift too slight to show in the errors starts with this zero.
 _SLIGHT_DRIFT = 0.98
+# A slow mode is first taken to be so many times slower than the rest, and to multiply the gain so.
+_SLOW_MODE, _SLOW_GAIN = 15.0, 1.2
 # A seasonal pattern is first taken to repeat with this correlation.
 _SEASONAL = 0.6
 
@@ -106,6 +108,28 @@ def of_noise(model: Polynomials, more: bool) -> Iterator[Polynomials]:
 
 def with_slight_drift(model: Polynomials) -> Polynomials:
     return replace(model, integrated=True, c=from_roots([*roots(model.c), _SLIGHT_DRIFT]))
+
+
+def with_own_poles(model: Polynomials) -> Polynomials:
+    """The same model, with A multiplied into each F and into D."""
+
+    def times_a(coefficients: Vector) -> Vector:
+        return np.convolve(monic(coefficients), monic(model.a))[1:]
+
+    own = tuple(replace(one, f=times_a(one.f)) if len(one.b) else one for one in model.channels)
+    return replace(model, channels=own, a=np.empty(0), d=times_a(model.d))
+
+
+def with_slow_modes(model: Polynomials, rows: int) -> Iterator[Polynomials]:
+    """A slow mode beside each input's response in turn, with the same noise and with white."""
+    model = with_own_poles(model)
+    for i, channel in enumerate(model.channels):
+        if len(channel.b) and not model.season:
+            rate = 1 / min(_SLOW_MODE * max(time_constant(channel.f), 2), rows / 3)
+            b = np.convolve(channel.b, [1, _SLOW_GAIN * rate - 1])
+            f = np.convolve(monic(channel.f), [1, rate - 1])[1:]
+            yield (slower := model.with_channel(i, Channel(b, f, channel.nk)))
+            yield Polynomials(slower.channels, steady=model.steady)
 
 
 def of_season(model: Polynomials, season: int) -> Iterator[Polynomials]:

@@ -179,6 +179,10 @@ class Output:
             named is None or named.integrate_noise or any(named.asked(n, 1) != [0] for n in noise)
         )
 
+    def variance(self, trial: Trial) -> float:
+        """Return that of the innovations."""
+        return float(trial.fitted.theta[self.posed(trial).parameters.slices["noise_variance"]][0])
+
     def innovations(self, trial: Trial) -> Vector:
         """Return the standardised one-step errors by row, NaN where there is none."""
         problem = self.posed(trial)

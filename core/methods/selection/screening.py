@@ -19,6 +19,10 @@ _QUANTILE = 0.8
 _MOST_OUTLIERS = 0.12
 # A sensor holds its value if at least so many readings are repeated, and over half of all.
 _LEAST_HOLDS = 10
+# It has frozen if it holds for over so many rows, though under this share of its readings repeat.
+_FROZEN, _RARE = 10, 0.1
+# Rows lie on a line if its slope changes by under this share. A compressed log has many such lines.
+_STRAIGHT, _LEAST_KINKS = 1e-6, 50
 # A residual below this share of the output's range is rounding, or a trifle of misfit.
 _NEGLIGIBLE = 1e-3
 
@@ -64,19 +68,34 @@ def resolution(y: Vector) -> float:
 
 
 def held(y: Vector, spans: Sequence[slice]) -> Mask:
-    """Return the rows that repeat the last reading of a sensor that is slower than the log.
+    """Return the rows that only repeat a reading, or lie on a line drawn between two."""
+    found = np.concatenate([_repeats(y[span]) | _interpolated(y[span]) for span in spans])
+    return np.asarray(found & ~np.isnan(y))
+
+
+def _repeats(y: Vector) -> Mask:
+    """Mark the repeats of a sensor that is slower than the log, or that froze for a while.
 
     A coarse sensor repeats itself too, but changes in any row, and comes back to the same values.
+    One that stays at an end of its range is clipped, or the plant is at rest.
     """
-    found = np.zeros(len(y), bool)
-    for span in spans:
-        part = y[span]
-        changes = np.flatnonzero(np.r_[True, part[1:] != part[:-1]])
-        lengths = np.diff(changes)
-        if np.count_nonzero(lengths > 1) < max(_LEAST_HOLDS, len(lengths) / 2):
-            continue
-        if (period := int(np.gcd.reduce(lengths[1:]))) > 1:
-            found[span] = (np.arange(len(part)) - changes[1]) % period != 0
-        elif len(np.unique(part[changes])) > 0.9 * len(changes):
-            found[span] = ~np.isin(np.arange(len(part)), changes)
-    return found & ~np.isnan(y)
+    repeated = np.r_[False, y[1:] == y[:-1]]
+    changes = np.flatnonzero(~repeated)
+    lengths = np.diff(changes, append=len(y))
+    if np.count_nonzero(lengths[:-1] > 1) >= max(_LEAST_HOLDS, (len(lengths) - 1) / 2):
+        if (period := int(np.gcd.reduce(lengths[1:-1]))) > 1:
+            return np.asarray((np.arange(len(y)) - changes[1]) % period != 0)
+        return repeated & (len(np.unique(y[changes])) > 0.9 * len(changes))
+    long = lengths > _FROZEN
+    if not long.any() or np.mean(lengths > 1) > _RARE:
+        return np.zeros(len(y), bool)
+    inside = (y[changes] > np.nanmin(y)) & (y[changes] < np.nanmax(y))
+    return repeated & np.repeat(long & inside, lengths)
+
+
+def _interpolated(y: Vector) -> Mask:
+    """Mark the rows that a historian has filled in between the values that it kept."""
+    found, slopes = np.zeros(len(y), bool), np.diff(y)
+    found[1:-1] = np.abs(np.diff(slopes)) < _STRAIGHT * np.abs(slopes[1:])
+    kinks = np.count_nonzero(found[:-1] & ~found[1:])
+    return found & (found.mean() > 1 / 3 and kinks >= _LEAST_KINKS and not resolution(y))

@@ -21,7 +21,9 @@ from core.problem.selection import filled
 _INPUT_LAGS, _OUTPUT_LAGS, _ROWS_EACH, _MOST_COEFFICIENTS = 100, 20, 5, 1000
 # The χ² of one lag at the level of one in a thousand.
 _SIGNIFICANT = 11.0
-_FEEDBACK_LAGS = 10
+_FEEDBACK_LAGS, _USUAL_MOVES = 10, 0.9
+# A slow mode is seen if its response lowers the deviance by about its price in the score.
+_VISIBLE = 25.0
 # A divisor of a lag is the season if its peak has this share of that lag's.
 _AS_PLAIN = 0.7
 # The lags that are looked at for colour, and the wander of white errors in nine records of ten.
@@ -60,16 +62,21 @@ def first_lags(data: Data, space: Space) -> list[int]:
     return delays
 
 
-def is_controller(data: Data, errors: Vector, direct: Sequence[int]) -> bool:
+def is_controller(data: Data, errors: Vector, direct: list[int]) -> bool:
     """Whether a model's feedthrough from the `direct` inputs is really feedback within the row.
 
-    In open loop its errors tell nothing of later inputs (Caines and Chan, 1975).
+    In open loop its errors tell nothing of later inputs (Caines and Chan, 1975). A few large moves
+    of the set point can drown that test, so it is also made on the inputs' moves, clipped.
     """
-    errors = np.nan_to_num(errors)
+    errors, moves = np.nan_to_num(errors), np.diff(data.u, axis=0, prepend=data.u[:1])
+    limits = np.quantile(np.abs(moves), _USUAL_MOVES, axis=0)
     m, lags = 1 + len(data.inputs), min(_FEEDBACK_LAGS, max(data.rows // 50, 1))
-    gram, rows = _gram(np.vstack([errors, data.u.T]), data.spans, lags)
-    inputs, past = [j for j in range(m, len(gram)) if j % m], list(range(m, len(gram), m))
-    return any(f_test(gram, rows, 1 + i, inputs, past) < LEVEL for i in direct)
+    for u in (data.u, moves.clip(-limits, limits)) if limits[direct].any() else (data.u,):
+        gram, rows = _gram(np.vstack([errors, u.T]), data.spans, lags)
+        inputs, past = [j for j in range(m, len(gram)) if j % m], list(range(m, len(gram), m))
+        if any(f_test(gram, rows, 1 + i, inputs, past) < LEVEL for i in direct):
+            return True
+    return False
 
 
 def response_signs(model: Polynomials, rows: int) -> Vector:
@@ -115,14 +122,35 @@ def is_white(errors: Vector) -> bool:
     return bool(len(e) * correlations @ correlations < np.log(len(e)) and wander < _WANDER)
 
 
-def hides_drift(model: Polynomials, rows: float) -> bool:
+def hides_drift(model: Polynomials, inputs: Sequence[Matrix], variance: float) -> bool:
     """Whether the plant has a pole as slow as the record that a zero hides from its input.
 
-    Its free response then follows a drift, and leaves the gain as 0/0.
+    Its free response then follows a drift, and leaves the gain as 0/0. A true slow mode has such a
+    zero too. But it decays within the record, and its response to the `inputs` stands out from
+    innovations of that `variance`.
     """
-    for channel in (channel for channel in model.channels if len(channel.b) > 1):
+    near = lasting_distance(rows := sum(map(len, inputs)) / len(inputs))
+    for i, channel in ((i, one) for i, one in enumerate(model.channels) if len(one.b) > 1):
         poles = np.array([*roots(channel.f), *roots(model.a)])
-        slow = poles[np.abs(poles - 1) < lasting_distance(rows)]
-        if len(slow) and (np.abs(np.roots(channel.b) - 1) < 3 * lasting_distance(rows)).any():
+        slow = np.abs(poles - 1) < near
+        if not (slow.any() and (np.abs(np.roots(channel.b) - 1) < 3 * near).any()):
+            continue
+        if slow.sum() > 1 or (1 - poles[slow][0].real) * rows < 1:
+            return True
+        pole = poles[slow][0].real
+        residue = np.polyval(channel.b[::-1], 1 / pole) / np.prod(1 - poles[~slow] / pole).real
+        energy = sum(_mode_energy(model, pole, u[: max(len(u) - channel.nk, 1), i]) for u in inputs)
+        if not residue**2 * energy > _VISIBLE * variance:
             return True
     return False
+
+
+def _mode_energy(model: Polynomials, pole: float, u: Vector) -> float:
+    """Return the sum of squares of the whitened response of 1/(1 - pole q⁻¹) to u, less what a
+    level and a free start could do in its place."""
+    free = [] if model.steady else [pole ** np.arange(len(u))]
+    signals = np.array([np.ones(len(u)), *free, lfilter([1.0], [1, -pole], u)])
+    top, bottom = model.whitening
+    top = np.convolve(top, monic(model.whole_a))
+    white = lfilter(top, bottom, signals)
+    return float(semidefinite_factor(white @ white.T, 1e-13)[-1, -1] ** 2)

@@ -100,9 +100,11 @@ class Stepwise:
         return self.trials.get(key)
 
     def _is_sound(self, trial: Trial) -> bool:
-        data = self.output.data
-        rows, drift_is_noise = data.rows / len(data.experiments), self.output.named is None
-        return not (drift_is_noise and signs.hides_drift(trial.model, rows))
+        """Only where the noise model is open could a drift go there instead."""
+        output = self.output
+        return output.named is not None or not signs.hides_drift(
+            trial.model, output.inputs, output.variance(trial)
+        )
 
     def _is_causal(self, trial: Trial) -> bool:
         """Under feedback, what links an input to the output of its own row is the controller."""
@@ -213,14 +215,21 @@ class Stepwise:
         return best
 
     def _look_further(self, best: Trial) -> Plan[Trial]:
-        """What no small change reaches: a season, a slight drift behind coloured noise, and modes
-        that the family's own starts find."""
+        """What no small change reaches: a season, a slight drift behind coloured noise, white noise
+        behind shared poles, a slow mode that has passed for noise, and modes that the family's own
+        starts find."""
         model = best.model
         season = model.season or signs.season(self.output.innovations(best), model, self._space)
         if season:
             best = yield from self._best_of(best, moves.of_season(model, season))
         if best.model.is_coloured and not best.model.integrated:
             best = yield from self._best_of(best, [moves.with_slight_drift(best.model)])
+        if len(best.model.a):
+            plant = Polynomials(moves.with_own_poles(best.model).channels, steady=best.model.steady)
+            best = yield from self._best_of(best, [self._space.conformed(plant)])
+        if best.model.is_coloured or best.model.integrated:
+            slower = moves.with_slow_modes(best.model, self.output.data.rows)
+            best = yield from self._best_of(best, map(self._space.conformed, slower))
         larger = [
             model.with_channel(i, other)
             for i, channel in enumerate(model.channels)
