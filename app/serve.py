@@ -25,7 +25,7 @@ def serve(settings: Settings, host: str, port: int, with_worker: bool) -> None:
         signal.signal(number, _exit)
     processes.when_orphaned(lambda: os.kill(os.getpid(), signal.SIGTERM))
     # The worker starts first, to load its libraries while this process loads its own.
-    with _worker() if with_worker else contextlib.nullcontext():
+    with _worker(settings) if with_worker else contextlib.nullcontext():
         _run_api(settings, listener)
 
 
@@ -52,8 +52,11 @@ def _listen(settings: Settings, host: str, port: int) -> socket.socket:
 
 
 @contextlib.contextmanager
-def _worker() -> Iterator[None]:
+def _worker(settings: Settings) -> Iterator[None]:
     environment = processes.environment() | {processes.PARENT: str(os.getpid())}
+    if len(set(settings.owners.values())) < 2:
+        # It serves one owner while another holds the slots.
+        environment["SYSID_SPARE_SLOT"] = "false"
     stopping, starting = threading.Event(), threading.Lock()
 
     def start() -> subprocess.Popen[bytes]:

@@ -68,6 +68,7 @@ class Settings(BaseSettings):
     broker_url: SecretStr | None = None
     api_keys: SecretStr | None = None
     workers: PositiveInt = Field(default_factory=lambda: min(_cores(), 8))
+    spare_slot: bool = True
     preload: bool = True
     slice_seconds: PositiveFloat = 1.0
     lease_seconds: float = Field(default=10.0, ge=2)

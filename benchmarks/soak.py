@@ -100,7 +100,7 @@ def main() -> None:
     for stack in args.stacks.split(","):
         with (
             tempfile.TemporaryDirectory() as folder,
-            Deployment(folder, stack, (1, 1), sabotage=True) as service,
+            Deployment(folder, stack, (1, 1), sabotage=True, spare_slot=True) as service,
         ):
             try:
                 rows.append(soak(service, args, expected))

@@ -1,13 +1,12 @@
 """The Celery worker: a pool of slots, one task, and a sweeper beside them."""
 
-import gc
+import logging
 import os
 import signal
 import warnings
 from typing import Any
 
 import billiard.pool
-import psutil
 from billiard.util import get_logger
 from celery import Celery, shared_task, signals
 from celery.exceptions import CPendingDeprecationWarning, SecurityWarning
@@ -16,11 +15,11 @@ from app import logs, processes, queue
 from app.settings import Settings, load
 from app.store import workers
 from app.store.migrate import open_database
+from worker import memory
+from worker.relief import IDENTITY
 from worker.sweeper import Sweeper
 
-IDENTITY = "SYSID_WORKER_ID"
-# A slot that still holds more than this when it falls idle is replaced.
-IDLE_KIB = 390_000
+log = logging.getLogger(__name__)
 
 
 class App(Celery):  # type: ignore[misc]
@@ -49,18 +48,18 @@ def _configure_logs(**_: Any) -> None:
 def _prepare_slot(**_: Any) -> None:
     processes.when_orphaned(lambda: os._exit(1))
     # billiard goes by the peak, and would replace a warm slot after every large job.
-    billiard.pool.mem_rss = _idle_kib
+    billiard.pool.mem_rss = memory.idle_kib
+    get_logger().addFilter(_unless_routine)
     _slot()
     os.kill(int(os.environ[processes.PARENT]), signal.SIGUSR2)
 
 
-def _idle_kib() -> int:
-    """Return the memory that this slot holds; if that is much, let go of what it can first."""
-    process = psutil.Process()
-    if process.memory_info().rss // 1024 > IDLE_KIB:
-        gc.collect()
-        processes.trim()
-    return int(process.memory_info().rss // 1024)
+def _unless_routine(record: logging.LogRecord) -> bool:
+    """billiard warns of an exceeded limit when it replaces an idle slot, which harms no job."""
+    if record.getMessage().startswith(billiard.pool.MAXMEM_USED_FMT.partition("{")[0]):
+        log.info("replacing an idle slot, to free its memory")
+        return False
+    return True
 
 
 def _configuration(settings: Settings) -> dict[str, Any]:
@@ -70,7 +69,7 @@ def _configuration(settings: Settings) -> dict[str, Any]:
         "worker_pool_start_method": "spawn",
         "worker_proc_alive_timeout": 120,
         "worker_lost_wait": 1.0,
-        "worker_max_memory_per_child": IDLE_KIB,
+        "worker_max_memory_per_child": memory.IDLE_KIB,
         "worker_prefetch_multiplier": 1,
         "worker_enable_prefetch_count_reduction": False,
         "worker_cancel_long_running_tasks_on_connection_loss": False,

@@ -47,8 +47,8 @@ class _Paused:
 
 
 class Slot:
-    def __init__(self, settings: Settings, worker: str) -> None:
-        self._settings, self._worker = settings, worker
+    def __init__(self, settings: Settings, worker: str, spare: bool = False) -> None:
+        self._settings, self._worker, self._spare = settings, worker, spare
         self._database, self._queue = Database.of(settings), Queue(settings)
         self._paused: _Paused | None = None
         self._overhead = 0.0
@@ -58,12 +58,14 @@ class Slot:
         """Handle SIGUSR2, by which the worker retires this slot, or SIGTERM, which ends a task."""
         self._signals.add(number)
 
-    def work(self) -> None:
-        """Run slices until none is ready. On return, the database has this slot holding nothing."""
+    def work(self, seconds: float = math.inf) -> None:
+        """Run slices until none is ready, or `seconds` have passed. On return, the database has
+        this slot holding nothing."""
+        end = time.monotonic() + seconds
         # A service manager sends SIGTERM to every process, and the slice should survive that.
         handler = signal.signal(signal.SIGTERM, self.stop)
         try:
-            while not self._signals and self._turn():
+            while not self._signals and self._turn() and time.monotonic() < end:
                 pass
         finally:
             self._paused = None
@@ -72,7 +74,7 @@ class Slot:
 
     def _turn(self) -> bool:
         try:
-            claimed = runs.claim(self._database, self._worker, os.getpid())
+            claimed = runs.claim(self._database, self._worker, os.getpid(), self._spare)
             if claimed:
                 self._attempt(*claimed)
             return claimed is not None
@@ -200,13 +202,17 @@ def _failure(error: Exception) -> JobError:
     )
 
 
-@functools.cache
-def this_slot(worker: str) -> Slot:
-    """Return this process's slot, with compiled code loaded so that its first job is quick."""
-    slot = Slot(settings := Settings(), worker)
-    signal.signal(signal.SIGUSR2, slot.stop)
+def warm_up(settings: Settings) -> None:
+    """Load compiled code, so that a slot's first job is quick."""
     if settings.preload:
         warmup.preload()
     # Numba leaves so many objects that each full collection would stall a job for 50 ms.
     gc.freeze()
+
+
+@functools.cache
+def this_slot(worker: str) -> Slot:
+    slot = Slot(settings := Settings(), worker)
+    signal.signal(signal.SIGUSR2, slot.stop)
+    warm_up(settings)
     return slot

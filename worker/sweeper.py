@@ -20,6 +20,7 @@ from app.store import retention, runs, workers
 from app.store.database import Database, Unavailable
 from app.store.workers import Holding
 from core.errors import JobError
+from worker.relief import SPARE_STEP, Spare, Wait
 
 PERIOD = 0.25
 # How long a slot may go on with a step whose job has ended, or whose worker is stopping.
@@ -27,7 +28,7 @@ REVOKED_SECONDS, DRAIN_SECONDS = 1.0, 8.0
 # What a slot holds beside a job's arrays: the interpreter, the compiler and kernels.
 SLOT_BYTES = 2**30
 # Three dead slots fail a job. The loss of a whole worker is less likely to be the job's fault.
-SLOT_DIED, WORKER_LOST = runs.STRIKES // 3, 1
+SLOT_DIED, WORKER_LOST, DISPLACED = runs.STRIKES // 3, 1, 1
 
 log = logging.getLogger(__name__)
 
@@ -36,9 +37,13 @@ class Sweeper:
     def __init__(
         self, settings: Settings, database: Database, worker: str, pids: Callable[[], list[int]]
     ) -> None:
-        self._settings, self._database, self._worker, self._pids = settings, database, worker, pids
+        self._settings, self._database, self._worker, self._pool = settings, database, worker, pids
+        self._spare, self._wait = Spare(), Wait(settings.slice_seconds)
         self._queue = Queue(settings)
-        self._slots = 0
+        self._reaches_broker = True
+        self._started = threading.Event()
+        self._proven: set[int] = set()
+        self._sound = 0.0
         self._renewed = (-1, 0.0)
         self._connected: float | None = None
         self._deadline: float | None = None
@@ -55,22 +60,28 @@ class Sweeper:
                     workers.renew(self._database, worker, 0, 0.0)
         # Each can be held up by something that another would cure, so each has a thread.
         duties = [self._guard, self._sweep, self._wake]
+        duties += [self._keep_spare] if self._settings.spare_slot else []
         for duty in duties + ([self._purge] if self._settings.retention_days else []):
             threading.Thread(target=self._repeat, args=[duty], daemon=True).start()
 
     def offer_slots(self) -> None:
-        if self._deadline is None:
-            self._slots = self._settings.workers
+        """Take note that a slot has started."""
+        self._proven, self._sound = set(self._pool()), time.monotonic()
+        self._started.set()
 
     def drain(self) -> None:
         """Have the slots commit what they have and take no more."""
-        self._slots, self._deadline = 0, self._deadline or time.monotonic() + DRAIN_SECONDS
+        self._deadline = self._deadline or time.monotonic() + DRAIN_SECONDS
         self._signal(self._pids(), signal.SIGUSR2)
 
     def finish(self) -> None:
         """Hand back whatever the slots, which have gone, still hold, and give up the lease."""
+        # The spare is not of the pool, which has waited only for its own.
+        while self._in_spare() and not self._finished and self._deadline is not None:
+            time.sleep(PERIOD / 5)
         with self._leasing, suppress(Unavailable):
             self._finished = True
+            self._spare.dismiss()
             for holding in workers.holdings(self._database):
                 if holding.claim.worker == self._worker:
                     runs.release(self._database, holding.claim)
@@ -89,7 +100,8 @@ class Sweeper:
             except Exception:
                 log.exception("the sweeper failed")
             # Until it offers slots, a worker that starts is being waited for.
-            time.sleep(PERIOD if self._renewed[0] > 0 or failing else PERIOD / 5)
+            awaited = self._renewed[0] <= 0 and self._reaches_broker and not failing
+            time.sleep(PERIOD / 5 if awaited else PERIOD)
 
     def _guard(self) -> None:
         """Kill slots that are frozen, and so may hold a lock, or that outstay a shutdown."""
@@ -113,8 +125,8 @@ class Sweeper:
             if self._finished:
                 return
             now, lease = time.monotonic(), self._settings.lease_seconds
-            if self._renewed[0] != self._slots or now - self._renewed[1] > lease / 5:
-                slots = self._slots
+            slots = self._offer(now)
+            if self._renewed[0] != slots or now - self._renewed[1] > lease / 5:
                 workers.renew(self._database, self._worker, slots, lease)
                 self._renewed = slots, now
             self._connected = self._connected or now
@@ -126,6 +138,39 @@ class Sweeper:
                 # After an outage of the database, the others need a moment to renew their leases.
                 elif not holding.leased and now - self._connected > lease / 5:
                     self._recover(holding, "a worker lost its lease", WORKER_LOST)
+            if self._spare.pid and self._deadline is None:
+                self._relieve(now)
+
+    def _offer(self, now: float) -> int:
+        """Return the number of slots to offer: none if they cannot start, or cannot be woken."""
+        if self._deadline is not None or not self._started.is_set() or not self._reaches_broker:
+            return 0
+        if self._proven.intersection(self._pool()):
+            self._sound = now
+        return self._settings.workers if now - self._sound < self._settings.lease_seconds else 0
+
+    def _keep_spare(self) -> None:
+        # It would slow the start of the others.
+        self._started.wait()
+        self._spare.keep_alive()
+
+    def _in_spare(self) -> Holding | None:
+        spare = self._worker, self._spare.pid
+        return next((h for h in self._seen if (h.claim.worker, h.claim.pid) == spare), None)
+
+    def _relieve(self, now: float) -> None:
+        """Call the spare slot for an owner who is kept waiting; if need be, take it from a run."""
+        held, first = self._in_spare(), runs.unserved(self._database)
+        slots = {h.claim for h in self._seen if h.claim.worker == self._worker and h != held}
+        if not self._wait.overdue(first, slots, held is not None, now):
+            return
+        if held is None:
+            self._spare.call()
+            return
+        outstays = first and first.urgent and now - self._seen.get(held, now) > SPARE_STEP
+        if outstays and runs.release(self._database, held.claim, DISPLACED):
+            log.info("a long step gives up the spare slot", extra={"job_id": held.claim.job})
+            self._signal([held.claim.pid], signal.SIGKILL)
 
     def _supervise(self, holding: Holding, seconds: float) -> None:
         pid = holding.claim.pid
@@ -158,7 +203,9 @@ class Sweeper:
 
     def _wake(self) -> None:
         ready = workers.ready(self._database, BACKLOG)
-        if ready and (waiting := self._queue.length()) is not None:
+        waiting = self._queue.length()
+        self._reaches_broker = waiting is not None
+        if waiting is not None:
             self._queue.wake(ready - waiting)
 
     def _purge(self) -> None:
@@ -169,12 +216,14 @@ class Sweeper:
         else:
             time.sleep(min(600.0, days * 86_400 / 10))
 
-    @staticmethod
-    def _status(pid: int) -> str | None:
-        """Return the status of a child of this process, or None if it is none."""
+    def _pids(self) -> list[int]:
+        return [pid for pid in (*self._pool(), self._spare.pid) if pid]
+
+    def _status(self, pid: int) -> str | None:
+        """Return the status of one of this worker's slots, or None if it is none."""
         with suppress(psutil.Error):
             process = psutil.Process(pid)
-            if process.ppid() == os.getpid():
+            if process.ppid() in (os.getpid(), self._spare.parent):
                 return str(process.status())
         return None
 

@@ -7,7 +7,7 @@ changes nothing.
 import json
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import sqlalchemy as sa
 
@@ -43,6 +43,14 @@ class Claim:
         return {"job_id": self.job, "branch_no": self.branch, **slot}
 
 
+class Unserved(NamedTuple):
+    """A ready run of an owner who holds no slot."""
+
+    job: str
+    branch: int
+    urgent: bool
+
+
 def _waits(table: sa.FromClause, state: str) -> sa.ColumnElement[bool]:
     return (table.c.state == state) & (table.c.owner == owners.c.name)
 
@@ -68,6 +76,22 @@ _NEXT_OWNER = (
 _NEXT = (
     sa.select(runs.c.job, runs.c.branch)
     .where(runs.c.state == "ready", runs.c.owner == _NEXT_OWNER)
+    .order_by(runs.c.due, runs.c.job, runs.c.branch)
+    .limit(1)
+)
+# The spare slot serves owners who hold no slot, the urgent first. It may have to drop a slice, so
+# it leaves alone a run that has just lost one.
+_SPARED = _waits(_other, "ready") & (_other.c.strikes == 0)
+_UNSERVED_OWNER = (
+    sa.select(owners.c.name)
+    .where(~sa.exists().where(_waits(_other, "running")), sa.exists().where(_SPARED))
+    .order_by(~sa.exists().where(_SPARED, _other.c.urgent == sa.true()), owners.c.served)
+    .limit(1)
+    .scalar_subquery()
+)
+_UNSERVED = (
+    sa.select(runs.c.job, runs.c.branch, runs.c.urgent)
+    .where(runs.c.state == "ready", runs.c.owner == _UNSERVED_OWNER, runs.c.strikes == 0)
     .order_by(runs.c.due, runs.c.job, runs.c.branch)
     .limit(1)
 )
@@ -97,9 +121,17 @@ _REQUEUE = (
 _READY_NOW = _UPDATE.values(state="ready", urgent=False, due=Now())
 
 
-def claim(database: Database, worker: str, pid: int) -> tuple[Claim, Job] | None:
+def unserved(database: Database) -> Unserved | None:
+    """Return the run that a spare slot would take."""
+    row = database.row(_UNSERVED)
+    return Unserved(*row) if row else None
+
+
+def claim(
+    database: Database, worker: str, pid: int, spare: bool = False
+) -> tuple[Claim, Job] | None:
     """Take the run whose turn it is, if any is ready, and return the claim with its job."""
-    while run := database.row(_NEXT):
+    while run := database.row(_UNSERVED if spare else _NEXT):
         with database.write(durable=False) as connection:
             job = jobs.lock(connection, run.job)
             taker = {"job_id": run.job, "branch_no": run.branch, "worker": worker, "pid": pid}
@@ -301,12 +333,13 @@ def _fail(connection: sa.Connection, job: Job, claim: Claim, error: JobError) ->
     _lock(connection, claim)
 
 
-def release(database: Database, claim: Claim, strikes: int = 0) -> None:
-    """Put a run back as of its last checkpoint. With `STRIKES` since that, fail its job."""
+def release(database: Database, claim: Claim, strikes: int = 0) -> bool:
+    """Put a run back as of its last checkpoint, and return whether the claim held. With `STRIKES`
+    since that checkpoint, fail its job."""
     with database.write() as connection:
         job, run = _lock(connection, claim)
         if run is None:
-            return
+            return False
         if run.strikes + strikes >= STRIKES:
             _fail(connection, job, claim, _CRASHES)
         else:
@@ -317,6 +350,7 @@ def release(database: Database, claim: Claim, strikes: int = 0) -> None:
         if strikes:
             tally = owners.update().where(_OWNER).values(interruptions=owners.c.interruptions + 1)
             connection.execute(tally, {"owner_name": job.owner})
+    return True
 
 
 _CRASHES = JobError(

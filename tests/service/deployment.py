@@ -23,7 +23,9 @@ class Deployment(Service):
 
     def __init__(self, folder, stack, workers=(2,), sabotage=False, **settings):
         keys = ",".join(f"{owner}:{key}" for owner, key in KEYS.items())
-        super().__init__(folder, KEYS["alice"], api_keys=keys, **settings)
+        # A spare slot takes seconds to start, and few tests would call it.
+        usual = {"api_keys": keys, "spare_slot": False}
+        super().__init__(folder, KEYS["alice"], **usual | settings)
         self.stack, self.sizes, self.sabotage = stack, workers, sabotage
         self.bob, self.stranger = Caller(self.url, KEYS["bob"]), Caller(self.url)
         self.api, self.workers = None, []
@@ -55,7 +57,8 @@ class Deployment(Service):
     def environment(self, **settings):
         environment = super().environment(**settings)
         if self.sabotage:
-            environment["PYTHONPATH"] = str(Path(__file__).with_name("sabotage"))
+            places = str(Path(__file__).with_name("sabotage")), environment.get("PYTHONPATH")
+            environment["PYTHONPATH"] = os.pathsep.join(filter(None, places))
         return environment
 
     def start_all(self):

@@ -57,7 +57,7 @@ def worker_killed(service):
 def worker_frozen(service):
     """It wakes after its lease has passed, and its slot then tries to commit a stale slice."""
     worker = service.workers[_a_worker(service)]
-    family = [worker, *worker.children()]
+    family = [worker, *worker.children(recursive=True)]
     pids = {process.pid for process in family}
     # One that is frozen in the middle of a write holds SQLite's only lock, which nobody can break.
     with contextlib.nullcontext() if service.postgres else service.database.write():
@@ -123,7 +123,7 @@ def disk_full(service):
 def _files_cannot_grow(service):
     def limit(size):
         for parent in filter(alive, service.processes):
-            for process in (parent, *parent.children()):
+            for process in (parent, *parent.children(recursive=True)):
                 with contextlib.suppress(psutil.NoSuchProcess):
                     process.rlimit(resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
 

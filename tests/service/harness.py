@@ -167,6 +167,16 @@ class Service(Caller):
             for child in process.children(recursive=True):
                 with contextlib.suppress(psutil.Error):
                     found += [child] if "spawn_main" in " ".join(child.cmdline()) else []
+        return found + self.spares()
+
+    def spares(self):
+        """Each spare slot is a fork of the process that keeps it."""
+        found = []
+        for process in filter(alive, self.processes):
+            for child in process.children(recursive=True):
+                with contextlib.suppress(psutil.Error):
+                    forked = "worker.spare" in set(child.cmdline()) & set(child.parent().cmdline())
+                    found += [child] if forked else []
         return found
 
     def kill(self, *processes):
