@@ -92,6 +92,7 @@ def _run_api(settings: Settings, listener: socket.socket) -> None:
 
     from app.api import connections
     from app.api.main import create_app
+    from app.store.migrate import when_superseded
 
     # A quarter of the descriptors are kept for the database, spools and children.
     descriptors, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -121,4 +122,9 @@ def _run_api(settings: Settings, listener: socket.socket) -> None:
     log.info("serving", extra={"url": address, "docs": f"{address}/docs"})
     # A full collection over all that has been imported would stall every request for 50 ms.
     gc.freeze()
-    Server(config).run([listener])
+    server = Server(config)
+    explain = when_superseded(
+        app.state.services.database, lambda: setattr(server, "should_exit", True)
+    )
+    server.run([listener])
+    explain()

@@ -14,7 +14,7 @@ from celery.exceptions import CPendingDeprecationWarning, SecurityWarning
 from app import logs, processes, queue
 from app.settings import Settings, load
 from app.store import workers
-from app.store.migrate import open_database
+from app.store.migrate import open_database, when_superseded
 from worker import memory
 from worker.relief import IDENTITY
 from worker.sweeper import Sweeper
@@ -86,7 +86,7 @@ def _configuration(settings: Settings) -> dict[str, Any]:
 def main() -> None:
     settings = load()
     logs.configure(settings)
-    processes.when_orphaned(lambda: os.kill(os.getpid(), signal.SIGTERM))
+    processes.when_orphaned(_terminate)
     identity = workers.identity()
     os.environ |= {IDENTITY: identity, processes.PARENT: str(os.getpid())}
     # Celery's advice names options that `sysid` does not have.
@@ -110,11 +110,17 @@ def main() -> None:
     # Celery can miss a slot's death, and by itself looks again only every five seconds.
     worker.timer.call_repeatedly(0.25, lambda: worker.pool.maintain_pool())
     sweeper.start()
+    explain = when_superseded(database, _terminate)
     try:
         worker.start()
     finally:
         sweeper.finish()
+        explain()
     raise SystemExit(worker.exitcode)
+
+
+def _terminate() -> None:
+    os.kill(os.getpid(), signal.SIGTERM)
 
 
 def _pids(worker: Any) -> list[int]:

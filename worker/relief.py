@@ -18,7 +18,7 @@ IDENTITY = "SYSID_WORKER_ID"
 # A slot that is in short steps gives way to an urgent run well within this time.
 URGENT_WAIT = 0.2
 # The spare keeps a run for at least this long, whoever else waits.
-SPARE_STEP = 1.0
+SPARE_STEP = 0.7
 
 log = logging.getLogger(__name__)
 

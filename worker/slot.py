@@ -12,13 +12,13 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from app import logs
-from app.processes import out_of_space
 from app.queue import Queue
 from app.settings import Settings
-from app.store import runs, workers
-from app.store.database import Database, Unavailable
+from app.store import discards, runs, workers
+from app.store.database import Database, Full, Unavailable
 from app.store.draws import StoredDraws
 from app.store.jobs import Job
+from app.store.migrate import of_this_format
 from app.store.runs import Claim
 from app.store.schema import LEAD
 from app.store.source import StoredSource
@@ -33,6 +33,7 @@ PROBE_SECONDS = 0.05
 # A slice lasts at least this many times as long as it takes to load and to commit.
 WORK_PER_OVERHEAD = 25
 LONGEST_SLICE = 30.0
+RETRY_SECONDS = 0.5
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +50,7 @@ class _Paused:
 class Slot:
     def __init__(self, settings: Settings, worker: str, spare: bool = False) -> None:
         self._settings, self._worker, self._spare = settings, worker, spare
-        self._database, self._queue = Database.of(settings), Queue(settings)
+        self._database, self._queue = of_this_format(Database.of(settings)), Queue(settings)
         self._paused: _Paused | None = None
         self._overhead = 0.0
         self._signals: set[int] = set()
@@ -78,10 +79,10 @@ class Slot:
             if claimed:
                 self._attempt(*claimed)
             return claimed is not None
-        except Unavailable:
+        except Unavailable as error:
             # A claim may have been committed although no answer came.
             self._paused = None
-            time.sleep(0.5)
+            self._wait_out(error)
             with suppress(Unavailable):
                 self._persist(self._release)
             return True
@@ -93,10 +94,6 @@ class Slot:
         except Unavailable:
             raise
         except Exception as error:
-            # Saving compiled code can meet a full disk, through no fault of the job.
-            if out_of_space(error):
-                log.warning("the disk is full", extra={"cause": str(error)})
-                raise Unavailable from error
             failure = _failure(error)
             self._persist(lambda: runs.fail(self._database, claim, failure))
         finally:
@@ -182,10 +179,20 @@ class Slot:
         while True:
             try:
                 return write()
-            except Unavailable:
+            except Unavailable as error:
                 if self._signals or time.monotonic() > deadline:
                     raise
-                time.sleep(0.5)
+                self._wait_out(error)
+
+    def _wait_out(self, error: Unavailable) -> None:
+        time.sleep(RETRY_SECONDS)
+        if isinstance(error, Full):
+            with suppress(Unavailable):
+                workers.report_full(self._database, self._worker)
+                # Trying again would take the room that a deletion needs to finish.
+                while discards.pending(self._database) and not self._signals:
+                    time.sleep(RETRY_SECONDS)
+                    workers.report_full(self._database, self._worker)
 
 
 def _failure(error: Exception) -> JobError:

@@ -5,6 +5,7 @@ slot that dies loses its run at once.
 """
 
 import logging
+import math
 import os
 import signal
 import threading
@@ -16,7 +17,7 @@ import psutil
 
 from app.queue import BACKLOG, Queue
 from app.settings import Settings
-from app.store import retention, runs, workers
+from app.store import discards, retention, runs, workers
 from app.store.database import Database, Unavailable
 from app.store.workers import Holding
 from core.errors import JobError
@@ -41,9 +42,9 @@ class Sweeper:
         self._spare, self._wait = Spare(), Wait(settings.slice_seconds)
         self._queue = Queue(settings)
         self._reaches_broker = True
-        self._started = threading.Event()
+        # The pool's processes when a slot last started, and when one of them was last seen.
         self._proven: set[int] = set()
-        self._sound = 0.0
+        self._sound = -math.inf
         self._renewed = (-1, 0.0)
         self._connected: float | None = None
         self._deadline: float | None = None
@@ -59,7 +60,7 @@ class Sweeper:
                 if pid == os.getpid() or not psutil.pid_exists(pid):
                     workers.renew(self._database, worker, 0, 0.0)
         # Each can be held up by something that another would cure, so each has a thread.
-        duties = [self._guard, self._sweep, self._wake]
+        duties = [self._guard, self._sweep, self._wake, self._clear]
         duties += [self._keep_spare] if self._settings.spare_slot else []
         for duty in duties + ([self._purge] if self._settings.retention_days else []):
             threading.Thread(target=self._repeat, args=[duty], daemon=True).start()
@@ -67,7 +68,6 @@ class Sweeper:
     def offer_slots(self) -> None:
         """Take note that a slot has started."""
         self._proven, self._sound = set(self._pool()), time.monotonic()
-        self._started.set()
 
     def drain(self) -> None:
         """Have the slots commit what they have and take no more."""
@@ -96,7 +96,9 @@ class Sweeper:
             except Unavailable as error:
                 if not failing:
                     log.warning("the database is unavailable", extra={"cause": str(error)})
-                failing, self._connected, self._seen = True, None, {}
+                failing = True
+                if duty == self._sweep:
+                    self._connected, self._seen = None, {}
             except Exception:
                 log.exception("the sweeper failed")
             # Until it offers slots, a worker that starts is being waited for.
@@ -113,7 +115,7 @@ class Sweeper:
                 log.warning("killing a frozen slot", extra={"slot": pid})
                 self._signal([pid], signal.SIGKILL)
         if self._deadline is not None and now > self._deadline:
-            self._deadline = float("inf")
+            self._deadline = math.inf
             threading.Timer(2.0, os._exit, [0]).start()
             with self._leasing:
                 self._finished = True
@@ -125,25 +127,27 @@ class Sweeper:
             if self._finished:
                 return
             now, lease = time.monotonic(), self._settings.lease_seconds
-            slots = self._offer(now)
-            if self._renewed[0] != slots or now - self._renewed[1] > lease / 5:
-                workers.renew(self._database, self._worker, slots, lease)
-                self._renewed = slots, now
-            self._connected = self._connected or now
             # Ages are by this process's clock, which stands still while a laptop sleeps.
             self._seen = {h: self._seen.get(h, now) for h in workers.holdings(self._database)}
+            slots, lapsed = self._offer(now), not all(holding.leased for holding in self._seen)
+            if lapsed or self._renewed[0] != slots or now - self._renewed[1] > lease / 5:
+                # What ended this lease, an outage or a step of the clock, may have ended all.
+                if not workers.renew(self._database, self._worker, slots, lease):
+                    self._connected = now
+                self._renewed = slots, now
+            self._connected = self._connected or now
             for holding, since in self._seen.items():
                 if holding.claim.worker == self._worker:
                     self._supervise(holding, now - since)
-                # After an outage of the database, the others need a moment to renew their leases.
-                elif not holding.leased and now - self._connected > lease / 5:
+                # The others then need a moment to renew theirs.
+                elif not holding.leased and now - self._connected > lease / 5 + PERIOD:
                     self._recover(holding, "a worker lost its lease", WORKER_LOST)
             if self._spare.pid and self._deadline is None:
                 self._relieve(now)
 
     def _offer(self, now: float) -> int:
         """Return the number of slots to offer: none if they cannot start, or cannot be woken."""
-        if self._deadline is not None or not self._started.is_set() or not self._reaches_broker:
+        if self._deadline is not None or not self._reaches_broker:
             return 0
         if self._proven.intersection(self._pool()):
             self._sound = now
@@ -151,8 +155,8 @@ class Sweeper:
 
     def _keep_spare(self) -> None:
         # It would slow the start of the others.
-        self._started.wait()
-        self._spare.keep_alive()
+        if self._proven:
+            self._spare.keep_alive()
 
     def _in_spare(self) -> Holding | None:
         spare = self._worker, self._spare.pid
@@ -171,6 +175,7 @@ class Sweeper:
         if outstays and runs.release(self._database, held.claim, DISPLACED):
             log.info("a long step gives up the spare slot", extra={"job_id": held.claim.job})
             self._signal([held.claim.pid], signal.SIGKILL)
+            self._spare.call()
 
     def _supervise(self, holding: Holding, seconds: float) -> None:
         pid = holding.claim.pid
@@ -207,6 +212,13 @@ class Sweeper:
         self._reaches_broker = waiting is not None
         if waiting is not None:
             self._queue.wake(ready - waiting)
+
+    def _clear(self) -> None:
+        """Finish the deletions that their requests have not."""
+        if discards.pending(self._database):
+            discards.finish(self._database)
+        else:
+            time.sleep(1.0)
 
     def _purge(self) -> None:
         days = self._settings.retention_days

@@ -15,7 +15,7 @@ from starlette.requests import ClientDisconnect
 from app import logs
 from app.api.validation import explain
 from app.processes import out_of_space
-from app.store.database import Conflict, Unavailable
+from app.store.database import Conflict, Full, Unavailable
 from core.errors import JobError
 
 MEDIA_TYPE = "application/problem+json"
@@ -112,10 +112,14 @@ def respond(error: Exception) -> Response:
             return problem(error.status_code, [fault], error.headers)
         case ClientDisconnect():
             return problem(400, [("body", "The body was cut short.", "Send it again.")])
+        case Full():
+            log.warning("the database's disk is full", extra={"cause": str(error)})
+            remedy = "Delete jobs or datasets, and repeat the request."
+            return problem(503, [("service", "The database's disk is full.", remedy)])
         case Unavailable():
             log.warning("the database is unavailable", extra={"cause": str(error)})
             remedy = "Repeat the request; a submission is safe to repeat with an Idempotency-Key."
-            return problem(503, [("service", "The database is down, busy or full.", remedy)])
+            return problem(503, [("service", "The database is down or busy.", remedy)])
         case _ if isinstance(error, MemoryError) or out_of_space(error):
             log.warning("out of memory or temporary storage", extra={"cause": repr(error)})
             return problem(503, [("service", "Its memory or disk is full.", "Try again later.")])

@@ -10,7 +10,8 @@ from pydantic import BaseModel
 from app.api import errors
 from app.api.context import Caller
 from app.api.errors import Refusal
-from app.store import workers
+from app.processes import StartError
+from app.store import migrate, room, workers
 
 router = APIRouter(tags=["service"])
 _PUBLIC = {"security": [{}]}  # type: ignore[var-annotated]
@@ -28,12 +29,22 @@ async def alive() -> Health:
 
 @router.get("/readyz", responses=errors.documented(503), openapi_extra=_PUBLIC)
 def ready(caller: Caller) -> Health:
-    """Whether a job submitted now would run: the database, the broker and a worker are all up."""
-    if not workers.slots(caller.database):
-        raise Refusal(503, "service", "No worker is ready.", "Wait, or start `sysid worker`.")
+    """Whether a job submitted now would run: the database has room, and the broker and a worker
+    are up."""
+    database = caller.database
+    try:
+        migrate.require_current(database)
+    except StartError:
+        cause = "Another release has migrated the database."
+        raise Refusal(503, "service", cause, "Start that release.") from None
+    if workers.stuck(database) or not room.for_a_job(database):
+        remedy = "Delete jobs or datasets, or make the disk larger."
+        raise Refusal(503, "service", "The database's disk is full.", remedy)
     if caller.services.queue.length() is None:
         remedy = "Check SYSID_BROKER_URL. Jobs are still accepted, and run when it is back."
         raise Refusal(503, "service", "The broker is unavailable.", remedy)
+    if not workers.slots(database):
+        raise Refusal(503, "service", "No worker is ready.", "Wait, or start `sysid worker`.")
     return Health()
 
 

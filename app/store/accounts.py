@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
 from app.store.database import Database
-from app.store.schema import blobs, draws, owners
+from app.store.schema import owners
 
 # For what else a job or a dataset has: its times, progress, verdict, tags and entries in indexes.
 ROW_BYTES = 1024
@@ -17,19 +17,15 @@ ROW_BYTES = 1024
 _OWNER = owners.c.name == sa.bindparam("owner_name")
 _STORED = sa.select(owners.c.stored).where(_OWNER)
 _LOCK = _STORED.with_for_update()
+# A process of an earlier release may have stored what it did not count.
+_BALANCE = owners.c.stored + sa.bindparam("size")
 _CHARGE = (
     owners.update()
     .where(_OWNER)
     .values(
-        stored=owners.c.stored + sa.bindparam("size"),
+        stored=sa.case((_BALANCE > 0, _BALANCE), else_=0),
         seconds=owners.c.seconds + sa.bindparam("spent"),
     )
-)
-_BLOB_BYTES = sa.select(sa.func.sum(sa.func.length(blobs.c.data))).where(
-    blobs.c.parent == sa.bindparam("id")
-)
-_DRAW_BYTES = sa.select(sa.func.sum(sa.func.length(draws.c.data))).where(
-    draws.c.job == sa.bindparam("id")
 )
 
 
@@ -57,11 +53,3 @@ def usage(database: Database, owner: str) -> int:
 def row_bytes(text: str) -> int:
     """Return the charge for the row of a job with this spec, or a dataset with this summary."""
     return ROW_BYTES + len(text.encode())
-
-
-def blob_bytes(connection: sa.Connection, parent: str) -> int:
-    return int(connection.scalar(_BLOB_BYTES, {"id": parent}) or 0)
-
-
-def draw_bytes(connection: sa.Connection, job: str) -> int:
-    return int(connection.scalar(_DRAW_BYTES, {"id": job}) or 0)

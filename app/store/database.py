@@ -1,26 +1,36 @@
 """Connections to SQLite or Postgres, with the same guarantees on both."""
 
-import os
+import copy
 import secrets
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import sqlalchemy as sa
-from filelock import FileLock, Timeout
+from filelock import Timeout
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.expression import FunctionElement
 
+from app.processes import out_of_space
 from app.settings import Settings
+from app.store.sqlite_file import LOCK_SECONDS, SqliteFile
 
-LOCK_SECONDS = 20
+# On Postgres a migration holds this advisory lock alone, and other writes share it.
+MIGRATION_LOCK = int.from_bytes(b"sysid")
+STORED_FORMAT = "SELECT version_num FROM alembic_version"
 _POOL = {"pool_size": 8, "max_overflow": 8, "pool_timeout": LOCK_SECONDS}
 _TRANSIENT = (sa.exc.OperationalError, sa.exc.InterfaceError, sa.exc.InternalError)
+# Postgres's disk_full, and SQLite's. It reports a quota or a limit on files as a failed write.
+_FULL = ("53100", "SQLITE_FULL", "SQLITE_IOERR_WRITE", "SQLITE_IOERR_SHMSIZE")
 
 
 class Unavailable(Exception):
     """The database is down, locked or full. A write that raised this may still have committed."""
+
+
+class Full(Unavailable):
+    """The database's disk has no room for a write."""
 
 
 class Conflict(Exception):
@@ -55,12 +65,12 @@ class Database:
     def __init__(self, url: str | sa.URL, *, idle: float = 10.0) -> None:
         """Postgres drops a transaction that is `idle` for this long: its process is frozen."""
         url = sa.make_url(url)
-        self._lock: FileLock | None = None
-        if url.get_backend_name() == "sqlite":
-            self._lock = FileLock(f"{os.path.realpath(str(url.database))}.lock")
-            self.engine = _sqlite(url, self._lock)
-        else:
-            self.engine = _postgres(url, idle)
+        self.file = SqliteFile(str(url.database)) if url.get_backend_name() == "sqlite" else None
+        self.engine = _sqlite(url, self.file) if self.file else _postgres(url, idle)
+        # Once this is set, a write is refused if the stored format has become another.
+        self.format: str | None = None
+        self.met_full = False
+        self._with_reserve = False
 
     @classmethod
     def of(cls, settings: Settings) -> "Database":
@@ -68,33 +78,64 @@ class Database:
             return cls(settings.database_url.get_secret_value(), idle=settings.lease_seconds)
         return cls(sa.URL.create("sqlite", database=str(settings.file("sysid.sqlite"))))
 
+    def with_reserve(self) -> "Database":
+        """Return the same database, whose writes may use the reserve of `app.store.room`."""
+        same = copy.copy(self)
+        same._with_reserve = True
+        return same
+
     @contextmanager
     def read(self) -> Iterator[sa.Connection]:
         try:
             with self.engine.connect() as connection:
                 yield connection
-        except _TRANSIENT as error:
-            raise Unavailable(str(error.orig).partition("\n")[0]) from error
         except (sa.exc.TimeoutError, Timeout) as error:
             raise Unavailable("the database is busy") from error
+        except (*_TRANSIENT, OSError) as error:
+            cause = str(getattr(error, "orig", error)).partition("\n")[0]
+            if _is_full(error):
+                self.met_full = True
+                raise Full(cause) from error
+            if isinstance(error, OSError):
+                raise
+            raise Unavailable(cause) from error
 
     @contextmanager
     def write(self, durable: bool = True) -> Iterator[sa.Connection]:
         """Unless `durable`, a power cut may undo it until a later write is."""
-        with self.read() as connection, _held(self._lock):
-            if self._lock and connection.info.get("durable") != durable:
-                connection.exec_driver_sql(
-                    f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}"
-                )
-                connection.info["durable"] = durable
-            connection.exec_driver_sql(
-                "BEGIN IMMEDIATE" if self._lock else connection.info["begin"]
-            )
-            try:
+        with self.read() as connection:
+            if self.file:
+                transaction = self._sqlite_transaction(connection, self.file, durable)
+            else:
+                share = f"; SELECT pg_advisory_xact_lock_shared({MIGRATION_LOCK})"
+                begin = connection.info["begin"] + (share if self.format else "")
+                transaction = _transaction(connection, begin)
+            with transaction:
+                if (
+                    self.format
+                    and connection.exec_driver_sql(STORED_FORMAT).scalar() != self.format
+                ):
+                    raise Unavailable("the stored format has changed")
                 yield connection
-                connection.commit()
-            except BaseException:
-                connection.rollback()
+
+    @contextmanager
+    def _sqlite_transaction(
+        self, connection: sa.Connection, file: SqliteFile, durable: bool
+    ) -> Iterator[None]:
+        with file.locked(), file.reserve_lent(connection) if self._with_reserve else nullcontext():
+            if connection.info.get("durable") != durable:
+                level = "FULL" if durable else "NORMAL"
+                connection.exec_driver_sql(f"PRAGMA synchronous = {level}")
+                connection.info["durable"] = durable
+            try:
+                with _transaction(connection, "BEGIN IMMEDIATE"):
+                    yield
+                    if not self._with_reserve:
+                        file.require_room(connection)
+            except Exception as error:
+                # What was rolled back still takes up the log, and so the last of the disk.
+                if _is_full(error):
+                    file.empty_log(connection)
                 raise
 
     def rows(self, query: sa.Executable, **values: Any) -> list[Any]:
@@ -106,16 +147,25 @@ class Database:
         return next(iter(self.rows(query, **values)), None)
 
 
-def _held(lock: FileLock | None) -> AbstractContextManager[object]:
-    """SQLite before 3.51.3 can lose a commit that overlaps another connection's WAL checkpoint.
+@contextmanager
+def _transaction(connection: sa.Connection, begin: str) -> Iterator[None]:
+    try:
+        connection.exec_driver_sql(begin)
+        yield
+        connection.commit()
+    except BaseException:
+        connection.rollback()
+        raise
 
-    Checkpoints run inside a commit, after SQLite has let go of its own write lock. This lock is
-    held until the commit returns, so the two never overlap on any version.
-    """
-    return lock.acquire(LOCK_SECONDS, poll_interval=0.001) if lock else nullcontext()
+
+def _is_full(error: Exception) -> bool:
+    codes = (
+        getattr(getattr(error, "orig", None), n, None) for n in ("sqlstate", "sqlite_errorname")
+    )
+    return out_of_space(error) or any(code in _FULL for code in codes)
 
 
-def _sqlite(url: sa.URL, lock: FileLock) -> sa.Engine:
+def _sqlite(url: sa.URL, file: SqliteFile) -> sa.Engine:
     engine = sa.create_engine(
         url,
         isolation_level="AUTOCOMMIT",
@@ -127,9 +177,10 @@ def _sqlite(url: sa.URL, lock: FileLock) -> sa.Engine:
     @sa.event.listens_for(engine, "connect")
     def prepare(connection: Any, _: Any) -> None:
         if connection.execute("PRAGMA journal_mode").fetchone()[0] != "wal":
-            with _held(lock):
+            with file.locked():
                 # Long blobs take half the time that they do with the default of 4 KB.
                 connection.execute("PRAGMA page_size = 16384")
+                connection.execute("PRAGMA auto_vacuum = INCREMENTAL")
                 connection.execute("PRAGMA journal_mode = WAL").fetchone()
         connection.execute("PRAGMA wal_autocheckpoint = 500").fetchone()
         # Some builds zero all that is deleted, which for long chains holds the lock for minutes.

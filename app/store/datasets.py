@@ -10,7 +10,7 @@ import numpy as np
 import sqlalchemy as sa
 from pydantic import BaseModel, ConfigDict
 
-from app.store import accounts, blobs, listing, needs
+from app.store import accounts, blobs, discards, listing, needs, room
 from app.store.database import Database, Now, Unavailable
 from app.store.schema import datasets
 from core.arrays import Vector
@@ -107,8 +107,7 @@ def add(database: Database, owner: str, dataset: Dataset, columns: Mapping[str, 
     try:
         for count, batch in enumerate(batches, 1):
             if count > 1:
-                # Those who wait for SQLite's lock try once a millisecond.
-                time.sleep(0.002)
+                time.sleep(discards.PAUSE)
             with database.write(durable=count == len(batches)) as connection:
                 if count == 1:
                     connection.execute(_INSERT, new)
@@ -153,12 +152,18 @@ def page(database: Database, owner: str, before: str | None, limit: int) -> list
 
 def delete(database: Database, owner: str, dataset: str) -> bool:
     """Return whether there was such a dataset; raise Conflict if a job still needs it."""
+    if found := _remove(database, owner, dataset):
+        discards.follow_up(database, dataset)
+    return found
+
+
+@room.freeing
+def _remove(database: Database, owner: str, dataset: str) -> bool:
     with database.write() as connection:
         removal = datasets.delete().where(*_OWNED).returning(datasets.c.summary)
         if (summary := connection.scalar(removal, {"id": dataset, "owner": owner})) is None:
             return False
         needs.require_unneeded(connection, dataset, owner)
-        size = accounts.blob_bytes(connection, dataset) + accounts.row_bytes(summary)
-        blobs.clear(connection, dataset)
-        accounts.charge(connection, owner, -size)
+        accounts.charge(connection, owner, -accounts.row_bytes(summary))
+        discards.discard(connection, dataset, owner)
     return True

@@ -8,15 +8,17 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from app.store import accounts, blobs, listing, needs, schema
+from app.store import accounts, blobs, discards, listing, needs, room, schema
 from app.store.database import Conflict, Database, Now, new_id
-from app.store.schema import ACTIVE, LEAD, Status, draws, jobs, labels, owners, runs
+from app.store.schema import ACTIVE, LEAD, Status, jobs, labels, owners, runs
 from core.errors import JobError, SpecError
 from core.reports.verdict import without_result
 from core.schema.job import JobSpec
 from core.schema.progress import Progress
 from core.schema.results import Verdict
 
+# An owner's runs take turns by the processor time that the owner has used, which never goes back.
+USED = sa.select(owners.c.seconds).where(owners.c.name == runs.c.owner).scalar_subquery()
 # New work goes ahead of any that has waited less than this, so that old work cannot starve.
 HEAD_START = 600.0
 
@@ -40,7 +42,13 @@ _END = jobs.update().where(_ID).values(finished=Now())
 _COUNT = sa.select(sa.func.count()).where(
     _OWNER, sa.or_(*(jobs.c.status == status for status in ACTIVE))
 )
-_NEW_LEAD = runs.insert().values(branch=LEAD, state="ready", urgent=True, due=Now() - HEAD_START)
+_NEW_LEAD = runs.insert().values(
+    branch=LEAD,
+    state="ready",
+    urgent=True,
+    owner=sa.bindparam("owner_name"),
+    due=sa.select(owners.c.seconds - HEAD_START).where(_OWNER_ROW).scalar_subquery(),
+)
 _REVOKE = runs.update().where(_OF_JOB, runs.c.state == "running").values(state="revoked")
 _STOP = runs.update().where(_OF_JOB, runs.c.state == "ready").values(state="stopped")
 _DROP_RUNS = runs.delete().where(_OF_JOB, runs.c.state != "revoked")
@@ -97,7 +105,7 @@ def submit(
         }
         job = connection.execute(_INSERT, values).one()
         accounts.charge(connection, owner, accounts.row_bytes(text))
-        connection.execute(_NEW_LEAD, {"job": job.id, "owner": owner})
+        connection.execute(_NEW_LEAD, {"job": job.id, "owner_name": owner})
         needs.record(connection, job.id, needed)
         if spec.labels:
             tags = [{"job": job.id, "tag": _tag(owner, *label)} for label in spec.labels.items()]
@@ -191,6 +199,7 @@ def end(
     connection.execute(_TALLY[status], {"owner_name": job.owner, "spent": spent})
 
 
+@room.freeing
 def cancel(database: Database, owner: str, job_id: str) -> Job | None:
     """Cancel a job unless it has ended, and return it."""
     with database.write() as connection:
@@ -218,10 +227,10 @@ def extend(database: Database, seen: Job, spec: JobSpec, quota: int) -> Job | No
             halted = runs.update().where(
                 _OF_JOB, runs.c.state.in_(("stopped", "revoked")) | ended_lead
             )
-            connection.execute(halted.values(state="ready", strikes=0, due=Now()), this)
+            connection.execute(halted.values(state="ready", strikes=0, due=USED), this)
         else:
             connection.execute(runs.delete().where(_OF_JOB), this)
-            connection.execute(_NEW_LEAD, {"job": job.id, "owner": job.owner})
+            connection.execute(_NEW_LEAD, {"job": job.id, "owner_name": job.owner})
         progress = Progress(draws=Progress.model_validate_json(job.progress).draws)
         resumed = (
             jobs.update()
@@ -239,19 +248,24 @@ def extend(database: Database, seen: Job, spec: JobSpec, quota: int) -> Job | No
 
 def delete(database: Database, owner: str, job_id: str) -> bool:
     """Return whether there was such a job; raise Conflict if another still needs it."""
+    if found := _remove(database, owner, job_id):
+        discards.follow_up(database, job_id)
+    return found
+
+
+@room.freeing
+def _remove(database: Database, owner: str, job_id: str) -> bool:
     with database.write() as connection:
         job = lock(connection, job_id, owner)
         if job is None:
             return False
         needs.require_unneeded(connection, job_id, owner)
-        size = accounts.blob_bytes(connection, job_id) + accounts.draw_bytes(connection, job_id)
-        size += accounts.row_bytes(job.spec)
-        for table in (draws, labels, schema.needs):
+        for table in (labels, schema.needs):
             connection.execute(table.delete().where(table.c.job == job_id))
-        blobs.clear(connection, job_id)
         if job.status in ACTIVE:
             end(connection, job, "cancelled")
         connection.execute(_DROP_RUNS, {"job_id": job_id})
         connection.execute(jobs.delete().where(_ID), {"job_id": job_id})
-        accounts.charge(connection, owner, -size)
+        accounts.charge(connection, owner, -accounts.row_bytes(job.spec))
+        discards.discard(connection, job_id, owner)
     return True

@@ -1,20 +1,24 @@
 """Bringing a database to this release's stored format."""
 
 import logging
+import math
+import threading
 import time
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 import sqlalchemy as sa
 
 from app.processes import StartError
 from app.settings import Settings
-from app.store import suitability
-from app.store.database import Database, Unavailable
+from app.store import room, suitability
+from app.store.database import MIGRATION_LOCK, STORED_FORMAT, Database, Full, Unavailable
 
 # The stored format: the last revision in migrations/versions. It covers what blobs hold too.
 FORMAT = "4"
-_ADVISORY_LOCK = int.from_bytes(b"sysid")
 _PATIENCE = 60.0
+_WATCH_SECONDS = 1.0
 
 log = logging.getLogger(__name__)
 
@@ -28,8 +32,14 @@ def open_database(settings: Settings) -> Database:
         try:
             with database.read() as connection:
                 suitability.require_suitable(connection)
-            upgrade(database)
+            room.freeing(upgrade)(database)
+            if database.file:
+                room.rewrite(database, math.inf)
+            room.fill_reserve(database)
         except Unavailable as error:
+            # Even to be read, SQLite needs a small file beside its own.
+            if isinstance(error, Full) and database.file:
+                database.file.release_reserve()
             if time.monotonic() > deadline or not suitability.may_pass(error.__cause__):
                 raise suitability.refusal(error) from None
             log.warning("waiting for the database", extra={"cause": str(error)})
@@ -37,7 +47,49 @@ def open_database(settings: Settings) -> Database:
         except (sa.exc.DBAPIError, OSError) as error:
             raise suitability.refusal(getattr(error, "orig", error)) from None
         else:
-            return database
+            return of_this_format(database)
+
+
+def of_this_format(database: Database) -> Database:
+    """Have a database refuse writes once another release has migrated it."""
+    database.format = FORMAT
+    return database
+
+
+def require_current(database: Database) -> None:
+    with database.read() as connection:
+        found = connection.exec_driver_sql(STORED_FORMAT).scalar()
+    if found not in (FORMAT, None):
+        raise StartError(
+            f"the database now has format {found}, and this process writes format {FORMAT}; "
+            "start the release that migrated it"
+        )
+
+
+def when_superseded(database: Database, stop: Callable[[], object]) -> Callable[[], None]:
+    """Call `stop` from a thread if the stored format changes.
+
+    Return a function for when the process has stopped, which raises StartError if that was why.
+    """
+    reasons: list[StartError] = []
+
+    def watch() -> None:
+        while not reasons:
+            time.sleep(_WATCH_SECONDS)
+            try:
+                # A restore may leave the table missing for a while.
+                with suppress(Unavailable, sa.exc.ProgrammingError):
+                    require_current(database)
+            except StartError as reason:
+                reasons.append(reason)
+        stop()
+
+    def explain() -> None:
+        if reasons:
+            raise reasons[0]
+
+    threading.Thread(target=watch, name="format", daemon=True).start()
+    return explain
 
 
 def upgrade(database: Database, target: str = FORMAT) -> None:
@@ -63,7 +115,7 @@ def upgrade(database: Database, target: str = FORMAT) -> None:
             connection.exec_driver_sql(
                 "SET LOCAL lock_timeout = 0; SET LOCAL statement_timeout = 0"
             )
-            connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_ADVISORY_LOCK)))
+            connection.execute(sa.select(sa.func.pg_advisory_xact_lock(MIGRATION_LOCK)))
         config.attributes["connection"] = connection
         command.upgrade(config, target)
 
@@ -71,4 +123,4 @@ def upgrade(database: Database, target: str = FORMAT) -> None:
 def _format(connection: sa.Connection) -> str | None:
     if not sa.inspect(connection).has_table("alembic_version"):
         return None
-    return connection.exec_driver_sql("SELECT version_num FROM alembic_version").scalar()
+    return connection.exec_driver_sql(STORED_FORMAT).scalar()

@@ -13,7 +13,7 @@ import sqlalchemy as sa
 
 from app.store import accounts, blobs, draws, jobs, progress, results, schema
 from app.store.database import Database, Now
-from app.store.jobs import HEAD_START, Job
+from app.store.jobs import USED, Job
 from app.store.schema import LEAD, owners, runs
 from core.errors import JobError
 from core.schema.progress import Progress
@@ -105,7 +105,8 @@ _UPDATE_JOB = schema.jobs.update().where(schema.jobs.c.id == sa.bindparam("job_i
 _START = _UPDATE_JOB.values(
     status="running", started=sa.func.coalesce(schema.jobs.c.started, Now())
 )
-_SERVE = owners.update().where(_OWNER).values(served=Now())
+_LAST_TURN = sa.select(sa.func.max(owners.alias("anyone").c.served)).scalar_subquery()
+_SERVE = owners.update().where(_OWNER).values(served=_LAST_TURN + 1)
 _HELD = sa.select(runs).where(_CLAIMED)
 _UPDATE = runs.update().where(_THIS)
 _ALL = sa.select(runs).where(_OF_JOB).order_by(runs.c.branch)
@@ -116,9 +117,9 @@ _PROBE = sa.select(
 _REQUEUE = (
     runs.update()
     .where(_OF_JOB, runs.c.state == "ready", runs.c.urgent == sa.true())
-    .values(urgent=False, due=Now())
+    .values(urgent=False, due=USED)
 )
-_READY_NOW = _UPDATE.values(state="ready", urgent=False, due=Now())
+_READY_NOW = _UPDATE.values(state="ready", urgent=False, due=USED)
 
 
 def unserved(database: Database) -> Unserved | None:
@@ -285,7 +286,7 @@ def _schedule(connection: sa.Connection, job: Job, run: Any, piece: "Slice", spe
         if turns:
             connection.execute(_READY_NOW, turns)
     elif turns:
-        urgent = {"state": "ready", "urgent": True, "due": job.created - HEAD_START}
+        urgent = {"state": "ready", "urgent": True, "due": lead.due}
         connection.execute(_UPDATE, [turn | urgent for turn in turns])
     combined = progress.combine(
         _progress(job),

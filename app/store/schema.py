@@ -11,8 +11,8 @@ LEAD = -1
 
 metadata = sa.MetaData()
 
-# `served` is when a slot last took up the owner's work. The counters only ever grow, but for
-# the bytes `stored`.
+# `served` numbers the last turn that the owner had, among all owners' turns. The counters only ever
+# grow, but for the bytes `stored`.
 owners = Table(
     "owners",
     metadata,
@@ -80,7 +80,7 @@ needs = Table(
 )
 
 # States: ready, running, waiting (a lead, for its branches), done, stopped (its job ended first),
-# revoked (the same, but a slot has yet to let go).
+# revoked (the same, but a slot has yet to let go). `due` is by the owner's `seconds`.
 runs = Table(
     "runs",
     metadata,
@@ -101,13 +101,16 @@ runs = Table(
     Index("runs_by_urgency", "state", "urgent"),
 )
 
-# A worker's lease on all the runs that its slots hold lasts until `expires`.
+# A worker's lease on all the runs that its slots hold lasts until `expires`, which was `lease`
+# seconds after its renewal. `full_at` is when one of its slots last met a full disk.
 workers = Table(
     "workers",
     metadata,
     Column("id", Text, primary_key=True),
     Column("slots", Integer, nullable=False),
     Column("expires", Double, nullable=False),
+    Column("lease", Double, nullable=False, default=0.0),
+    Column("full_at", Double),
 )
 
 # A dataset's columns, and a job's result, outline, estimate and checkpoints, in parts.
@@ -132,3 +135,16 @@ draws = Table(
     Column("last", Integer, nullable=False),
     Column("data", LargeBinary, nullable=False),
 )
+
+# Jobs and datasets that have been deleted, but whose blobs or draws still take up space.
+discards = Table(
+    "discards",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("owner", Text, nullable=False),
+)
+
+# Space that Postgres holds for `app.store.room`. With rows this short the table has no index of
+# long values, for which TRUNCATE would need room.
+FILLER = 400
+reserve = Table("reserve", metadata, Column("filler", sa.String(FILLER)))

@@ -10,6 +10,9 @@ from app.store.database import Database, Now, new_id
 from app.store.runs import Claim
 from app.store.schema import ACTIVE, jobs, owners, runs, workers
 
+# A slot that cannot commit for want of room tries again, and says so, more often than this.
+STUCK_SECONDS = 5.0
+
 
 @dataclass(frozen=True)
 class Holding:
@@ -20,7 +23,9 @@ class Holding:
     leased: bool
 
 
-_LIVE = workers.c.expires > Now()
+# A lease that seems to begin in the future dates from before the clock was set back.
+_LIVE = (workers.c.expires > Now()) & (workers.c.expires < Now() + workers.c.lease + 1)
+_STUCK = sa.select(sa.exists().where(_LIVE, sa.func.abs(Now() - workers.c.full_at) < STUCK_SECONDS))
 _HOLDINGS = sa.select(
     *(runs.c[name] for name in ("job", "branch", "attempt", "worker", "pid", "state")),
     sa.exists().where(workers.c.id == runs.c.worker, _LIVE),
@@ -31,14 +36,26 @@ _READY = sa.select(sa.func.count()).select_from(
 )
 
 
-def renew(database: Database, worker: str, slots: int, lease: float) -> None:
-    """Extend a worker's lease, and say how many slots it offers."""
-    values = {"slots": slots, "expires": Now() + lease}
+def renew(database: Database, worker: str, slots: int, lease: float) -> bool:
+    """Extend a worker's lease, say how many slots it offers, and return whether it had one."""
+    values = {"slots": slots, "expires": Now() + lease, "lease": lease}
     with database.write() as connection:
-        renewal = workers.update().where(workers.c.id == worker).values(values)
-        if not connection.execute(renewal).rowcount:
-            connection.execute(workers.delete().where(~_LIVE))
-            connection.execute(workers.insert().values(id=worker, **values))
+        renewal = workers.update().where(workers.c.id == worker, _LIVE).values(values)
+        if connection.execute(renewal).rowcount:
+            return True
+        connection.execute(workers.delete().where(~_LIVE | (workers.c.id == worker)))
+        connection.execute(workers.insert().values(id=worker, **values))
+    return False
+
+
+def report_full(database: Database, worker: str) -> None:
+    with database.write(durable=False) as connection:
+        connection.execute(workers.update().where(workers.c.id == worker).values(full_at=Now()))
+
+
+def stuck(database: Database) -> bool:
+    """Return whether a slot is waiting for room on the disk."""
+    return bool(database.row(_STUCK)[0])
 
 
 def holdings(database: Database) -> list[Holding]:

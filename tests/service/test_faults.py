@@ -107,6 +107,15 @@ def test_a_full_disk(fragile, unbroken):
         assert fragile.http.get("/v1/jobs").status_code == 200
 
 
+def test_a_service_whose_slots_cannot_start_again_is_not_ready(fragile):
+    (flag := fragile.folder / "slots-crash").touch()
+    for slot in fragile.slots():
+        slot.kill()
+    until(lambda: not fragile.answers("/readyz"))
+    flag.unlink()
+    fragile.ready()
+
+
 def test_a_run_that_always_kills_its_slot_fails_alone(fragile, unbroken):
     with long_jobs_running(fragile, unbroken) as others:
         others.append(fragile.submit(short_job(fragile, labels={"sabotage": "kill"})))

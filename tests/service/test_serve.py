@@ -1,15 +1,18 @@
 """`sysid serve` from start to stop."""
 
+import contextlib
 import os
 import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import httpx
 import numpy as np
 import pytest
 
-from tests.service.harness import Service, alive, until
+from tests.service.deployment import Deployment
+from tests.service.harness import PATIENCE, Service, alive, until
 from tests.service.jobs import chain, endless, job, plant, stable
 
 
@@ -100,9 +103,21 @@ def test_a_port_in_use_is_named(tmp_path, service):
 
 def test_the_demo_runs_all_three_methods(tmp_path):
     ended = sysid(tmp_path, "demo")
-    assert ended.returncode == 0, ended.stderr
+    assert (ended.returncode, ended.stderr) == (0, "")
     rows = [line.split("│")[2:4] for line in ended.stdout.splitlines() if line.startswith("│")]
     expected, found = np.array(rows, float).T
     assert len(rows) == 8
     assert found == pytest.approx(expected, rel=0.2)
     assert not list(tmp_path.iterdir())
+
+
+def test_an_api_and_a_worker_stop_when_another_release_migrates(stack, tmp_path):
+    with Deployment(tmp_path, stack, (1,), preload=False) as service:
+        with service.database.write() as connection:
+            connection.exec_driver_sql("UPDATE alembic_version SET version_num = '99'")
+        with contextlib.suppress(httpx.TransportError):
+            assert service.http.get("/readyz").status_code == 503
+        assert [process.wait(PATIENCE) for process in service.processes] == [1, 1]
+        log = service.log.read_text()
+    assert log.count("sysid: the database now has format 99") == 2
+    assert "Traceback" not in log

@@ -1,10 +1,13 @@
 """The store's rules, on a database alone: turns, fencing, draws, migrations and retention."""
 
+import contextlib
 import json
 import os
 import subprocess
 import sys
+import time
 from dataclasses import replace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -17,6 +20,7 @@ from app.store import (
     accounts,
     blobs,
     datasets,
+    discards,
     draws,
     jobs,
     migrate,
@@ -26,7 +30,7 @@ from app.store import (
     schema,
     workers,
 )
-from app.store.database import Database, Unavailable
+from app.store.database import Database, Now, Unavailable
 from app.store.draws import StoredDraws
 from core.jobs.run import Slice
 from core.schema.job import JobSpec
@@ -110,6 +114,42 @@ def test_new_work_goes_first_and_chains_take_turns(database):
     order = [claim(database, pid) for pid in range(4)]
     assert [one.job for one in order] == [short, chains, chains, chains]
     assert order[1].branch != running.branch
+
+
+@contextlib.contextmanager
+def clock_set_back(database, seconds):
+    """Every statement in the block finds the database's clock so much earlier."""
+    now = str(Now().compile(database.engine))
+
+    def earlier(connection, cursor, statement, values, *_):
+        return statement.replace(now, f"({now} - {seconds})"), values
+
+    sa.event.listen(database.engine, "before_cursor_execute", earlier, retval=True)
+    yield
+    sa.event.remove(database.engine, "before_cursor_execute", earlier)
+
+
+def test_owners_and_their_jobs_take_turns_when_the_clock_goes_back(database):
+    def turns():
+        for _ in range(4):
+            commit(database, taken := claim(database), PAUSED)
+            yield taken.job
+
+    waiting = [submit(database, owner) for owner in ("alice", "bob") * 2]
+    assert list(turns()) == waiting
+    with clock_set_back(database, 3600):
+        assert [list(turns()), list(turns())] == [waiting, waiting]
+        assert submit(database) == claim(database).job
+
+
+def test_a_dead_workers_lease_is_not_lengthened_when_the_clock_goes_back(database):
+    submit(database)
+    claim(database)
+    assert [workers.renew(database, "worker", 1, 60) for _ in range(2)] == [False, True]
+    with clock_set_back(database, 3600):
+        assert (workers.slots(database), workers.holdings(database)[0].leased) == (0, False)
+        assert not workers.renew(database, "worker", 1, 60)
+        assert (workers.slots(database), workers.holdings(database)[0].leased) == (1, True)
 
 
 def test_a_slice_is_stored_once_and_never_by_a_slot_that_lost_its_run(database):
@@ -260,6 +300,38 @@ def test_an_owner_is_charged_for_what_is_stored_until_it_is_deleted(database):
     assert accounts.usage(database, "alice") == 0
 
 
+def test_a_large_deletion_goes_in_pieces_and_is_finished_after_its_request(database, monkeypatch):
+    def left():
+        lengths = (sa.func.length(table.c.data) for table in (schema.draws, schema.blobs))
+        return sum(size for length in lengths for (size,) in database.rows(sa.select(length)))
+
+    def another_writes(_):
+        sizes.append(left())
+        submit(database, "bob")
+
+    for name, value in (("AT_ONCE", 8000), ("PIECE", 24_000), ("REQUEST_SECONDS", 0)):
+        monkeypatch.setattr(discards, name, value)
+    job, sizes = branch_out(database, 1), []
+    for _ in range(20):
+        commit(database, claim(database), replace(PAUSED, draws=np.ones((1000, 1))))
+    sizes.append(left() - 8000)
+    monkeypatch.setattr(discards, "time", Mock(sleep=another_writes, monotonic=time.monotonic))
+    assert jobs.delete(database, "alice", job)
+    assert not jobs.many(database, [job])
+    assert accounts.usage(database, "alice") == left() > 0
+    discards.finish(database)
+    assert list(np.diff(sizes)) == [-24_000] * 6
+    assert (left(), accounts.usage(database, "alice"), discards.pending(database)) == (0, 0, {})
+
+
+def test_what_an_earlier_release_did_not_count_leaves_no_owner_in_credit(database):
+    add_dataset(database, "record", {"y": np.ones(100)})
+    with database.write() as connection:
+        connection.execute(schema.owners.update().values(stored=8))
+    datasets.delete(database, "alice", "record")
+    assert accounts.usage(database, "alice") == 0
+
+
 def test_a_full_account_fails_jobs_and_keeps_their_draws(database):
     chains, piece = branch_out(database, 1), Slice("paused", b"x", Progress(), np.ones((10, 1)))
     room = accounts.usage(database, "alice") + 50
@@ -354,3 +426,27 @@ def test_a_later_format_is_refused_untouched(database):
         connection.exec_driver_sql("UPDATE alembic_version SET version_num = '99'")
     with pytest.raises(StartError, match="format 99"):
         migrate.upgrade(database)
+
+
+def test_nothing_is_written_once_another_release_has_migrated(database, url):
+    job = submit(migrate.of_this_format(database))
+    with Database(url).write() as connection:
+        connection.exec_driver_sql("UPDATE alembic_version SET version_num = '99'")
+    with pytest.raises(Unavailable, match="format"):
+        jobs.delete(database, "alice", job)
+    assert stored(database, job).status == "queued"
+
+
+def test_runs_that_waited_by_the_clock_keep_their_turn(url):
+    migrate.upgrade(database := Database(url), "3")
+    now = time.time()
+    with database.write() as connection:
+        connection.execute(schema.owners.insert().values(name="alice", seconds=50.0))
+        for job, due in (("a", now - 5), ("b", now - 700), ("c", now + 3600)):
+            run = {"job": job, "branch": 0, "owner": "alice", "state": "ready", "urgent": False}
+            connection.execute(schema.runs.insert().values(**run, due=due))
+    migrate.upgrade(database)
+    new = submit(database)
+    order = database.rows(sa.select(schema.runs.c.job, schema.runs.c.due).order_by("due"))
+    assert [run.job for run in order] == ["b", new, "a", "c"]
+    assert order[-1].due == 50

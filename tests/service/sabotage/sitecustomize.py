@@ -2,6 +2,7 @@
 
 A job labelled `sabotage` kills, stalls or bloats the slot that claims it. While the file
 `lose-answers` exists in the working directory, every third write commits and then raises.
+While `slots-crash` does, no slot can start.
 """
 
 import contextlib
@@ -9,10 +10,14 @@ import itertools
 import json
 import os
 import signal
+import sys
 import time
 from pathlib import Path
 
 from app.store import database, runs
+
+if Path("slots-crash").exists() and any("spawn_main" in word for word in sys.orig_argv):
+    os._exit(1)
 
 _checkpoints, _write, _writes = runs.checkpoints, database.Database.write, itertools.count()
 
