@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from core.arrays import Array, Matrix, Vector
-from core.data.clocks import Clock
+from core.data.clocks import Clock, first_break, usual_step
 from core.jobs.run import Run, Slice
 from core.problem.source import Fit
 from core.schema.job import JobSpec
@@ -72,9 +72,19 @@ class Local:
     def fit(self, job: str) -> Fit | None:
         return self.fits.get(job)
 
-    def upload(self, columns: Mapping[str, ArrayLike], sample_time: float | None = None) -> str:
+    def upload(
+        self,
+        columns: Mapping[str, ArrayLike],
+        sample_time: float | None = None,
+        time: str | None = None,
+    ) -> str:
+        """Store a dataset, whose rows have the times in the column `time` if that is given."""
         arrays = {name: np.asarray(values, dtype=float) for name, values in columns.items()}
-        self.tables[dataset := f"dataset-{len(self.tables)}"] = ArrayTable(arrays, sample_time)
+        table = ArrayTable(arrays, sample_time)
+        if time is not None:
+            clock = Clock(column=time, scale=1.0, even=first_break(arrays[time]) is None)
+            table = ArrayTable(arrays, usual_step(arrays[time]), clock)
+        self.tables[dataset := f"dataset-{len(self.tables)}"] = table
         return dataset
 
     def run(self, job: Mapping[str, Any]) -> Result:

@@ -46,6 +46,8 @@ def comparisons(result: Json) -> Iterator[Chart]:
             kind = "simulation" if result["channels"]["inputs"] else "prediction"
             key = "simulated" if kind == "simulation" else "predicted"
             score, time = result["fit"][part][name], step * np.array(curves["rows"])
+            if curves.get("times"):
+                time = _end_to_end(curves["times"], step)
             chart = Chart(f"{name}, {part} data", "time", "full", 250)
             chart.note = f"{kind} fit {percent(score[kind])}"
             chart.add("line", "measured", time, curves["measured"], "measured")
@@ -71,7 +73,16 @@ def states(result: Json) -> Iterator[Chart]:
 
 
 def _times(result: Json, rows: Any) -> Vector:
-    return np.asarray(result["channels"]["sample_time"] * np.array(rows, float))
+    step = result["channels"]["sample_time"]
+    if result.get("times"):
+        return np.asarray(_end_to_end(result["times"], step)[np.array(rows, int)])
+    return np.asarray(step * np.array(rows, float))
+
+
+def _end_to_end(times: list[float], step: float) -> Vector:
+    """Return times that begin anew in each experiment, with one experiment after another."""
+    gaps = np.diff(times, prepend=0.0)
+    return np.cumsum(np.where(gaps < 0, step + np.array(times), gaps))
 
 
 def residuals(result: Json) -> Iterator[Chart]:

@@ -55,7 +55,7 @@ def settle(draft: Draft, options: Options) -> tuple[float | None, Clock | None]:
         draft.warn(
             "uneven_sampling",
             f"The rows are not evenly spaced in {name!r}: {found.cause}. A job needs `resample` in "
-            "its data, or `rows` that are even.",
+            "its data, or `rows` that are even, unless its model has a `rate`.",
         )
     return sample_time, Clock(column=name, scale=scale, even=found is None)
 

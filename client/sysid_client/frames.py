@@ -30,7 +30,8 @@ def of(result: Mapping[str, Any], part: str | None) -> "DataFrame":
         return pandas.json_normalize(found).rename(columns=lambda c: c.removeprefix("orders."))
     if part in ("outputs", "states"):
         frame = pandas.DataFrame(_curves(found))
-        return frame.set_axis(frame.index * result["channels"]["sample_time"]).rename_axis("time")
+        times = result.get("times") or frame.index * result["channels"]["sample_time"]
+        return frame.set_axis(times).rename_axis("time")
     axis, name = ("time", "time") if part == "step_response" else ("frequencies", "frequency")
     return pandas.DataFrame(_curves(found["channels"]), pandas.Index(found[axis], name=name))
 

@@ -12,6 +12,8 @@ from core.arrays import Matrix, Vector
 JITTER, DRIFT, WINDOW = 0.5, 0.1, 10
 # Steps that differ by less than this share are taken to differ only as their times were written.
 ROUNDING = 0.004
+# A last digit of up to this share of a step is known for rounding by its pattern over so many rows.
+_COARSEST_DIGIT, _ROUNDED_ROWS = 0.1, 50
 
 
 class Clock(BaseModel):
@@ -71,7 +73,14 @@ def first_break(times: Vector, step: float | None = None, first_row: int = 0) ->
 def is_regular(times: Vector) -> bool:
     """Whether the steps are all the same, but for the rounding of the times."""
     steps = np.diff(times)
-    return len(steps) == 0 or bool(np.ptp(steps) <= ROUNDING * steps.mean())
+    if len(steps) == 0 or (unit := np.ptp(steps)) <= ROUNDING * steps.mean():
+        return True
+    # Times written to few digits step by two neighbouring values, and keep to a line.
+    if len(steps) < _ROUNDED_ROWS or unit > _COARSEST_DIGIT * steps.mean():
+        return False
+    others = np.minimum(steps - steps.min(), steps.max() - steps) > ROUNDING * unit
+    line = np.linspace(times[0], times[-1], len(times))
+    return not others.any() and bool(np.abs(times - line).max() <= (1 + ROUNDING) * unit)
 
 
 class Grid:

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Any, Protocol, TypeAlias, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from core.families.base import Family, RngFactory
 from core.forms.bayesian import Bayesian
 from core.problem.problem import Start
 from core.schema.models import Structure
-from core.schema.results import Candidate, Nonlinearities
+from core.schema.results import Candidate, Integration, Nonlinearities
 from core.systems.delay_states import with_delay_lines
 from core.systems.linear import LinearSystem
 from core.systems.plants import Plants
@@ -130,3 +130,23 @@ class Initialised(Family):
 
     @abstractmethod
     def initialiser(self) -> Initialiser[Any]: ...
+
+
+class Refinement(NamedTuple):
+    """A finer integration, and the θ to go on from; None for the job's own start."""
+
+    integration: Integration
+    start: Vector | None
+
+
+class Integrated(Family):
+    """For a run: the model may have differential equations, solved as finely as θ needs."""
+
+    @property
+    @abstractmethod
+    def integration(self) -> Integration | None:
+        """The one that all forms of this family use, or None if it has nothing to integrate."""
+
+    @abstractmethod
+    def refined(self, thetas: Matrix) -> Refinement | None:
+        """Return None if it will do at an estimate, the first row, and at any points about it."""

@@ -19,6 +19,7 @@ from typing import Any, Literal
 import numpy as np
 
 from core.arrays import Matrix
+from core.families.roles import Integrated
 from core.jobs.checkpoint import Checkpoint, Metadata, read_metadata
 from core.jobs.codec import StaleError
 from core.jobs.timing import stopwatch
@@ -26,6 +27,7 @@ from core.methods.base import Analysis, Context, Step
 from core.methods.choice import next_method
 from core.methods.drawing import Drawing, cannot_continue
 from core.methods.estimator import BestOf
+from core.methods.refinement import refine
 from core.methods.stages import Stage
 from core.numerics.threads import one_thread
 from core.problem.resolve import resolve
@@ -154,8 +156,21 @@ class Run:
                 self._metadata.algorithm = None
                 self._begin(Checkpoint(self._metadata), [])
                 step = replace(step, done=False)
+            elif (step.done or step.branches) and self._branch is None and self._refined():
+                step = replace(step, done=False, branches=())
             if step.done or step.branches or size >= SLICE_BYTES or pause():
                 return self._slice(step, np.concatenate(draws) if draws else None)
+
+    def _refined(self) -> bool:
+        """Begin the method again if its integration has proved too coarse, and say whether."""
+        metadata = self._metadata
+        with self._timed("compute"):
+            if not refine(self._method, self._state, metadata.findings):
+                return False
+        metadata.seconds.compute += sum(one.metadata.seconds.compute for one in self._branches)
+        kept = Metadata(findings=metadata.findings, steps=metadata.steps, seconds=metadata.seconds)
+        self._begin(Checkpoint(kept), [])
+        return True
 
     def _context(self) -> Context:
         own = self._metadata.seconds
@@ -236,6 +251,11 @@ class Run:
             check(self._method.family, outcome.result, outcome.uncertainty)
         result = outcome.result
         result.model, result.channels = problem.model, problem.channels
+        family = self._method.family
+        if isinstance(family, Integrated) and family.integration is not None:
+            result.integration = family.integration
+        if problem.data.uneven and (result.outputs or result.states):
+            result.times = problem.data.times.tolist()
         if self._source is not None and not problem.method.estimates:
             result.source = self._source
         if problem.selection is not None:

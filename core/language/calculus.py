@@ -10,7 +10,9 @@ from core.language.graph import (
     log,
     lookup,
     ordered,
+    reached_from,
     sign,
+    solved,
     sqrt,
     total,
     where,
@@ -50,6 +52,8 @@ _SLOPES: dict[str, Callable[[Node, Node], Node]] = {
 
 
 def _slope(node: Node, i: int) -> Node:
+    if node.op == "solved":
+        return solved(node.value.differentiated(i), node.args)
     a, b = node.args[0], node.args[-1]
     match node.op:
         case "*" | "chain":
@@ -99,10 +103,8 @@ def tangents(roots: Sequence[Node], seeds: Mapping[Node, Node]) -> list[Node]:
 
 def gradient(root: Node, unknowns: Sequence[Node]) -> list[Node]:
     """Return the derivatives of one expression, at a few times its own cost in all."""
-    order, moving = ordered([root]), set(unknowns)
-    for node in order:
-        if any(arg in moving for arg in node.args):
-            moving.add(node)
+    order = ordered([root])
+    moving = reached_from(unknowns, order)
     adjoint = {root: ONE}
     for node in reversed(order):
         if (seed := adjoint.get(node, ZERO)) is not ZERO:

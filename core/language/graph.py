@@ -15,7 +15,8 @@ _LARGEST_UNROLLED_POWER = 32
 
 
 class Node:
-    """An operation on `args`. `value` is a constant's number, a variable's name or a `Table`.
+    """An operation on `args`. `value` is a constant's number, a variable's name, a `Table`, or
+    the `routines.Entry` of a node that is `solved`.
 
     Build nodes with the operators and the functions of this module; compare them with `is`.
     """
@@ -152,6 +153,11 @@ def lookup(table: Table, at: Node, op: str = "table") -> Node:
     return _node(op, (at,), table)
 
 
+def solved(entry: Any, args: tuple[Node, ...]) -> Node:
+    """Return an entry of a routine's answer: see `core.language.routines`."""
+    return _node("solved", args, entry)
+
+
 def where(condition: Operand, a: Operand, b: Operand) -> Node:
     return apply("where", condition, a, b)
 
@@ -233,6 +239,15 @@ def depends(roots: Iterable[Node], on: Iterable[Node]) -> bool:
     return not variables(roots).isdisjoint(on)
 
 
+def reached_from(sources: Iterable[Node], order: Iterable[Node]) -> set[Node]:
+    """Return the sources, and those of the `ordered` nodes that depend on one."""
+    reached = set(sources)
+    for node in order:
+        if not reached.isdisjoint(node.args):
+            reached.add(node)
+    return reached
+
+
 def substitute(roots: Sequence[Node], changes: Mapping[Node, Node]) -> list[Node]:
     """Return the roots with nodes replaced, all at once."""
     new = dict(changes)
@@ -244,7 +259,7 @@ def substitute(roots: Sequence[Node], changes: Mapping[Node, Node]) -> list[Node
             elif node.op in OPERATIONS:
                 new[node] = apply(node.op, *args)
             else:
-                new[node] = lookup(node.value, args[0], node.op)
+                new[node] = _node(node.op, args, node.value)
     return [new[root] for root in roots]
 
 
@@ -256,6 +271,8 @@ def is_affine(roots: Sequence[Node], unknowns: Iterable[Node]) -> bool:
         if any(moves):
             moving.add(node)
             linear = {"*": not all(moves), "/": not moves[-1], "where": not moves[0]}
+            if node.op == "solved":
+                linear["solved"] = node.value.routine.is_affine_in(moves)
             if not linear.get(node.op, node.op in ("+", "-", "neg")):
                 return False
     return True

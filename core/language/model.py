@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, Self, TypeAlias
 
-from core.language.graph import Node, depends, is_affine, ordered, variable, variables
+from core.language.graph import Node, depends, is_affine, ordered, substitute, variable, variables
 from core.language.laws import Law, substituted
 from core.language.operations import Table
 
@@ -18,6 +18,8 @@ ROW, TIME, PHASE = variable("#row"), variable("#time"), variable("#phase")
 EXPERIMENT = variable("#experiment")
 # The sample time, and the time from one step to the next.
 SAMPLE_TIME, STEP_TIME = variable("#dt"), variable("#h")
+# The same two where rows have times of their own. After the last row, they are as before it.
+ROW_GAP, STEP_GAP = variable("#row gap"), variable("#step gap")
 
 # How an input moves between rows.
 Intersample: TypeAlias = Literal["hold", "linear", "band_limited"]
@@ -39,6 +41,10 @@ class Model:
     bend little over one step's noise, so that their tangents can guide particles. `fading` is the
     number of steps in which deterministic states that feed themselves all but forget. `moving` are
     the inputs that are not held between rows, which transitions may also read `within_step`.
+
+    A model that is `uneven` reads the lengths of its rows and steps from the data. `covariances`
+    are those between the noises of transitions i < j. Only Kalman filters read them, so a model
+    that has any must be linear and Gaussian, and is not for particles.
     """
 
     parameters: tuple[Node, ...]
@@ -52,11 +58,14 @@ class Model:
     mild: bool = False
     fading: int | None = None
     moving: tuple[tuple[Node, Intersample], ...] = ()
+    uneven: bool = False
+    covariances: tuple[tuple[int, int, Node], ...] = ()
 
     @property
     def drives(self) -> list[Node]:
-        """All that a step reads of the inputs."""
-        return [*self.inputs, *(later for u, _ in self.moving for later in within_step(u))]
+        """All that a step reads of the inputs, and of the rows' times."""
+        later = [value for u, _ in self.moving for value in within_step(u)]
+        return [*self.inputs, *later, *([ROW_GAP, STEP_GAP] if self.uneven else [])]
 
     @property
     def laws(self) -> tuple[Law, ...]:
@@ -73,7 +82,13 @@ class Model:
     def with_values(self, values: Mapping[Node, Node]) -> Self:
         """Return the model with expressions in place of some variables."""
         laws, n = substituted(self.laws, values), len(self.states)
-        return replace(self, initial=laws[:n], transition=laws[n : 2 * n], outputs=laws[2 * n :])
+        return replace(
+            self,
+            initial=laws[:n],
+            transition=laws[n : 2 * n],
+            outputs=laws[2 * n :],
+            covariances=tuple((i, j, substitute([c], values)[0]) for i, j, c in self.covariances),
+        )
 
     @property
     def has_process_noise(self) -> bool:

@@ -90,6 +90,11 @@ class Method(ABC, Generic[S]):
         """Decide, from finished branches, whether to stop or to send them on."""
         raise TypeError(f"{type(self).__name__} has no branches")
 
+    def arrival(self, state: S) -> Matrix | None:
+        """Return rows of θ if the lead has ended here, or hands out its first chains from here:
+        the estimate, and then any points in a posterior's tails."""
+        return None
+
     @abstractmethod
     def result(self, state: S, draws: Draws | None) -> Outcome: ...
 

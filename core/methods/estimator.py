@@ -4,7 +4,7 @@ from abc import abstractmethod
 from dataclasses import dataclass, replace
 from typing import Any, Generic
 
-from core.arrays import Vector
+from core.arrays import Matrix, Vector
 from core.errors import EstimationError
 from core.families import family_for
 from core.families.base import FIRST_RANDOM_START
@@ -41,6 +41,9 @@ class Estimator(Method[S]):
     def theta(self, state: S) -> Vector:
         """Return the estimate alone; override this where its covariance is costly."""
         return self.estimate(state).theta
+
+    def arrival(self, state: S) -> Matrix:
+        return self.theta(state)[None]
 
     def result(self, state: S, draws: Draws | None) -> Outcome:
         estimate = self.estimate(state)
@@ -108,6 +111,9 @@ class BestOf(Method[Entrant[Any]]):
         if standings.best is None:
             raise EstimationError(*branches[0].failure)
         return Step(standings.best, Progress(fraction=1.0), done=True)
+
+    def arrival(self, state: Entrant[Any]) -> Matrix | None:
+        return None if state.state is None else self.estimator.arrival(state.state)
 
     def result(self, state: Entrant[Any], draws: Draws | None) -> Outcome:
         return self.estimator.result(state.state, draws)

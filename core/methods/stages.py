@@ -13,24 +13,28 @@ from core.problem.problem import Problem, Selection, Start
 from core.problem.source import Draws
 from core.schema.models import AnyStructure
 from core.schema.progress import Progress
-from core.schema.results import Candidate
+from core.schema.results import Candidate, Integration
 from core.state import State
 
 
 class Findings(BaseModel):
-    """What stages have settled: the structure, with the table of its `search`, and the start."""
+    """What stages have settled: the structure, with the table of its `search`, the start, and
+    any finer `integration`."""
 
     chosen: AnyStructure | None = None
     search: list[Candidate] | None = None
     selection: Selection | None = None
     start: Start | None = None
     cut_short: str | None = None
+    integration: Integration | None = None
 
     def applied(self, problem: Problem) -> Problem:
         problem = problem if self.chosen is None else problem.with_model(self.chosen)
         if self.selection is not None:
             problem = problem.with_selection(self.selection)
         problem = problem if self.start is None else problem.with_start(self.start)
+        if self.integration is not None:
+            problem = replace(problem, integration=self.integration)
         return problem if self.cut_short is None else replace(problem, cut_short=self.cut_short)
 
 

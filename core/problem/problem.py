@@ -16,7 +16,7 @@ from core.schema.methods import Method
 from core.schema.methods.base import OptimiserSpec
 from core.schema.methods.pe import PeSpec
 from core.schema.models import Structure
-from core.schema.results import Channels, Message
+from core.schema.results import Channels, Integration, Message
 from core.schema.theta import Parameters
 
 
@@ -52,7 +52,7 @@ class Problem:
     A job with no data has one experiment of no rows. A `candidate` is fitted only to be ranked.
     Where `data` have been cut or shifted for an estimator, `whole` has them as they were, and
     `delayed` the model with the delays that were moved into them. `cut_short` names an earlier
-    stage that `max_seconds` ended.
+    stage that `max_seconds` ended. `integration` is given once a coarser one has failed.
     """
 
     model: Structure
@@ -67,6 +67,7 @@ class Problem:
     cut_short: str | None = None
     delayed: Structure | None = None
     selection: Selection | None = None
+    integration: Integration | None = None
 
     @property
     def channels(self) -> Channels:

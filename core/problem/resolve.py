@@ -26,7 +26,13 @@ def resolve(spec: JobSpec, source: Source) -> Problem:
     if spec.validation is not None:
         if not spec.method.estimates:
             raise SpecError("validation", "Only an estimation is validated.", "Leave it out.")
-        validation = select(spec.validation, source, "validation", channels_of(data))
+        validation = select(
+            spec.validation,
+            source,
+            "validation",
+            channels_of(data),
+            own_times=model.takes_own_times,
+        )
         _require_outputs(validation, "validation")
     model = model.settled(data, spec.method, spec.model.parameters if fit else None)
     if fit:
@@ -94,7 +100,7 @@ def _data(spec: JobSpec, source: Source, model: Structure, like: Channels | None
         like = like or Channels(inputs=inputs, outputs=outputs, sample_time=1.0)
         empty = Experiment(np.empty((0, len(like.inputs))), np.empty((0, len(like.outputs))))
         return Data((empty,), tuple(like.inputs), tuple(like.outputs), like.sample_time)
-    data = select(spec.data, source, "data", like, outputs)
+    data = select(spec.data, source, "data", like, outputs, model.takes_own_times)
     if spec.method.needs == "outputs":
         _require_outputs(data, "data")
     if spec.method.estimates and data.rows > 1:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from core.arrays import Matrix, Vector
-from core.data.clocks import Grid, first_break
+from core.data.clocks import ROUNDING, Grid, first_break, is_regular
 from core.data.records import Data, Experiment
 from core.errors import SpecError
 from core.problem.source import Source, Table
@@ -26,10 +26,12 @@ def select(
     field: str,
     like: Channels | None = None,
     unnamed_outputs: Sequence[str] = (),
+    own_times: bool = False,
 ) -> Data:
     """Return the experiments' rows and columns, with channels named and ordered as in `like`.
 
     Where the data have no outputs and there is no `like`, these are `unnamed_outputs`, all missing.
+    With `own_times`, rows that are not resampled keep their times, and need not be evenly spaced.
     """
     parts = []
     for i, spec in enumerate(as_list(experiments)):
@@ -56,13 +58,14 @@ def select(
                 outputs=list(outputs or unnamed_outputs),
                 sample_time=step or 1.0,
             )
-        if step and abs(step / like.sample_time - 1) > 0.01:
+        timed = own_times and not spec.resample
+        if step and not timed and abs(step / like.sample_time - 1) > 0.01:
             raise SpecError(
                 f"{place}.dataset",
                 f"Its sample time is {step:g}, the model's {like.sample_time:g}.",
                 "Set `resample` to the model's, or state `sample_time` when uploading each.",
             )
-        parts.append(_experiment(spec, table, place, inputs, outputs, like))
+        parts.append(_experiment(spec, table, place, inputs, outputs, like, timed))
     assert like is not None
     return Data(tuple(parts), tuple(like.inputs), tuple(like.outputs), like.sample_time)
 
@@ -107,6 +110,7 @@ def _experiment(
     inputs: dict[str, str],
     outputs: dict[str, str],
     like: Channels,
+    timed: bool,
 ) -> Experiment:
     start, stop = spec.rows or (0, table.rows)
     if not start < stop <= table.rows:
@@ -115,7 +119,8 @@ def _experiment(
             f"[{start}, {stop}) is not a range of rows in a dataset of {table.rows}.",
             f"Give a start below the end, and an end of at most {table.rows}.",
         )
-    grid = _grid(spec, table, place, slice(start, stop), like.sample_time)
+    grid = None if timed else _grid(spec, table, place, slice(start, stop), like.sample_time)
+    times = _own_times(table, place, slice(start, stop), like.sample_time) if timed else None
     rows = grid.rows if grid else stop - start
     if spec.settle and spec.settle >= rows:
         raise SpecError(
@@ -148,10 +153,10 @@ def _experiment(
                     f"({missing.sum()} of {len(missing)} rows).",
                     "Choose other rows, or set `fill_inputs` to 'hold' or 'linear' in the data.",
                 )
-            u[:, i] = filled(u[:, i], hold=spec.fill_inputs == "hold")
+            u[:, i] = filled(u[:, i], hold=spec.fill_inputs == "hold", times=times)
     if grid:
         u, y = grid.applied(u, linear=spec.fill_inputs == "linear"), grid.measured(y)
-    return Experiment(u, y, start, spec.settle, _before(spec, place, inputs, u[0]))
+    return Experiment(u, y, start, spec.settle, _before(spec, place, inputs, u[0]), times)
 
 
 def _before(spec: DataSpec, place: str, inputs: dict[str, str], first: Vector) -> Vector | None:
@@ -187,12 +192,7 @@ def _grid(spec: DataSpec, table: Table, place: str, rows: slice, step: float) ->
         )
     if not found and (isinstance(spec.resample, bool) and abs(step / usual - 1) <= 0.01):
         return None
-    if (lost := np.isnan(times) | (np.diff(times, prepend=times[0]) < 0)).any():
-        raise SpecError(
-            f"{place}.rows",
-            f"The time is missing, or goes back, in row {rows.start + lost.argmax()}.",
-            "Give the rows before and after it as two experiments.",
-        )
+    _require_order(times, place, rows.start)
     if (grid := Grid(times, usual, step)).rows > most_rows(len(times)):
         raise SpecError(
             f"{place}.resample",
@@ -207,10 +207,33 @@ def most_rows(rows: int) -> int:
     return max(GROWTH * rows, 100_000)
 
 
-def filled(signal: Vector, hold: bool = False) -> Vector:
+def _own_times(table: Table, place: str, rows: slice, step: float) -> Vector | None:
+    """Return the times of the rows from the first, or None if they are all `step` apart."""
+    count = rows.stop - rows.start
+    times = (table.sample_time or step) * np.arange(float(count))
+    if (clock := table.clock) is not None:
+        written = table.column(clock.column)[rows]
+        _require_order(written, place, rows.start)
+        if not (clock.even and is_regular(written)):
+            times = clock.scale * (written - written[0])
+    even = np.abs(times - step * np.arange(count)).max() <= ROUNDING * step / 2
+    return None if even else times
+
+
+def _require_order(times: Vector, place: str, first_row: int) -> None:
+    if (lost := np.isnan(times) | (np.diff(times, prepend=times[0]) < 0)).any():
+        raise SpecError(
+            f"{place}.rows",
+            f"The time is missing, or goes back, in row {first_row + lost.argmax()}.",
+            "Give the rows before and after it as two experiments.",
+        )
+
+
+def filled(signal: Vector, hold: bool = False, times: Vector | None = None) -> Vector:
     """Return `signal` with gaps bridged by a line, or by the last known value."""
     rows = np.arange(len(signal))
     known = rows[~np.isnan(signal)]
     if hold:
         return signal[known[np.maximum(np.searchsorted(known, rows, side="right") - 1, 0)]]
-    return np.interp(rows, known, signal[known])
+    at = rows if times is None else times
+    return np.where(np.isnan(signal), np.interp(at, at[known], signal[known]), signal)

@@ -28,6 +28,8 @@ def comparisons(data: Data, run: Tracks) -> dict[str, Comparison]:
         found[name] = Comparison(
             rows=rows.tolist(), measured=curves[0], simulated=curves[1], predicted=curves[2]
         )
+        if data.uneven:
+            found[name].times = data.times[rows].tolist()
     return found
 
 

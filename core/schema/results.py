@@ -216,11 +216,22 @@ class StepResponse(Part):
     """By output, then by input."""
 
 
+class Integration(Part):
+    """How rates were integrated: by equal Runge-Kutta steps, by matrix exponentials, or by a stiff
+    solver that controls its error."""
+
+    method: Literal["runge_kutta", "exact", "adaptive"]
+    substeps: int
+    """The equal parts into which a row was cut."""
+
+
 class Comparison(Part):
     """One output, thinned to a few thousand rows among which are its peaks."""
 
     rows: list[int]
     """Counted from 0 over all experiments, end to end."""
+    times: Values | None = None
+    """Of those rows, from 0 in each experiment, if rows were not evenly spaced."""
     measured: Values
     simulated: Values
     predicted: Values
@@ -262,6 +273,7 @@ class Result(Part):
     """What the method chose to run."""
     algorithm_reason: str | None = None
     """Why it chose that."""
+    integration: Integration | None = None
     uncertainty: Literal["asymptotic", "draws", "none"] | None = None
 
     parameters: dict[str, Summary] | None = None
@@ -295,6 +307,8 @@ class Result(Part):
     priors: dict[str, str] | None = None
     """The prior of each parameter that was drawn, whether given or default."""
 
+    times: Values | None = None
+    """Of the rows of `outputs` and `states`, from 0 in each experiment, if not evenly spaced."""
     outputs: dict[str, Output] | None = None
     """By name, with the rows of all experiments end to end."""
     states: dict[str, StateTrack] | None = None

@@ -43,6 +43,6 @@ model:
   outputs:
     y: x + skew*v + outer + offset
   intersample: band_limited
-  substeps: 4
+  substeps: 8
 method: pe
 seed: 0

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from scipy.signal import lfilter, lsim
+from scipy.signal import lfilter
 
 from core.errors import JobError
 from tests.equations.models import equations
@@ -180,13 +180,13 @@ def first_order_record(rng):
     return u, lfilter([0, 1], [1, -0.7], u) + 0.2 * rng.standard_normal(400)
 
 
-def oscillator(rng, substeps):
-    u = np.repeat(rng.choice([0.0, 1.0], 30), 3)
-    y = lsim(([36], [1, 1, 36]), u, np.arange(90.0), interp=False)[1]
-    states = {"x": {"initial": "0", "rate": "v"}, "v": {"initial": "0", "rate": "w^2*(u0-x) - d*v"}}
-    parameters = {"w": 6.0, "d": {"value": 1.0, "min": 0}, "noise_variance": 1e-4}
-    model = equations(parameters, states, {"y0": "x"}, substeps=substeps)
-    return case(u, y + 0.01 * rng.standard_normal(90), model)
+def relay(rng, sd):
+    """A mass that a constant force always pushes back: no equal steps meet its jumps precisely."""
+    u, quarters = rng.standard_normal(30), np.arange(30) / np.sqrt(0.6) + 1
+    x = 0.3 * (1 - (quarters % 2 - 1) ** 2) * (-1) ** (quarters // 2)
+    states = {"x": {"initial": "0.3", "rate": "v"}, "v": {"initial": "0", "rate": "-sign(x)"}}
+    model = equations({"g": 1.0}, states, {"y0": f"normal(x + g*u0, {sd})"})
+    return case(u, x + u + sd * rng.standard_normal(30), model)
 
 
 @seeds
@@ -200,12 +200,12 @@ def test_every_method_gives_the_same_warnings_about_the_model(local, family, fau
     elif family == "state_space":
         made.model, methods = {"type": "state_space", "order": order}, [*methods, "em"]
     else:
-        made = oscillator(rng, 4 if faulty else 64)
+        made = relay(rng, 1e-3 if faulty else 1.0)
     found = []
     for method in methods:
         options = {"chains": 2, "warmup": 200, "draws": 200} if method == "mcmc" else {}
         found.append(run(local, made, method, **options))
         found.append(run(local, made, "simulate", {"type": "fitted", "job": local.last_job}))
     if family == "equations":
-        found.append(run(local, made, "simulate"))
+        found.append(run(local, made, "filter"))
     assert [bool(codes(result) & MODEL_WARNINGS) for result in found] == [faulty] * len(found)

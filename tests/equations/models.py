@@ -20,11 +20,14 @@ def equations(parameters, states, outputs, **more):
 
 
 def job(runner, columns, model, method, sample_time=None, **options):
-    """Return a job on `columns`, of which those that are not the model's outputs are inputs."""
+    """Return a job on `columns`, of which those that are not the model's outputs are inputs.
+
+    A column `t` has the times of the rows.
+    """
     outputs = [name for name in columns if name in model["outputs"]]
     data = {
-        "dataset": runner.upload(columns, sample_time),
-        "inputs": [name for name in columns if name not in outputs],
+        "dataset": runner.upload(columns, sample_time, **({"time": "t"} if "t" in columns else {})),
+        "inputs": [name for name in columns if name not in (*outputs, "t")],
         "outputs": outputs,
     }
     return {"data": data, "model": model, "method": {"type": method, **options}}

@@ -9,6 +9,7 @@ from scipy.io import loadmat
 from examples import terrain
 from tests.equations import models
 from tests.equations.models import growth, growth_record, job
+from tests.equations.odes import robertson, robertson_curve
 from tests.equations.records import EXAMPLES, TARGETS, fit, scores
 
 
@@ -20,6 +21,16 @@ def test_an_error_in_an_equation_is_refused_at_submission(service):
     model = growth() | {"outputs": {"y": "normal(d*x^2, sqrt(rr))"}}
     problem = service.refusal(job(service, growth_record(np.random.default_rng(0)), model, "em"))
     assert "model.outputs.y" in str(problem) and "Did you mean 'r'" in str(problem)
+
+
+def test_stiff_kinetics_are_fitted_at_their_own_times(service):
+    t = np.append(0, np.geomspace(0.1, 1e3, 11))
+    y = robertson_curve(0.04, t) + 1e-3 * np.random.default_rng(0).standard_normal(12)
+    data = {"dataset": service.upload({"time": t, "y": y}), "outputs": ["y"]}
+    for method in ("simulate", "pe"):
+        result = service.run({"data": data, "model": robertson(0.02), "method": {"type": method}})
+        assert (result.get("times") or result["plots"]["estimation"]["y"]["times"]) == list(t)
+    assert estimates(result, "k1") == pytest.approx([0.04], rel=0.01)
 
 
 def test_ice_varves_reach_the_maximum_of_a_grid_filter(service, records):

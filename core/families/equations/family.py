@@ -4,33 +4,46 @@ from functools import cached_property
 
 import numpy as np
 
-from core.arrays import Vector
+from core.arrays import Matrix, Vector
 from core.families.base import RngFactory
 from core.families.equations.base import GraphFamily
+from core.families.equations.integration import Integrator
+from core.families.roles import Integrated, Refinement
 from core.forms.nonlinear.form import Nonlinear
-from core.forms.nonlinear.skeleton import by_state, carry_of, own_state, skeleton
 from core.language.model import Model
 from core.problem.problem import Problem
-from core.schema.models.equations import MAX_SUBSTEPS, EquationsSpec
-from core.schema.results import Message
+from core.schema.models.equations import EquationsSpec
+from core.schema.results import Integration, Message
+from core.uncertainty.posterior import Posterior
 from core.uncertainty.propagation import Uncertainty
 
-_LEAST_SUBSTEPS = 4
-# Substeps are doubled until that changes a simulation by less than this share of its spread.
-_ACCURACY = 1e-4
-# The first rows show an unstable integration, and later ones would punish a chaotic model.
-_PROBE_ROWS = 21
+# The integration is checked at about so many draws of a posterior.
+_DRAWS_CHECKED = 16
 
 
-class Equations(GraphFamily):
+class Equations(GraphFamily, Integrated):
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
         assert isinstance(problem.model, EquationsSpec)
-        self._spec = problem.model
+        self._written = problem.model.parsed(self.data, self.parameters)
+        self._integrator = Integrator(problem, self._written, problem.model.substeps)
+
+    @cached_property
+    def integration(self) -> Integration | None:
+        return self._integrator.first(self._values) if self._written.differential.rates else None
+
+    def refined(self, thetas: Matrix) -> Refinement | None:
+        used = self.integration
+        return None if used is None else self._integrator.refined(used, thetas)
 
     def graph(self) -> Model:
-        substeps = self._spec.substeps or (self._enough_substeps() if self._spec.continuous else 1)
-        return self._spec.graph(self.data, self.parameters, substeps)
+        return self._written.model() if self.integration is None else self.form.model
+
+    @cached_property
+    def form(self) -> Nonlinear:
+        if self.integration is None:
+            return super().form
+        return self._integrator.form(self.integration, self.data)
 
     @cached_property
     def _values(self) -> Vector:
@@ -50,60 +63,25 @@ class Equations(GraphFamily):
     def start(self, index: int, make_rng: RngFactory) -> Vector:
         theta, parameters = self._values, self.parameters
         if index == 0:
-            return theta.copy()
+            return np.array(self.problem.start.theta if self.problem.start else theta)
         z, low, high = make_rng().standard_normal(len(theta)), parameters.lower, parameters.upper
         span = np.where(np.isfinite(high - low), high - low, 2.0)
         moved = np.where(theta == 0, 0.1 * span * z, theta * np.exp(0.5 * z))
         inside = moved.clip(theta + 0.9 * (low - theta), theta + 0.9 * (high - theta))
         return np.where(parameters.free, inside, theta)
 
-    def _enough_substeps(self) -> int:
-        substeps = _LEAST_SUBSTEPS
-        for _ in range(int(np.log2(MAX_SUBSTEPS / substeps))):
-            change, finer = (self._integration_error(self._values, k * substeps) for k in (1, 2))
-            # Where halving the step gains little the rate jumps, and no step would be enough.
-            if change < _ACCURACY or (change < 100 * _ACCURACY and finer > change / 6):
-                return max(substeps, self._for_diffusion())
-            substeps *= 2
-        return substeps if np.isfinite(change) else _LEAST_SUBSTEPS
-
-    def _probe(self, substeps: int) -> Nonlinear:
-        model = self._spec.graph(self.data, self.parameters, substeps)
-        return Nonlinear(model, self.data).head(_PROBE_ROWS * substeps)
-
-    def _integration_error(self, theta: Vector, substeps: int) -> float:
-        """Return what doubling the substeps changes in the first rows of a simulation."""
-        outputs = []
-        for form in map(self._probe, (substeps, 2 * substeps)):
-            carry, signals = carry_of(form.model, None), form.timeline.signals
-            results = skeleton(form.model).run(form.constants(theta), signals, carry)
-            outputs.append(results[form.timeline.measured, : len(self.data.outputs)])
-        change = np.abs(outputs[0] - outputs[1])
-        measured = np.where(np.isnan(self.data.y).all(axis=0), 0.0, self.data.output_moments[1])
-        size = np.maximum(np.ptp(outputs[1], axis=0), measured)
-        error = (change / np.where(size > 0, size, 1.0)).max()
-        return float(error) if np.isfinite(error) else np.inf
-
-    def _for_diffusion(self) -> int:
-        """Return the substeps in which no mode at the start turns or decays by over 0.1."""
-        form = self._probe(64)
-        if not form.model.has_process_noise:
-            return 1
-        constants, signals = form.constants(self._values), form.timeline.signals[:2]
-        across = by_state(
-            form.model, constants, signals, own_state(form.model, constants, signals)
-        )[2]
-        modes = np.linalg.eigvals(np.nan_to_num(across, posinf=0, neginf=0)).astype(complex)
-        speeds = np.abs(np.log(modes[np.abs(modes) > 0.1]))
-        return int(min(np.ceil(640 * speeds.max(initial=0.0)), 64))
-
     def checks(self, uncertainty: Uncertainty) -> list[Message]:
-        substeps = self.form.model.substeps
-        integrated = self._spec.continuous and self.data.rows > 1
-        if not integrated or self._integration_error(uncertainty.theta, substeps) < 0.01:
+        if self.integration is None:
             return []
+        thetas = [uncertainty.theta[None]]
+        if isinstance(uncertainty, Posterior):
+            chains = range(uncertainty.draws.shape[0])
+            thetas += [part for c in chains for part in uncertainty.thetas(c, _DRAWS_CHECKED)]
+        if (error := self._integrator.error(self.integration, np.concatenate(thetas))) is None:
+            return []
+        size = f"up to {error:.2g} standard errors" if np.isfinite(error) else "any amount"
         message = (
-            f"At these values, {substeps} steps a row are too few: twice as many change the "
-            "simulation by over 1%. Raise `substeps`, or start again from this fit."
+            f"With {self.integration.substeps} steps a row, the error of integration may move an "
+            f"estimate by {size}. Raise `substeps`, or smooth any jump in a rate with tanh."
         )
         return [Message(code="coarse_integration", message=message)]

@@ -58,8 +58,9 @@ def extended(step: Symbolic, anchored: bool = False) -> Extended:
     P, about = _symmetric(n, upper), path[:n] or model.states
     mean, F = _linearised(step, step.entering(lambda law, _: law.mean), about, model.states)
     noise = step.at(step.entering(lambda law, _: law.variance), about)
+    added = step.covariances() | {(i, i): variance for i, variance in enumerate(noise)}
     FP = [[dot(row, column) for column in P] for row in F]
-    spread = [dot(FP[i], F[j]) + (noise[i] if i == j else 0) for i, j in _upper(n)]
+    spread = [dot(FP[i], F[j]) + added.get((i, j), ZERO) for i, j in _upper(n)]
     mean = [where(HOLD, old, new) for old, new in zip(model.states, mean, strict=True)]
     P = _symmetric(n, [where(HOLD, old, new) for old, new in zip(upper, spread, strict=True)])
     about, first, innovations, forecasts = path[n:] or mean, (mean, P), [], []

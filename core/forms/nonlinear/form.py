@@ -113,8 +113,7 @@ class Nonlinear:
     def head(self, steps: int) -> "Nonlinear":
         """Return the form on the first experiment's first rows, of at most that many steps."""
         first, rows = self.data.experiments[0], max(steps // self.model.substeps, 2)
-        part = replace(first, u=first.u[:rows], y=first.y[:rows])
-        return Nonlinear(self.model, replace(self.data, experiments=(part,)))
+        return Nonlinear(self.model, replace(self.data, experiments=(first.head(rows),)))
 
     def imagined(self, theta: Vector) -> "Nonlinear | None":
         """Return the form on outputs drawn for its one experiment, unless they overflow."""

@@ -27,7 +27,10 @@ class _Entries:
         self.step, laws = Symbolic(model), model.transition + model.outputs
         G = jacobian([law.mean for law in laws], model.states)
         slopes = [slope for row in G for slope in row]
-        variances = [law.variance for law in laws]
+        variances = [law.variance for law in laws] + [c for *_, c in model.covariances]
+        pairs = [(i, i) for i in range(len(laws))] + [(i, j) for i, j, _ in model.covariances]
+        # The place in the noise's matrix of each of those.
+        self.rows, self.columns = np.array(pairs).T
         drive = [law.mean - dot(row, model.states) for law, row in zip(laws, G, strict=True)]
         start = [law.mean for law in model.initial] + [law.variance for law in model.initial]
         self.groups = [slopes + variances, drive, start]
@@ -79,7 +82,8 @@ class Linearised(LinearGaussian):
                 fill(len(out), 0, constants, signals, self._path[span], out)
             both, drive, (start,) = filled
             G = np.ascontiguousarray(both[:, : size * n]).reshape(len(both), size, n)
-            noise = both[:, size * n :, None] * np.eye(size)
+            noise, i, j = np.zeros((len(both), size, size)), entries.rows, entries.columns
+            noise[:, i, j] = noise[:, j, i] = both[:, size * n :]
             models.append(Matrices(G, noise, drive, start[:n], np.diag(start[n:])))
         return models
 
@@ -90,8 +94,10 @@ class Linearised(LinearGaussian):
         constants, score = self.form.constants(at.theta), np.zeros(len(at.theta))
         for span, smoothed in zip(self.form.timeline.spans, at.smoothed, strict=True):
             by, signals = smoothed.gradient, self.form.timeline.signals[span]
+            i, j = self._entries.rows, self._entries.columns
+            by_noise = by.noise[:, i, j] + (i != j) * by.noise[:, j, i]
             pulls: list[Array] = [
-                np.hstack([by.G.reshape(len(by.G), -1), by.noise.diagonal(0, 1, 2)]),
+                np.hstack([by.G.reshape(len(by.G), -1), by_noise]),
                 by.drive,
                 np.concatenate([by.mean, by.covariance.diagonal()])[None],
             ]

@@ -27,6 +27,7 @@ from core.language.evaluate import evaluate
 from core.language.graph import ZERO, Node, depends, sqrt, symbols, where
 from core.numerics.codegen.loops import Slot
 from core.numerics.codegen.native import Function
+from core.numerics.solvers.linking import solve
 
 
 @dataclass(frozen=True)
@@ -121,7 +122,7 @@ def fitted_tuning(form: Nonlinear, latent: Sequence[int], theta: Vector, key: in
 
     def along(paths: Matrix, roots: list[Node]) -> Matrix:
         before = zip(model.states, np.roll(paths, 1, axis=0).transpose(1, 0, 2), strict=True)
-        found = evaluate(roots, known | {x.value: values for x, values in before})
+        found = evaluate(roots, known | {x.value: values for x, values in before}, solve)
         return np.array(np.broadcast_arrays(paths[:, 0], *found)[1:])
 
     means = step.entering(lambda law, _: law.mean if law.name == "normal" else ZERO)

@@ -15,8 +15,9 @@ from core.language.graph import Node, is_known, substitute, symbols, total, vari
 from core.language.laws import Law, substituted
 from core.language.model import EXPERIMENT, PHASE, ROW, SAMPLE_TIME, STEP_TIME, TIME, Model
 from core.numerics.codegen.loops import Loops, Slot
-from core.numerics.codegen.native import Function, compile_loops
+from core.numerics.codegen.native import Function
 from core.numerics.compiled import bare
+from core.numerics.solvers.linking import compile_linked
 
 F = TypeVar("F", bound=Callable[..., object])
 
@@ -37,7 +38,15 @@ class Symbolic:
         self.now = [ROW, TIME, PHASE, EXPERIMENT, *model.drives]
         before, self.y = symbols("before", len(self.now)), symbols("y", len(model.outputs))
         self.signals = Slot([FIRST, *self.now, *before, *self.y], moves=True)
-        self.transition = substituted(model.transition, dict(zip(self.now, before, strict=True)))
+        self._earlier = dict(zip(self.now, before, strict=True))
+        self.transition = substituted(model.transition, self._earlier)
+
+    def covariances(self) -> dict[tuple[int, int], Node]:
+        """Return those between the noises that enter states i < j in this step."""
+        return {
+            (i, j): where(FIRST, 0, *substitute([c], self._earlier))
+            for i, j, c in self.model.covariances
+        }
 
     def entering(self, part: Callable[[Law, int], Node]) -> list[Node]:
         """Return `part(law, i)` for each state i, of its initial law or its transition."""
@@ -62,7 +71,7 @@ class Symbolic:
     def compile(self, *slots: Slot) -> Function:
         """Return a function whose first array is `constants`."""
         fixed = [*self.model.parameters, SAMPLE_TIME, STEP_TIME]
-        return compile_loops(Loops(fixed, self.model.tables, slots))
+        return compile_linked(Loops(fixed, self.model.tables, slots))
 
 
 def constants(model: Model, theta: Vector, sample_time: float) -> Vector:
@@ -116,16 +125,27 @@ def timeline(experiments: Sequence[Experiment], sample_time: float, model: Model
 
 def _signals(experiment: Experiment, number: int, sample_time: float, model: Model) -> Matrix:
     substeps, nu = model.substeps, experiment.u.shape[1]
-    steps, width = max((len(experiment) - 1) * substeps + 1, 0), 4 + nu + 2 * len(model.moving)
+    steps, width = max((len(experiment) - 1) * substeps + 1, 0), 4 + len(model.drives)
     signals = np.empty((steps, 1 + 2 * width + experiment.y.shape[1]))
     # Copies have one type, however the record is laid out, so the kernel is compiled once.
     _fill(signals, experiment.u.copy(), experiment.y.copy(), number, substeps, float(sample_time))
+
+    def write(column: int, now: Vector) -> None:
+        signals[:, column] = now = now[:steps]
+        signals[:1, width + column], signals[1:, width + column] = now[:1], now[:-1]
+
     for j, (u, kind) in enumerate(model.moving if steps else ()):
         i = model.inputs.index(u)
         halves = refined(experiment.u[:, i], 2 * substeps, kind)
         for ahead, column in enumerate((5 + i, 5 + nu + 2 * j, 6 + nu + 2 * j)):
-            signals[:, column] = now = halves[ahead::2][:steps]
-            signals[0, width + column], signals[1:, width + column] = now[0], now[:-1]
+            write(column, halves[ahead::2])
+    assert model.uneven or experiment.times is None
+    if model.uneven and steps:
+        gaps = np.diff(times := experiment.row_times(sample_time))
+        gaps = np.append(gaps, gaps[-1] if len(gaps) else sample_time)
+        write(2, (times[:, None] + np.outer(gaps, np.arange(substeps) / substeps)).ravel())
+        write(width - 1, gaps.repeat(substeps))
+        write(width, gaps.repeat(substeps) / substeps)
     return signals
 
 

@@ -120,7 +120,7 @@ class Outputs(Analysis):
         if self._stated is None:
             return
         first = self.problem.data.experiments[0]
-        brief = replace(first, u=first.u[:1], y=first.y[:1], settle=None)
+        brief = replace(first.head(1), settle=None)
         order = len(self._dynamics(theta).simulate(brief).initial_state)
         if len(self._stated) != order:
             raise SpecError(

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from core.arrays import Matrix
 from core.families.base import Family
 from core.families.roles import WithPriors
 from core.forms.bayesian import SampledParameters
@@ -36,6 +37,8 @@ _FAR_OFF = 0.6
 _PATIENCE = 2000
 # The chains have at least this share of `max_seconds`, and warm up in at most this share of theirs.
 _CHAINS_SHARE, _WARMUP_SHARE = 0.1, 0.6
+# The standard deviations from its centre at which a posterior's tails are tried.
+_TAILS = 3.0
 
 
 class Mcmc(Drawing[McmcState]):
@@ -92,6 +95,15 @@ class Mcmc(Drawing[McmcState]):
         until = min(_CHECK * math.ceil(max(*counts, 1) / _CHECK), max(self._most_draws, _CHECK))
         progress = Progress(phase="warm-up", draws=min(counts))
         return self._send(Supervising(setup, until, counts), branches, context.seconds, progress)
+
+    def arrival(self, state: McmcState) -> Matrix | None:
+        if not isinstance(state, Supervising) or state.kept or any(state.inherited):
+            return None
+        target, shape = self._preparation.sampler(state.setup).target, state.setup.preconditioner
+        root = shape.root[: target.space.size]
+        moves = _TAILS * (root / np.linalg.norm(root, axis=1, keepdims=True)) @ root.T
+        points = shape.centre[: len(root)] + np.vstack([np.zeros(len(root)), moves, -moves])
+        return np.array([target.theta(point) for point in points])
 
     @property
     def _most_draws(self) -> int:

@@ -10,6 +10,8 @@ from llvmlite import ir
 
 from core.language.graph import Node, ordered
 from core.language.operations import Table
+from core.language.routines import Entry
+from core.numerics.codegen.calls import Caller, calls_in
 from core.numerics.codegen.elementary import DOUBLE, INTEGER, Value
 from core.numerics.codegen.emit import Emitter
 
@@ -45,6 +47,7 @@ class Loops:
     def __init__(self, fixed: Sequence[Node], tables: Sequence[Table], slots: Sequence[Slot]):
         self.slots = [Slot(fixed), *slots]
         self.order = ordered(node for slot in slots for node in slot.writes)
+        self.calls = calls_in(self.order)
         self.places = {
             v: (s, i) for s, slot in enumerate(self.slots) for i, v in enumerate(slot.reads)
         }
@@ -60,6 +63,8 @@ class Loops:
             value = self.places[node] if node.op == "variable" else node.value
             if isinstance(value, Table):
                 value = self.offsets[value], len(value.x)
+            elif isinstance(value, Entry):
+                value = value.routine.signature, value.row, value.partials
             parts.append((node.op, value, [index[arg] for arg in node.args]))
         return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
 
@@ -79,6 +84,7 @@ class _Body:
         # vector of two it is one instruction, and derivatives are full of choices.
         self.scalar = Emitter(self.builder, 2, 1, self._table)
         self.vector = Emitter(self.builder, WIDTH, WIDTH, self._table)
+        self.caller = Caller(self.builder, loops.calls)
         self.bases: list[Value] = []
         self.held: dict[tuple[int, int], Value] = {}
         self.levels: dict[Node, int] = {}
@@ -151,7 +157,9 @@ class _Body:
 
     def _compute(self, level: int) -> None:
         for node in self._at(level):
-            if node.args:
+            if node.op == "solved":
+                self.caller.emit(node, self.scalar)
+            elif node.args:
                 self.scalar.emit(node)
             elif self.loops.places[node] in self.held:
                 self.scalar.values[node] = self.held[self.loops.places[node]]
@@ -175,7 +183,9 @@ class _Body:
                 return self._address(slot, b.add(b.mul(self.lanes, INTEGER(row)), lane))
 
             for node in nodes:
-                if node.args:
+                if node.op == "solved":
+                    self.caller.emit(node, vector)
+                elif node.args:
                     vector.emit(node)
                 else:
                     place = address(*self.loops.places[node])

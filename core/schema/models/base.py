@@ -37,6 +37,11 @@ class ModelSpec(Spec):
         """Whether a free initial state can undo all that the model does before its first output."""
         return False
 
+    @property
+    def takes_own_times(self) -> bool:
+        """Whether it runs in continuous time, and so takes rows at any times."""
+        return False
+
     def settled(self, data: Data, method: MethodSpec, changes: ParameterBlock | None) -> Self:
         """Return the model with its `"auto"` initial state chosen, where there is a choice.
 

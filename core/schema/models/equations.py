@@ -1,7 +1,7 @@
 """A user's own state-space model, written as equations."""
 
+import functools
 import re
-from collections import deque
 from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
@@ -12,12 +12,13 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from core.data.records import Data
 from core.errors import SpecError
-from core.language.continuous import integrate, once_a_row
+from core.language.continuous import Differential
 from core.language.graph import ZERO, Node, variable
-from core.language.laws import Law, gaussian, point
-from core.language.model import ROW, SAMPLE_TIME, TIME, Intersample, Model
+from core.language.laws import Law, gaussian
+from core.language.model import ROW, SAMPLE_TIME, TIME, Intersample
 from core.language.operations import Table
 from core.language.parser import IDENTIFIER, MAX_LENGTH, mentioned, parse, parse_law
+from core.language.written import Written
 from core.schema.base import NOT_BOOLEAN, Name, Spec
 from core.schema.methods import MethodSpec
 from core.schema.models import graph_checks
@@ -36,8 +37,6 @@ from core.wording import suggest
 MAX_STATES, MAX_PARAMETERS, MAX_TEXT, MAX_SUBSTEPS = 50, 200, 50_000, 1000
 
 _CLOCK = {"k": ROW, "t": TIME, "dt": SAMPLE_TIME}
-# A job reads its graph to declare it, to check it and to run it, and so parses it only once.
-_LAST_PARSED: deque[tuple["EquationsSpec", object, Model]] = deque(maxlen=1)
 _RESERVED = {"k": "the row number", "t": "the time", "dt": "the sample time", "pi": "π"}
 
 
@@ -103,7 +102,8 @@ class EquationsSpec(ModelSpec):
     """Names for subexpressions, in any order."""
     tables: dict[Name, TableSpec] = Field(default={}, max_length=20)
     substeps: Annotated[int, Field(ge=1, le=MAX_SUBSTEPS), NOT_BOOLEAN] | None = None
-    """Integration steps per row. By default at least 4, and more if the starting model is fast."""
+    """The Runge-Kutta steps in a row, for a quicker and rougher integration than the default. More
+    are taken if the error could move an estimate by a standard error."""
     intersample: Intersample | dict[Name, Intersample] = "hold"
     """How a `rate` sees the inputs between rows: for all of them, or by name."""
 
@@ -117,10 +117,15 @@ class EquationsSpec(ModelSpec):
                 {
                     "type": "equations",
                     "parameters": {"a": 0.5, "r": {"value": 0.1, "min": 0}},
-                    "states": {"x": {"initial": "0", "next": law}},
+                    "states": {"x": {"initial": "0", **step}},
                     "outputs": {"y": "normal(x + 0.01*x^2, r)"},
                 }
-                for law in ("a*x + u", "normal(a*x + u, 0.1)")
+                for step in (
+                    {"next": "a*x + u"},
+                    {"next": "normal(a*x + u, 0.1)"},
+                    {"rate": "u - a*x"},
+                    {"rate": "1000*(u - a*x - x^3)"},
+                )
             ),
             reasons=dict.fromkeys(RESPONSES, "They need not be linear."),
         ),
@@ -131,7 +136,7 @@ class EquationsSpec(ModelSpec):
 
     def declare(self, data: Data) -> list[Declared]:
         declared = self._arrays(data)
-        model = self._graph(data, Parameters(declared, {}).names, 1)
+        model = self.parsed(data, Parameters(declared, {})).model()
         positive = graph_checks.never_negative(model)
         return [replace(a, lower=0.0) if a.name in positive else a for a in declared]
 
@@ -180,53 +185,31 @@ class EquationsSpec(ModelSpec):
             if not graph_checks.names_distribution(self.outputs[name], self.tables)
         }
 
-    def graph(self, data: Data, parameters: Parameters, substeps: int = 1) -> Model:
-        """Return the model with that many steps in a row if any state has a `rate`."""
-        return self._graph(data, parameters.names, substeps)
+    def parsed(self, data: Data, parameters: Parameters) -> Written:
+        return _parsed(_Source(self, data, tuple(parameters.names)))
 
-    def _graph(self, data: Data, parameters: list[str], substeps: int) -> Model:
-        key = tuple(data.inputs), tuple(data.outputs), tuple(parameters), substeps
-        for spec, known, model in tuple(_LAST_PARSED):
-            if spec is self and known == key:
-                return model
-        model = self._parsed(data, parameters, substeps)
-        _LAST_PARSED.append((self, key, model))
-        return model
-
-    def _parsed(self, data: Data, parameters: list[str], substeps: int) -> Model:
+    def _parse(self, data: Data, parameters: tuple[str, ...]) -> Written:
         tables = {name: Table(tuple(t.x), tuple(t.y)) for name, t in self.tables.items()}
         names = self._names(data, parameters, tables)
-        rates, diffusions = self._rates(names, tables)
-        moving = self._moving(data)
-        moves, substeps = integrate(rates, diffusions, moving), substeps if rates else 1
-        initial: dict[Node, Law] = {}
-        places: dict[Node, tuple[str, str]] = {}
+        differential = Differential(*self._rates(names, tables), self._moving(data))
+        laws: tuple[dict[Node, Law], dict[Node, Law]] = {}, {}
         for name, state in self.states.items():
-            x, field = names[name], f"model.states.{name}"
-            initial[x] = parse_law(state.initial, names, f"{field}.initial", tables)
-            added = {x: moves[x]} if state.next is None else {}
-            if state.next is not None:
-                following = parse_law(state.next, names, f"{field}.next", tables)
-                added = once_a_row(x, following, substeps) if substeps > 1 else {x: following}
-            moves |= added
-            places |= dict.fromkeys(added, (field, "rate" if state.next is None else "next"))
-        states = (*initial, *(x for x in moves if x not in initial))
-        outputs = self._output_laws(data, names, tables)
-        return Model(
-            parameters=tuple(map(variable, parameters)),
-            inputs=tuple(map(variable, data.inputs)),
-            states=states,
-            initial=tuple(initial.get(x, point(ZERO)) for x in states),
-            transition=tuple(moves[x] for x in states),
-            outputs=tuple(outputs.values()),
-            substeps=substeps,
-            fields=(
-                *(f"{places[x][0]}.initial" for x in states),
-                *(".".join(places[x]) for x in states),
-                *outputs,
-            ),
-            moving=tuple(moving.items()),
+            for part, key in zip(laws, ("initial", "next"), strict=True):
+                if (text := getattr(state, key)) is not None:
+                    part[names[name]] = parse_law(text, names, f"model.states.{name}.{key}", tables)
+        return Written(
+            tuple(map(variable, parameters)),
+            tuple(map(variable, data.inputs)),
+            *laws,
+            differential,
+            self._output_laws(data, names, tables),
         )
+
+    @property
+    def takes_own_times(self) -> bool:
+        asked = self.intersample
+        kinds = asked.values() if isinstance(asked, dict) else [asked]
+        return self.continuous and "band_limited" not in kinds
 
     @property
     def continuous(self) -> bool:
@@ -268,7 +251,7 @@ class EquationsSpec(ModelSpec):
         return found
 
     def _names(
-        self, data: Data, parameters: list[str], tables: dict[str, Table]
+        self, data: Data, parameters: tuple[str, ...], tables: dict[str, Table]
     ) -> dict[str, Node]:
         """Return what each name stands for, with the definitions expanded."""
         if (length := sum(map(len, self._texts))) > MAX_TEXT:
@@ -313,12 +296,34 @@ class EquationsSpec(ModelSpec):
                 meanings[name] = kind
 
     def check(self, data: Data, parameters: Parameters, method: MethodSpec) -> None:
-        graph_checks.check(self.graph(data, parameters), data, parameters, method)
+        graph_checks.check(self.parsed(data, parameters).model(), data, parameters, method)
 
     def memory(self, data: Data, parameters: Parameters, method: MethodSpec) -> int:
         steps = data.rows * ((self.substeps or 4) if self.continuous else 1)
         own = graph_checks.memory(steps, len(self.states), data, parameters, method)
         return super().memory(data, parameters, method) + own + 48 * steps * len(self._moving(data))
+
+
+class _Source:
+    """What is parsed, as a key: the text of the equations, and the names that they may use."""
+
+    def __init__(self, spec: EquationsSpec, data: Data, parameters: tuple[str, ...]) -> None:
+        self.spec, self.parameters = spec, parameters
+        self.data = Data((), data.inputs, data.outputs)
+        text = spec.model_dump_json(exclude={"parameters", "substeps"})
+        self._key = text, parameters, data.inputs, data.outputs
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Source) and self._key == other._key
+
+
+# A job reads its equations to declare them, to check them and to run them. Tables can be large.
+@functools.lru_cache(maxsize=2)
+def _parsed(source: _Source) -> Written:
+    return source.spec._parse(source.data, source.parameters)
 
 
 def _shape(value: object) -> tuple[int, ...]:
