@@ -130,6 +130,23 @@ def test_within_a_curved_constraint_scipy_finds_no_better(name, kind):
     assert better is None or end.cost - better.cost < 100 * tolerance
 
 
+@pytest.mark.parametrize("size", [20, 450])
+def test_a_curvature_of_any_size_is_solved_without_its_flat_and_repeated_columns(size):
+    rng = np.random.default_rng(0)
+    J = rng.normal(size=(2 * size, size)) * np.logspace(-4, 4, size)
+    J[:, 0] = 0.0
+    rows = rng.normal(size=(3, 2 * size)) @ J
+    curvature, H = Dense(J.T @ J), (J.T @ J)[1:, 1:]
+    for damping in (0.0, 0.5, 0.0):
+        expected = np.linalg.solve(H + damping * np.diag(H.diagonal()), rows[:, 1:].T).T
+        expected = np.pad(expected, ((0, 0), (1, 0)))
+        assert curvature.solve(rows[0], damping) == pytest.approx(expected[0], rel=1e-6)
+        assert curvature.solve_rows(rows, damping) == pytest.approx(expected, rel=1e-6)
+    J = np.column_stack([J, J[:, 1]])
+    step = Dense(J.T @ J).solve(np.append(rows[0], rows[0, 1]), 0.0)
+    assert step == pytest.approx([*expected[0], 0.0], rel=1e-6)
+
+
 def test_the_step_solves_its_quadratic_programme():
     rng = np.random.default_rng(0)
     for _ in range(50):

@@ -1,9 +1,10 @@
 """Ways to hold a curvature H and to solve with H + λ diag(H) (Marquardt, 1963)."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import cast
 
 import numpy as np
+from scipy.linalg import lapack
 
 from core.arrays import Matrix, Vector
 from core.numerics.compiled import kernel
@@ -14,6 +15,8 @@ from core.numerics.signals import solve_normal
 _SINGULAR = 10 * LEAST_DAMPING
 # A basis is held sparse if it has this many entries, of which at most this share are not zero.
 _LARGE, _SPARSE = 2**17, 0.2
+# From this many coordinates on, LAPACK's blocked Cholesky is quicker than the kernel's.
+_BLOCKED = 400
 
 
 @kernel
@@ -29,9 +32,28 @@ class Dense:
     """A semidefinite matrix, as Gauss-Newton and Fisher scoring give, solved by Cholesky."""
 
     matrix: Matrix
+    # The last damping, and the factor and units that go with it.
+    _kept: tuple[float, tuple[Matrix, Vector] | None] | None = field(default=None, init=False)
 
     def solve(self, gradient: Vector, damping: float) -> Vector:
+        if (steps := self._solve_large(gradient, damping)) is not None:
+            return steps
         return _damped_solve(self.matrix, gradient, damping)
+
+    def _solve_large(self, rows: Matrix, damping: float) -> Matrix | None:
+        """Solve by a factor that all right-hand sides share, unless H is small or singular."""
+        if len(self.matrix) < _BLOCKED:
+            return None
+        if self._kept is None or self._kept[0] != damping:
+            scaled, units = self._correlation()
+            np.fill_diagonal(scaled, 1 + damping)
+            factor, failed = lapack.dpotrf(scaled.T, clean=False, overwrite_a=True)
+            regular = not failed and factor.diagonal().min() ** 2 > _SINGULAR * (1 + damping)
+            self._kept = damping, (factor, units) if regular else None
+        if self._kept[1] is None:
+            return None
+        factor, units = self._kept[1]
+        return np.asarray(lapack.dpotrs(factor, (rows * units).T)[0].T * units)
 
     def _correlation(self) -> tuple[Matrix, Vector]:
         """Return H scaled to a unit diagonal, and each coordinate's unit: zero if it is flat."""
@@ -42,6 +64,8 @@ class Dense:
         return scaled, units
 
     def solve_rows(self, rows: Matrix, damping: float) -> Matrix:
+        if (steps := self._solve_large(rows, damping)) is not None:
+            return steps
         scaled, units = self._correlation()
         np.fill_diagonal(scaled, 1 + damping)
         return np.asarray(np.linalg.solve(scaled, (rows * units).T).T * units)
