@@ -2,15 +2,12 @@
 
 import numpy as np
 import pytest
-from scipy import stats
-from scipy.optimize import minimize
-from scipy.signal import lfilter
 
 from core.forms.nonlinear.twist import Twist
 from core.methods.particle.likelihood import log_likelihood
 from core.methods.particle.score import pool
-from tests.equations import counts
-from tests.equations.models import equations, fixed, free, growth, growth_record, linear, run
+from tests.equations import counts, edges
+from tests.equations.models import fixed, growth, growth_record, linear, run
 from tests.equations.test_particles import form_of
 from tests.plants import stds, values
 
@@ -34,33 +31,12 @@ def test_an_epidemic_reaches_its_published_maximum(local):
     assert result.log_likelihood == pytest.approx(published, abs=0.3 + 2 * error)
 
 
-def test_the_edge_of_a_support_is_fitted_by_maximum_likelihood(local):
-    rng = np.random.default_rng(0)
-    x = lfilter([0.5], [1, -0.8], rng.standard_normal(100))
-    y = np.sinh(2 * x) + rng.uniform(-1.5, 1.5, 100)
-    model = equations(
-        {"a": 0.5, "s": 0.8, "w": free(2.5)},
-        {"x": ("normal(0, 0.5)", "normal(a*x, s)")},
-        {"y": "uniform(sinh(2*x) - w, sinh(2*x) + w)"},
-    )
-    edges, step = np.linspace(-4, 4, 402, retstep=True)
-    grid = edges[1:] - step / 2
-
-    def exact(theta):
-        a, s, w = theta
-        ends = np.arcsinh([y - w, y + w]) / 2
-        inside = np.diff(edges.clip(*ends[:, :, None])) / step / (2 * w)
-        first, move = stats.norm.pdf(grid, 0, 0.5), stats.norm.pdf(grid[:, None], a * grid, s)
-        weights, total = first * step, 0.0
-        for row in inside:
-            mass = weights @ row
-            weights, total = step * move @ (weights * row / mass), total + np.log(mass)
-        return total
-
-    result = run(local, {"y": y}, model, "pe")
-    theta, spread = values(result, *"asw"), stds(result, *"asw")
-    best = minimize(lambda z: -exact(theta + spread * z), np.zeros(3), tol=1e-2)
-    assert result.converged and -best.fun - exact(theta) < 0.05
+@pytest.mark.parametrize(("curve", "seed"), [("cube", 0), ("cube", 1), ("sinh", 0)])
+def test_the_edge_of_a_support_is_fitted_by_maximum_likelihood(local, curve, seed):
+    columns, model = edges.uniform_sensor(np.random.default_rng(seed), curve)
+    result = run(local, columns, model, "pe")
+    theta, errors = values(result, *"asw"), stds(result, *"asw")
+    assert result.converged and edges.shortfall(columns["y"], curve, theta, errors) < 0.05
 
 
 def test_the_extended_predictor_reports_the_models_likelihood_and_not_its_own(local):

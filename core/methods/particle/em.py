@@ -15,11 +15,11 @@ from core.arrays import Vector
 from core.families.base import Family
 from core.methods.base import Context, Step
 from core.methods.estimator import Estimator
+from core.methods.particle.climb import Climb
 from core.methods.particle.estep import Steps
 from core.methods.particle.filters import LEAST_PARTICLES, Tuning, best_filter
 from core.methods.particle.finish import Finish, Finishing
 from core.methods.particle.iteration import Iteration, Iterations
-from core.methods.particle.newton import Climb
 from core.methods.particle.start import wide_starts
 from core.numerics.optimiser.objective import Termination
 from core.numerics.optimiser.restarts import Restarts, Standings
@@ -92,7 +92,7 @@ class ParticleEm(Estimator[Fit]):
                 state = self._search(state, limit, split(key, unit))
             else:
                 state = self.finish.advance(state, limit, split(key, unit))
-            gathers = isinstance(under_way, Iteration) or (under_way.tuned and not under_way.done)
+            gathers = isinstance(under_way, Iteration) or under_way.runs_a_filter
             cost = self._form.work * under_way.tuning.count if gathers else _STEP_WORK
             work, unit = work + max(cost, _LEAST_WORK), unit + 1
         return Step(state, self._progress(state), done=_under_way(state) is None)

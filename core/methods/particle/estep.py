@@ -34,9 +34,13 @@ class Steps:
         return np.isin(self.free, self.form.model.spreads(self.form.model.transition))
 
     @property
+    def edges(self) -> Mask:
+        """The free entries that move the edge of a support, where Fisher's identity fails."""
+        return np.isin(self.free, edge_parameters(self.form.model))
+
+    @property
     def has_edges(self) -> bool:
-        """Whether a free entry moves the edge of a support, where Fisher's identity fails."""
-        return bool(np.isin(self.free, edge_parameters(self.form.model)).any())
+        return bool(self.edges.any())
 
     def without(self, zeroed: Mask) -> Self:
         """Return the steps for the model in which some free entries are zero."""

@@ -15,10 +15,10 @@ from core.methods.base import Context, Step
 from core.methods.estimator import Estimator
 from core.methods.maximum_likelihood.method import Fitting
 from core.methods.maximum_likelihood.scoring import FisherScoring
+from core.methods.particle.climb import Climb
 from core.methods.particle.em import Fit, ParticleEm
 from core.methods.particle.filters import LEAST_PARTICLES, Tuning
 from core.methods.particle.finish import Finishing
-from core.methods.particle.newton import Climb
 from core.numerics.random import key_from, split
 from core.problem.problem import Problem
 from core.schema.methods.base import OptimiserSpec

@@ -40,6 +40,8 @@ _SUSPECT, _MISSED, _CHECKED_STEPS = 1.5, 2.5, 2000
 # A shortfall below this is the plain filter's own rounding, where it has next to no variance.
 _NEGLIGIBLE = 0.02
 _RUNS = 4
+# Standard errors by which two estimates plainly differ.
+PLAINLY = 2.0
 
 
 class LogLikelihood(NamedTuple):
@@ -52,6 +54,11 @@ class LogLikelihood(NamedTuple):
         if other.value == -math.inf:
             return self.value > other.value
         return self.value - other.value > errors * math.hypot(self.error, other.error) + margin
+
+    def falls_to(self, other: "LogLikelihood") -> bool:
+        """A filter that does worse at the `other` point must not excuse itself by its own error."""
+        other = LogLikelihood(other.value, min(other.error, 2 * self.error + 0.1))
+        return self.exceeds(other, PLAINLY, 1e-9) or other.value == -math.inf
 
 
 def pooled(runs: Sequence[Filtered]) -> LogLikelihood:

@@ -6,17 +6,19 @@ import numpy as np
 
 from core.arrays import Vector
 from core.forms.nonlinear.information import information_of
+from core.methods.particle.climb import Climb
 from core.methods.particle.estep import Steps
 from core.methods.particle.filters import (
     LEAST_PARTICLES,
     MOST_WORK,
+    PLAINLY,
     LogLikelihood,
     Tuning,
     affordable,
     best_filter,
 )
 from core.methods.particle.likelihood import log_likelihood
-from core.methods.particle.newton import Climb, Newton
+from core.methods.particle.newton import Newton
 from core.numerics.optimiser.objective import Termination
 from core.numerics.optimiser.restarts import Standings
 from core.numerics.random import split
@@ -25,8 +27,6 @@ from core.state import State
 from core.uncertainty.covariance import estimate_from
 from core.uncertainty.estimate import Estimate
 
-# Standard errors by which one likelihood must exceed another to count as higher.
-_HIGHER = 2.0
 # A spread that starts at zero is given this, so that it has a score.
 _LEAST_SPREAD = 1e-12
 # Removing the null space leaves this much rounding in the information.
@@ -78,7 +78,7 @@ class Finish:
             raise filter.form.failure(run, climb.theta)
         converged = climb.termination == "converged"
         standings = state.standings.joined_by(
-            Ended(climb, *found), -found.value, converged, _HIGHER * found.error
+            Ended(climb, *found), -found.value, converged, PLAINLY * found.error
         )
         if state.start is None or not self._is_higher(state.start, found, converged, ~key):
             return Finishing(None, None, standings)
@@ -94,14 +94,14 @@ class Finish:
 
     def _is_higher(self, start: Vector, found: LogLikelihood, converged: bool, key: int) -> bool:
         form = self._steps.form
-        if found.exceeds(best_filter(form, start, split(key, 0)).found, 2 * _HIGHER, margin=1.0):
+        if found.exceeds(best_filter(form, start, split(key, 0)).found, 2 * PLAINLY, margin=1.0):
             return False
-        return log_likelihood(form, start, split(key, 1)).exceeds(found, _HIGHER * converged)
+        return log_likelihood(form, start, split(key, 1)).exceeds(found, PLAINLY * converged)
 
     def estimate(self, ended: Ended, algorithm: str) -> Estimate:
         climb, form = ended.climb, self._steps.form
-        assert climb.measured is not None and climb.termination is not None
-        information = information_of(form, self._parameters, climb.measured.information.determined)
+        assert climb.termination is not None
+        information = information_of(form, self._parameters, climb.information.determined)
         information = replace(information, precision=_PRECISION)
         estimate = estimate_from(climb.theta, [information], ended.value, algorithm)
         estimate.log_likelihood_mcse, estimate.termination = ended.error, climb.termination

@@ -13,7 +13,7 @@ import numpy as np
 from core.arrays import Array, Mask, Matrix, Vector
 from core.methods.particle.estep import Steps
 from core.methods.particle.filters import LEAST_PARTICLES, Filter
-from core.methods.particle.information import REACH, Information, whitening
+from core.methods.particle.information import REACH, Information, whitening_within
 from core.methods.particle.score import WAYS, sample_score
 from core.state import State
 
@@ -63,8 +63,7 @@ def begin(first: Information, moving: Mask, guess: bool, fine: bool) -> ScoreSlo
     """Only the `moving` entries are varied, and nothing in the null space of `first`."""
     if not moving.any():
         return first
-    basis = np.zeros((len(moving), int(moving.sum())))
-    basis[moving] = whitening(first.matrix[np.ix_(moving, moving)], 1e-12)
+    basis = whitening_within(first.matrix, moving, 1e-12)
     if first.null_space.size:
         _, overlaps, turn = np.linalg.svd(first.null_space.T @ first.matrix @ basis)
         basis = basis @ turn[np.count_nonzero(overlaps > 0.5) :].T

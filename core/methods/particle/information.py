@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from core.arrays import Matrix, Vector
+from core.arrays import Mask, Matrix, Vector
 from core.forms.nonlinear.filter import GAIN
 from core.methods.particle.estep import Steps
 from core.methods.particle.filters import affordable
@@ -178,6 +178,13 @@ def whitening(information: Matrix, floor: float = 1e-6) -> Matrix:
     scale[scale == 0] = 1.0
     values, vectors = np.linalg.eigh(information / np.outer(scale, scale))
     return np.asarray(vectors / scale[:, None] / np.sqrt(values.clip(floor)))
+
+
+def whitening_within(information: Matrix, moving: Mask, floor: float) -> Matrix:
+    """Return such steps of the `moving` entries, with the others held."""
+    basis = np.zeros((len(moving), int(moving.sum())))
+    basis[moving] = whitening(information[np.ix_(moving, moving)], floor)
+    return basis
 
 
 def _in_theta(basis: Matrix, matrix: Matrix) -> Matrix:
