@@ -13,9 +13,10 @@ import numpy as np
 
 from core.local import Local
 from tests.equations.models import GROWTH, growth, growth_record, run
+from tests.intervals import share
 from tests.service.harness import Service
 
-PAPER = ["paper", 8, 0.0019, 0.99, 0.13, 0.0026, None, None]
+PAPER = ["paper", 8, 0.0019, 0.99, 0.13, 0.0026, None, None, None]
 STUDIES = {
     "default, q from 1": (1.0, {}),
     "default, q from 0.001": (0.001, {}),
@@ -24,7 +25,8 @@ STUDIES = {
 
 
 def study(runner, seed, records, q, options):
-    truth, estimates, stds, seconds = np.array([GROWTH[name] for name in "abcd"]), [], [], 0.0
+    truth, estimates, hits = np.array([GROWTH[name] for name in "abcd"]), [], []
+    seconds, converged = 0.0, 0
     for i in range(records):
         rng = np.random.default_rng([seed, i])
         record = growth_record(rng, q=0.0)
@@ -32,13 +34,15 @@ def study(runner, seed, records, q, options):
         result = run(runner, record, growth(q=q, **start), "em", seed=i, particles=100, **options)
         result = result if isinstance(result, dict) else result.model_dump()
         estimates.append([result["parameters"][name]["value"] for name in "abcd"])
-        stds.append([result["parameters"][name]["std"] for name in "abcd"])
+        limits = np.array([result["parameters"][name]["interval"] or [0, 0] for name in "abcd"])
+        hits.append(np.sum((limits[:, 0] <= truth) & (truth <= limits[:, 1])))
+        converged += result["converged"]
         seconds += result["timing"]["compute_seconds"]
-    errors, stds = np.array(estimates) - truth, np.array(stds, float)
+    errors = np.array(estimates) - truth
     kept = (np.abs(errors / truth) <= 0.1).all(axis=1)
-    covered = float(np.mean(np.abs(errors[kept]) < 1.96 * stds[kept]))
+    covered = "{:.1f} ± {:.1f}%".format(*share(np.array(hits)[kept], np.full(kept.sum(), 4)))
     spread = errors[kept].std(axis=0, ddof=1).tolist()
-    return [int((~kept).sum()), *spread, covered, seconds / records]
+    return [int((~kept).sum()), *spread, covered, converged, seconds / records]
 
 
 if __name__ == "__main__":
@@ -52,5 +56,5 @@ if __name__ == "__main__":
             for name, settings in STUDIES.items()
             if args.only in name
         ]
-    header = ["EM", "lost", "sd a", "sd b", "sd c", "sd d", "95% intervals cover", "s a fit"]
-    harness.table(header, [PAPER, *rows])
+    header = ["EM", "lost", "sd a", "sd b", "sd c", "sd d", "95% intervals cover"]
+    harness.table([*header, "converged", "s a fit"], [PAPER, *rows])

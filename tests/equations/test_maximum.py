@@ -2,12 +2,14 @@
 
 import numpy as np
 import pytest
+from scipy import stats
+from scipy.signal import lfilter
 
-from core.forms.nonlinear.twist import Twist
+from core.forms.nonlinear.twist import Twist, is_differentiable
 from core.methods.particle.likelihood import log_likelihood
 from core.methods.particle.score import pool
 from tests.equations import counts, edges
-from tests.equations.models import fixed, growth, growth_record, linear, run
+from tests.equations.models import fixed, grid_filter, growth, growth_record, linear, run
 from tests.equations.test_particles import form_of
 from tests.plants import stds, values
 
@@ -73,6 +75,57 @@ def test_looking_ahead_is_exact_on_a_linear_model_along_any_path(local, kind):
     assert twist.score(twist.paths(found, 1, 4000)) == pytest.approx(
         list(exact.score.values()), abs=0.5
     )
+
+
+@pytest.mark.parametrize(
+    ("output", "expected"),
+    [
+        ("clip(x, -1, 2) + sqrt(max(x, 0))", True),
+        ("where(x > 0, x + 1, x)", False),
+        ("max(x, 1) + (x <= 1)", False),
+        ("min(floor(x), 3)", False),
+    ],
+)
+def test_a_corner_is_no_jump(output, expected):
+    model = equations({"a": 0.5}, {"x": ("0", "normal(a*x, 1)")}, {"y": f"normal({output}, 1)"})
+    assert is_differentiable(form_of({"y": np.zeros(5)}, model)[0].model) == expected
+
+
+def test_the_score_along_a_guided_path_holds_across_a_corner():
+    rng, grid = np.random.default_rng(0), np.linspace(-6, 6, 301)
+    x = lfilter([0.6], [1, -0.7], rng.standard_normal(30))
+    y = np.minimum(x, 0.4) + 0.4 * rng.standard_normal(30)
+    model = equations(
+        {"a": 0.6, "s": 0.5, "top": 0.6},
+        {"x": ("normal(0, 1)", "normal(a*x, s)")},
+        {"y": "normal(min(x, top), 0.4)"},
+    )
+
+    def exact(a, s, top):
+        move = stats.norm.pdf(grid[:, None], a * grid, s)
+        seen = stats.norm.pdf(y[:, None], np.minimum(grid, top), 0.4)
+        return grid_filter(grid, stats.norm.pdf(grid), lambda _: move, seen.__getitem__, 30)
+
+    form, theta = form_of({"y": y}, model)
+    twist = Twist(form, theta, exact(*theta)[1][:, None])
+    found = twist.score(twist.paths(twist.filter(0, 50_000, history=True), 1, 50_000))
+    slopes = [(exact(*theta + d)[0] - exact(*theta - d)[0]) / 0.04 for d in 0.02 * np.eye(3)]
+    assert found == pytest.approx(slopes, abs=0.3)
+
+
+def test_a_robust_loss_on_the_particle_predictor_reports_the_models_likelihood(local):
+    y = growth_record(np.random.default_rng(0), rows=40)["y"]
+    result = run(local, {"y": y}, growth(), "pe", loss="huber", max_iterations=3)
+    (a, b, c, d, q, r), grid = values(result, *"abcdqr"), np.linspace(-30, 30, 501)
+
+    def move(t):
+        drift = a * grid + b * grid / (1 + grid**2) + c * np.cos(1.2 * (t + 1))
+        return np.exp(-0.5 * (grid[:, None] - drift) ** 2 / q) / np.sqrt(2 * np.pi * q)
+
+    seen = stats.norm.pdf(y[:, None], d * grid**2, np.sqrt(r))
+    exact, _ = grid_filter(grid, stats.norm.pdf(grid, 0, np.sqrt(5)), move, seen.__getitem__, 40)
+    assert "particle predictor" in result.algorithm
+    assert abs(result.log_likelihood - exact) < 4 * result.log_likelihood_mcse < 0.5
 
 
 def test_the_likelihood_of_a_long_record_with_little_noise(local):

@@ -48,7 +48,7 @@ from core.language.graph import (
     where,
 )
 from core.language.laws import Law
-from core.language.model import Model
+from core.language.model import Model, arguments
 from core.numerics.codegen.loops import Slot
 from core.numerics.codegen.native import Function, padded
 from core.schema.models.graph_checks import MAX_EXTENDED_STATES
@@ -208,10 +208,22 @@ def can_twist(form: Nonlinear) -> bool:
     return n <= MAX_EXTENDED_STATES and len(form.timeline) * 2 * n * (n + 2) <= _MOST_ENTRIES
 
 
+def _is_corner(node: Node) -> bool:
+    """Whether it is the lesser or the greater of two values."""
+    if node.op != "where" or node.args[0].op not in ("<", "<="):
+        return False
+    return set(node.args[0].args) == set(node.args[1:])
+
+
 @by_structure
 def is_differentiable(model: Model) -> bool:
-    """Whether the states are normal and no density jumps as they move, as `Twist.score` needs."""
-    jumps = [n for n in model.nodes if is_comparison(n) or n.op in ("floor", "sign")]
+    """Whether the states are normal and no density jumps as they move, as `Twist.score` needs.
+
+    The corner of a `min` or `max` is no jump.
+    """
+    used = [arg for node in model.nodes if not _is_corner(node) for arg in node.args]
+    used += arguments(model.laws)
+    jumps = [n for n in used if is_comparison(n) or n.op in ("floor", "sign")]
     edged = [a for law in model.outputs if law.name in ("uniform", "binomial") for a in law.args]
     normal = all(law.name in ("normal", "point") for law in model.initial + model.transition)
     return normal and not depends([*jumps, *edged], model.states)

@@ -24,8 +24,8 @@ _SHORT, _LONG, _STRAIGHT = 0.5, 1.5, 0.2
 # Passes go on until an entry of B'HB has this error, which is 2.5% in a standard error, or until
 # their number or their particle-steps have run out. To steer by, the second error will do.
 _PRECISE, _ROUGH, _LEAST_PASSES, _MOST_PASSES, _MOST_WORK = 0.05, 0.25, 4, 400, 100_000_000
-# While work is left, final passes go on to this error: correlated entries magnify it.
-_IF_CHEAP = 0.02
+# Within this share of the work, final passes go on to this error: correlated entries magnify it.
+_IF_CHEAP, _CHEAP_SHARE = 0.02, 0.15
 # Where the work allows fewer passes than this, steps are long from the first.
 _AFFORDED_PASSES = 12
 # A basis is settled when it is right to this factor in curvature. One revision stretches it by no
@@ -100,7 +100,8 @@ def advance(
     most = min(_MOST_WORK / (1 if final else 8) / (2 * size * filter.work), _MOST_PASSES)
     if not state.long and not state.halved and len(passes) * (error / wanted) ** 2 > most:
         return replace(state, passes=None, long=True)
-    unsure = error > _IF_CHEAP or len(passes) < _AFFORDED_PASSES
+    cheap = 2 * size * filter.work * len(passes) < _CHEAP_SHARE * _MOST_WORK
+    unsure = (error > _IF_CHEAP and cheap) or len(passes) < _AFFORDED_PASSES
     if (error > wanted or (final and unsure)) and len(passes) < most:
         return state
     if error == np.inf:

@@ -36,6 +36,8 @@ _GROWTH = 1.3, 3.0
 _NEAR, _STEERING_SHARE = 0.125, 1 / 40
 # A tolerance that the filters cannot reach is given up once the noise is below this.
 _GOOD_ENOUGH = 0.02
+# After so many filters, a step is given up if all of them would still leave this noise.
+_PATIENCE, _USELESS = 10 * LEAST_FILTERS, 0.5
 # A check that has taken this share of the filters without a verdict has failed.
 _CHECKING_SHARE = 0.1
 # A tolerance as loose as this asks for a quick fit, and does without the Hessian.
@@ -44,7 +46,7 @@ _LOOSE = 0.25
 _CLEAR = 5.0
 # The information is measured again when θ has moved this far, as a gain in log-likelihood, from
 # where it was measured roughly and finely; or when a spread has changed by this factor.
-_STALE, _STALE_FINE, _STALE_SPREAD = 12.0, 2.0, 3.0
+_STALE, _STALE_FINE, _STALE_SPREAD = 12.0, 1.0, 3.0
 # A step is shortened by these factors, and refused if the likelihood plainly falls at each.
 _SHORTENINGS = 1.0, 0.4, 0.15, 0.05
 # A step takes a spread at most this share of the way to its bound. A row's likelihood is quadratic
@@ -84,8 +86,7 @@ class Newton:
         """Do one unit of work, which is about one filter."""
         filter = self.filter(climb)
         if not climb.tuned:
-            pilot = best_filter(filter.form, climb.theta, key, climb.tuning.path)
-            return replace(climb, tuning=pilot.filter.tuning, tuned=True)
+            return self._tune(climb, filter, key)
         if climb.measurement is not None:
             return self._measure(climb, climb.measurement, filter, key)
         if climb.probing is not None:
@@ -101,6 +102,13 @@ class Newton:
         climb = replace(climb, scores=scores)
         return climb if scores.tried < climb.wanted else self._decide(climb, filter, ~key)
 
+    def _tune(self, climb: Climb, filter: Filter, key: int) -> Climb:
+        tuned = best_filter(filter.form, climb.theta, key, climb.tuning.path).filter
+        if filter.twist is None and tuned.twist is not None and climb.termination is None:
+            # Looking ahead resolves what the plain filter had to damp, so θ may not be near yet.
+            climb = replace(climb, measurement=ROUGH)
+        return replace(climb, tuning=tuned.tuning, tuned=True)
+
     def _measure(self, climb: Climb, measurement: Measurement, filter: Filter, key: int) -> Climb:
         x, box = climb.theta[self._free], self._steps.box
         held = (x <= box.lower) | (x >= box.upper)
@@ -114,12 +122,12 @@ class Newton:
     def _decide(self, climb: Climb, filter: Filter, key: int) -> Climb:
         scores, fine = climb.scores, climb.measured is not None and climb.measured.fine
         work = filter.work * (len(self._free) + 1 if self._by_differences else 1)
-        most = int(np.clip(_MOST_WORK // work, 10 * LEAST_FILTERS, _MOST_FILTERS))
+        most = int(np.clip(_MOST_WORK // work, _PATIENCE, _MOST_FILTERS))
         if scores.tried == LEAST_FILTERS and (bare := self._without_a_trace(climb, filter, key)):
             return replace(climb, termination="stalled") if climb.checks else bare
         ways = [way for way in scores.scores.transpose(1, 0, 2) if np.isfinite(way).all()]
         if len(scores.values) < LEAST_FILTERS or not ways:
-            gives_up = scores.tried >= 10 * LEAST_FILTERS
+            gives_up = scores.tried >= _PATIENCE
             return (
                 self.stop(climb, "stalled") if gives_up else replace(climb, wanted=2 * scores.tried)
             )
@@ -136,6 +144,13 @@ class Newton:
         precise, enough = found.most_noise < wanted, max(self._tolerance, 0.0 if fine else _NEAR)
         clear = gain > max(enough, _CLEAR * noise)
         hopeless = fine and noise * scores.tried > 3 * wanted * most and noise < _GOOD_ENOUGH
+        if (
+            fine
+            and not clear
+            and scores.tried >= _PATIENCE
+            and noise * scores.tried > _USELESS * most
+        ):
+            return self.stop(climb, "stalled")
         if not (precise or clear or spent or hopeless):
             more = np.clip(noise / max(wanted, gain / _CLEAR), *_GROWTH)
             return replace(climb, wanted=min(math.ceil(more * scores.tried), most))
