@@ -70,6 +70,8 @@ def report(problem: Problem, family: Family, estimate: Estimate) -> Result:
         derived = asymptotic.without(parameters.nuisance).bounds(function).summaries(names)
     result = describe(problem, family, theta, derived, run)
     entries = asymptotic.entries(positive=parameters.lower >= 0)
+    if estimate.limits is not None:
+        entries = entries.reaching(*estimate.limits)
     std = np.where(estimate.undetermined, np.nan, entries.std)
     held = parameters.free & (std == 0)
     result.uncertainty, result.algorithm = "asymptotic", estimate.algorithm

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -43,6 +43,12 @@ class Bounds:
 
     def __getitem__(self, index: int | slice | tuple[int | slice, ...]) -> Self:
         return type(self)(self.value[index], self.std[index], self.lower[index], self.upper[index])
+
+    def reaching(self, lower: Array, upper: Array) -> Self:
+        """Return the bounds, widened where they fall short of those limits."""
+        return replace(
+            self, lower=np.minimum(self.lower, lower), upper=np.maximum(self.upper, upper)
+        )
 
     def band(self, brief: bool = False) -> Band:
         """Return a curve; a `brief` one is rounded and has no `std`."""

@@ -21,7 +21,8 @@ class Estimate:
     because the state basis is free, and functions of θ that do not depend on it still have one.
     Otherwise the data are to blame, and they say nothing along the columns of `null_space`.
     `dof` counts the identifiable parameters. A free entry with a zero row in `factor`, if not
-    undetermined, is reported as held at its value.
+    undetermined, is reported as held at its value. The intervals of θ reach at least to the lower
+    and upper `limits` (2, len(θ)), if the likelihood itself has given any.
     """
 
     theta: Vector
@@ -37,6 +38,7 @@ class Estimate:
     free_basis: bool = False
     null_space: Matrix | None = None
     small_sample: SmallSample | None = None
+    limits: Matrix | None = None
     warnings: list[Message] = field(default_factory=list)
     notes: list[Message] = field(default_factory=list)
 

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from scipy.integrate import solve_ivp
 from scipy.optimize import least_squares, minimize
+from scipy.signal import lfilter
 
 from core.errors import EstimationError
 from core.local import Local
@@ -277,3 +278,25 @@ def test_the_first_state_is_that_of_least_squares_however_long_it_is_remembered(
     spec["data"]["settle"] = len(y)
     first = local.run(spec).outputs["y"].value[0]
     assert first == pytest.approx(y @ fading / (fading @ fading), rel=1e-6)
+
+
+@pytest.mark.parametrize("first", [0.02, 0.4])
+def test_the_limits_of_two_noises_follow_the_profile_likelihood(local, first):
+    """From a known state, a small first error gives the likelihood a peak at next to no `r`."""
+    rows, rng = 60, np.random.default_rng(1)
+    y = lfilter([0, 0.5], [1, -0.8], rng.standard_normal(rows)) + 0.3 * rng.standard_normal(rows)
+    y[0] = first
+    model = equations(
+        {"q": free(1.0), "r": free(first**2)},
+        {"x": ("0", "normal(0.8*x, sqrt(q))")},
+        {"y": "normal(x, sqrt(r))"},
+    )
+    result = run(local, {"y": y}, model, "pe")
+    paths = lfilter([0, 1], [1, -0.8], np.eye(rows), axis=0)
+    powers, turn = np.linalg.eigh(paths @ paths.T)
+    q, r = np.meshgrid(np.linspace(0.01, 1, 200), np.linspace(0.001, 0.6, 200))
+    variances = q[..., None] * powers + r[..., None]
+    exact = -0.5 * (np.log(2 * np.pi * variances) + (y @ turn) ** 2 / variances).sum(axis=-1)
+    accepted = exact > result.log_likelihood - 1.92
+    assert result.parameters["r"].interval[1] == pytest.approx(r[accepted].max(), rel=0.2)
+    assert result.parameters["q"].interval[0] < 1.2 * q[accepted & (r == r[accepted].max())].mean()

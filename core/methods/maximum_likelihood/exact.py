@@ -14,6 +14,7 @@ from core.forms.restriction import Restriction
 from core.methods.maximum_likelihood.exact_information import estimate_at
 from core.methods.maximum_likelihood.method import Fitting, MaximumLikelihood
 from core.methods.maximum_likelihood.phases import DescentPhase, Phase
+from core.methods.maximum_likelihood.profile import with_profile_limits
 from core.methods.maximum_likelihood.surface import Spot, Surface
 from core.numerics.optimiser.curvature import Spectral
 from core.numerics.optimiser.objective import Constraints, Expansion, Objective, Trial
@@ -118,7 +119,8 @@ class QuasiNewton(MaximumLikelihood):
         return self.form.canonical(super().theta(state))
 
     def estimate_at(self, thetas: Sequence[Vector], log_likelihood: float) -> Estimate:
-        return estimate_at(self.form, thetas[-1], log_likelihood, self.algorithm)
+        estimate = estimate_at(self.form, thetas[-1], log_likelihood, self.algorithm)
+        return with_profile_limits(estimate, self.form) if self.family.nonlinear() else estimate
 
     def restricted_estimate(self, theta: Vector, log_likelihood: float) -> Estimate:
         return estimate_at(self.form, theta, log_likelihood, self.algorithm, self.restriction)
