@@ -9,7 +9,7 @@ from core.forms.nonlinear.twist import Twist, is_differentiable
 from core.methods.particle.likelihood import log_likelihood
 from core.methods.particle.score import pool
 from tests.equations import counts, edges
-from tests.equations.models import fixed, grid_filter, growth, growth_record, linear, run
+from tests.equations.models import equations, fixed, grid_filter, growth, growth_record, linear, run
 from tests.equations.test_particles import form_of
 from tests.plants import stds, values
 
@@ -92,31 +92,31 @@ def test_a_corner_is_no_jump(output, expected):
 
 
 def test_the_score_along_a_guided_path_holds_across_a_corner():
-    rng, grid = np.random.default_rng(0), np.linspace(-6, 6, 301)
-    x = lfilter([0.6], [1, -0.7], rng.standard_normal(30))
-    y = np.minimum(x, 0.4) + 0.4 * rng.standard_normal(30)
+    rng, grid = np.random.default_rng(0), np.linspace(-2, 2, 301)
+    x = lfilter([0.15], [1, -0.7], rng.standard_normal(30))
+    y = np.minimum(x, 0.0) + 0.4 * rng.standard_normal(30)
     model = equations(
-        {"a": 0.6, "s": 0.5, "top": 0.6},
-        {"x": ("normal(0, 1)", "normal(a*x, s)")},
+        {"a": 0.6, "s": 0.12, "top": 0.1},
+        {"x": ("normal(0, 0.2)", "normal(a*x, s)")},
         {"y": "normal(min(x, top), 0.4)"},
     )
 
     def exact(a, s, top):
         move = stats.norm.pdf(grid[:, None], a * grid, s)
         seen = stats.norm.pdf(y[:, None], np.minimum(grid, top), 0.4)
-        return grid_filter(grid, stats.norm.pdf(grid), lambda _: move, seen.__getitem__, 30)
+        return grid_filter(grid, stats.norm.pdf(grid, 0, 0.2), lambda _: move, seen.__getitem__, 30)
 
     form, theta = form_of({"y": y}, model)
     twist = Twist(form, theta, exact(*theta)[1][:, None])
     found = twist.score(twist.paths(twist.filter(0, 50_000, history=True), 1, 50_000))
-    slopes = [(exact(*theta + d)[0] - exact(*theta - d)[0]) / 0.04 for d in 0.02 * np.eye(3)]
+    slopes = [(exact(*theta + d)[0] - exact(*theta - d)[0]) / 0.02 for d in 0.01 * np.eye(3)]
     assert found == pytest.approx(slopes, abs=0.3)
 
 
 def test_a_robust_loss_on_the_particle_predictor_reports_the_models_likelihood(local):
     y = growth_record(np.random.default_rng(0), rows=40)["y"]
     result = run(local, {"y": y}, growth(), "pe", loss="huber", max_iterations=3)
-    (a, b, c, d, q, r), grid = values(result, *"abcdqr"), np.linspace(-30, 30, 501)
+    (a, b, c, d, q, r), grid = values(result, *"abcdqr"), np.linspace(-24, 24, 801)
 
     def move(t):
         drift = a * grid + b * grid / (1 + grid**2) + c * np.cos(1.2 * (t + 1))

@@ -143,13 +143,9 @@ class Newton:
         spent = scores.tried >= (most if fine else most * _STEERING_SHARE)
         precise, enough = found.most_noise < wanted, max(self._tolerance, 0.0 if fine else _NEAR)
         clear = gain > max(enough, _CLEAR * noise)
-        hopeless = fine and noise * scores.tried > 3 * wanted * most and noise < _GOOD_ENOUGH
-        if (
-            fine
-            and not clear
-            and scores.tried >= _PATIENCE
-            and noise * scores.tried > _USELESS * most
-        ):
+        least_noise = noise * scores.tried / most
+        hopeless = fine and least_noise > 3 * wanted and noise < _GOOD_ENOUGH
+        if fine and not clear and scores.tried >= _PATIENCE and least_noise > _USELESS:
             return self.stop(climb, "stalled")
         if not (precise or clear or spent or hopeless):
             more = np.clip(noise / max(wanted, gain / _CLEAR), *_GROWTH)
