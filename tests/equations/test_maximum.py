@@ -6,6 +6,7 @@ from scipy import stats
 from scipy.signal import lfilter
 
 from core.forms.nonlinear.twist import Twist, is_differentiable
+from core.local import Local
 from core.methods.particle.likelihood import log_likelihood
 from core.methods.particle.score import pool
 from tests.equations import counts, edges
@@ -39,6 +40,12 @@ def test_the_edge_of_a_support_is_fitted_by_maximum_likelihood(local, curve, see
     result = run(local, columns, model, "pe")
     theta, errors = values(result, *"asw"), stds(result, *"asw")
     assert result.converged and edges.shortfall(columns["y"], curve, theta, errors) < 0.05
+
+
+def test_probes_resume_from_a_checkpoint():
+    case = edges.uniform_sensor(np.random.default_rng(0), "cube")
+    whole, resumed = (run(Local(resume), *case, "pe", tolerance=0.3) for resume in (False, True))
+    assert whole.converged and whole.parameters == resumed.parameters
 
 
 def test_the_extended_predictor_reports_the_models_likelihood_and_not_its_own(local):
