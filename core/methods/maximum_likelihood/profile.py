@@ -35,7 +35,7 @@ def with_profile_limits(estimate: Estimate, form: LinearGaussian) -> Estimate:
     if powers is None or np.count_nonzero(powers) < 2 or estimate.undetermined.any():
         return estimate
     errors = np.linalg.norm(factor, axis=1)
-    weak = np.flatnonzero((powers > 0) & (errors > _WEAK * powers * theta))
+    weak = np.flatnonzero((powers > 0) & (errors > _WEAK * powers * theta)).tolist()
     moving, values = np.flatnonzero(errors), form.data.observations
     affordable = len(weak) * _GRADIENTS * form.work() < _BUDGET
     if not (len(weak) and affordable and values > len(moving) == factor.shape[1]):
