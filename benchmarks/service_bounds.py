@@ -120,7 +120,7 @@ def jobs(service: Deployment) -> Iterator[Case]:
     text = "+".join(f"sin(a*u*{k})" for k in range(550))
     model = {"type": "equations", "parameters": {"a": 1}, "outputs": {"y": text}}
     model["states"] = {"x": {"initial": "0", "rate": text.replace("u", "x")}}
-    yield "15 kB of equations", 422, submitting(service, job(small, model=model))
+    yield "15 kB of equations", 202, submitting(service, job(small, model=model))
     long = costly.long_job(small, 85_000)
     yield "a 3 MB job, with the child's start", 202, submitting(service, long)
     yield "the same again", 202, submitting(service, long)

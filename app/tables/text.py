@@ -58,8 +58,11 @@ def read(data: bytes, options: Options, admit: Admit) -> Draft:
     found = preamble.note(rows, found, draft)
     top = ends[found.start - 1] if found.start else 0
     offset += sum(map(len, lines[:top]))
-    admit(_lines_in(data) - top - options.skip_rows - 1, 1)
-    admit(len(rows) - found.start, sum(map(bool, found.names)) or len(found.names) - 1)
+    below = _lines_in(data) - top - options.skip_rows - 1
+    admit(below, 1)
+    # Every other line may be empty.
+    least = max(len(rows) - found.start, below // 2)
+    admit(least, sum(map(bool, found.names)) or len(found.names) - 1)
     draft.how["delimiter"] = delimiter
     if found.header is not None:
         draft.how["header_line"] = options.skip_rows + ends[found.header]
