@@ -95,7 +95,10 @@ class Gate:
             cause = f"You have {self._most_open:,} requests in progress (SYSID_MAX_CONNECTIONS)."
             raise Refusal(429, "requests", cause, "Wait for some to end.")
         self._open[owner] += 1
-        held.callback(self._open.subtract, [owner])
+        held.callback(self._uncount, owner)
+
+    def _uncount(self, owner: str) -> None:
+        self._open[owner] -= 1
 
     def _record(self, scope: Scope, status: int, seconds: float) -> None:
         # The route's pattern stands in for the path, in which a caller could have put anything.

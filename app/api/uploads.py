@@ -29,6 +29,7 @@ _JSON = re.compile(rb'(\xef\xbb\xbf)?\s*\{\s*"|(.{0,200}\n){1,5}\s*\{\s*"columns
 _COLUMN = re.compile(rb'"\s*+:\s*+\[')
 # Text may have an empty line after each row, and so many lines of headings. Its reader counts rows.
 _LINES_PER_ROW, _HEADINGS = 2, 10_000
+# Blanks say nothing of the number of cells.
 _DELIMITERS = (b",", b";", b"\t", b"|")
 _ONE_PART = "Send one part, named `file`, and give options in the query."
 
@@ -54,14 +55,24 @@ def unpacked(body: Body, content_type: str, options: tables.Options, settings: S
     if is_json := kind.lower() == b"application/json" or bool(_JSON.match(head)):
         pieces = _screened_json(pieces, settings)
     elif formats.is_text(head):
-        pieces = _screened_text(pieces, options, settings)
-    # Until it is known to be whole and within the limits, it takes no more memory than was sent.
-    with tempfile.SpooledTemporaryFile(PIECE) if body.gzipped else io.BytesIO() as file:
-        for piece in pieces:
-            file.write(piece)
-        file.seek(0)
-        data = file.getvalue() if isinstance(file, io.BytesIO) else file.read()
+        pieces = _screened_table(_screened_lines(pieces), options, settings)
+    data = _gathered(pieces, body)
     return Upload(data, form.filename, is_json)
+
+
+def _gathered(pieces: Iterator[bytes], body: Body) -> bytes:
+    """Until the file is known to be within the limits, it takes no more memory than was sent."""
+    if body.gzipped:
+        with tempfile.SpooledTemporaryFile(PIECE) as file:
+            for piece in pieces:
+                file.write(piece)
+            file.seek(0)
+            return file.read()
+    # A buffer that grew would be copied again and again.
+    buffer = io.BytesIO(bytes(body.sent))
+    buffer.writelines(pieces)
+    buffer.truncate()
+    return buffer.getvalue()
 
 
 def _count(piece: bytes, character: bytes) -> int:
@@ -91,25 +102,33 @@ def _screened_json(pieces: Iterator[bytes], settings: Settings) -> Iterator[byte
         yield piece
 
 
-def _screened_text(
-    pieces: Iterator[bytes], options: tables.Options, settings: Settings
-) -> Iterator[bytes]:
-    feeds = returns = run = cells = 0
-    delimiter = None
-    others = options.skip_rows + options.skip_footer + _HEADINGS
+def _screened_lines(pieces: Iterator[bytes]) -> Iterator[bytes]:
+    run, has_line = 0, False
     for piece in pieces:
-        feeds += _count(piece, b"\n")
-        returns += 0 if feeds else _count(piece, b"\r")
-        rows = ((feeds or returns) - others) // _LINES_PER_ROW
-        limits.require(settings, "max_rows", rows, "body", "It has at least {} rows")
-        # Headings may have as many delimiters as a line has bytes. Blanks say nothing of cells.
-        delimiter = delimiter or max(_DELIMITERS, key=piece[-_HEAD_BYTES:].count)
-        cells += _count(piece, delimiter)
-        limits.require(settings, "max_values", cells - LINE_BYTES, "body", "It has over {} values")
+        has_line = has_line or b"\n" in piece or b"\r" in piece
         # A logger that loses power leaves the rest of its file as zeros, which are no line.
-        text = piece.rstrip(b"\0") if feeds or returns else piece
+        text = piece.rstrip(b"\0") if has_line else piece
         remedy = "Give each sample a line of its own, and each signal a column."
         run = _run_after(text, run, (b"\n", b"\r"), "A line", remedy)
+        yield piece
+
+
+def _screened_table(
+    pieces: Iterator[bytes], options: tables.Options, settings: Settings
+) -> Iterator[bytes]:
+    """Count line ends and delimiters, from where the text is long enough to be over a limit."""
+    size = feeds = returns = cells = 0
+    others, delimiter = options.skip_rows + options.skip_footer + _HEADINGS, None
+    for piece in pieces:
+        if (size := size + len(piece)) > min(settings.max_rows, settings.max_values):
+            feeds += _count(piece, b"\n")
+            returns += 0 if feeds else _count(piece, b"\r")
+            rows = ((feeds or returns) - others) // _LINES_PER_ROW
+            limits.require(settings, "max_rows", rows, "body", "It has at least {} rows")
+            delimiter = delimiter or max(_DELIMITERS, key=piece[-_HEAD_BYTES:].count)
+            # Headings may have as many delimiters as a line has bytes.
+            values = (cells := cells + _count(piece, delimiter)) - LINE_BYTES
+            limits.require(settings, "max_values", values, "body", "It has at least {} values")
         yield piece
 
 

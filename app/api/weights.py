@@ -5,6 +5,8 @@ Each threshold stands for about 0.2 s or 100 MB; `benchmarks/service_bounds.py` 
 
 from collections.abc import Iterable
 
+from pydantic import BaseModel
+
 from app.api.work import Work
 from app.store.datasets import StoredTable
 from app.store.source import StoredSource
@@ -15,13 +17,15 @@ from core.schema.models.polynomial import PolynomialSpec
 # Values in a body, each of which may be a fault to describe.
 JSON_VALUES = 30_000
 # Values of data that are held at once, and how many times over vetting holds those that are chosen.
-DATA_VALUES, COPIES = 12_000_000, 3
+DATA_VALUES, COPIES = 15_000_000, 2
 # Of the text of a result.
 RESULT_BYTES = 8 * 2**20
-# Of the text of a model and a method, whose equations are parsed.
-_TEXT_BYTES = 16 * 2**10
+# Characters in the strings of a model and a method, since equations and priors are parsed.
+_CHARACTERS = 16_000
 # Columns of all the datasets that are named, counted again each time that a dataset is looked at.
 _COLUMNS = 100_000
+# Pairs of characters that are compared to suggest a dataset's column for one that is misspelt.
+_PAIRS = 10_000_000
 # Experiments times outputs: a polynomial model has a copy of each experiment for each output.
 _RECORDS = 4000
 # The square of order and channels, times channels, which bounds entries and the work of roots.
@@ -37,7 +41,10 @@ class WeighedSource(StoredSource):
         self._work, self._columns = work, 0
 
     def table(self, dataset: str) -> StoredTable | None:
+        known = dataset in self._tables
         if table := super().table(dataset):
+            if not known:
+                self._work.weigh(sum(len(name) ** 2 for name in table.names), _PAIRS)
             self._columns += len(table.names)
             self._work.weigh(self._columns, _COLUMNS)
         return table
@@ -77,13 +84,21 @@ def orders(model: object, names: tuple[str, ...] = _ORDERS) -> list[tuple[str, i
     ]
 
 
+def _characters(value: object) -> int:
+    if isinstance(value, BaseModel):
+        value = vars(value)
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, list):
+        return sum(_characters(item) for item in value if item and not isinstance(item, float))
+    return len(value) if isinstance(value, str) else 0
+
+
 def weigh_model(
     work: Work, spec: JobSpec, model: Structure, experiments: int, inputs: int, outputs: int
 ) -> None:
     """Weigh laying out and checking `model`, which is the job's own or its fit's."""
-    work.weigh(len(spec.model_dump_json(include={"model", "method"})), _TEXT_BYTES)
-    if model is not spec.model:
-        work.weigh(len(model.model_dump_json(exclude_unset=True)), _TEXT_BYTES)
+    work.weigh(_characters([model, spec.method]), _CHARACTERS)
     work.weigh(experiments * outputs, _RECORDS)
     # Naming `x0` makes a state of each row of delay.
     names = (*_ORDERS, "nk") if model.parameters or spec.model.parameters else _ORDERS

@@ -19,6 +19,7 @@ from app import children, logs
 from app.api import errors
 from app.settings import GIB, Settings
 from app.store.database import Database
+from app.store.migrate import of_this_format
 from core.errors import SpecError
 
 CPU_SECONDS = 60
@@ -79,7 +80,7 @@ def apart(task: Task, work: Work, body: bytes, *arguments: Any) -> Response:
 @functools.lru_cache(1)
 def _opened(settings: Settings) -> Database:
     logs.configure(settings)
-    return Database.of(settings)
+    return of_this_format(Database.of(settings))
 
 
 def _answer(request: Any, body: bytes, out: BinaryIO) -> None:

@@ -16,7 +16,6 @@ ROW_BYTES = 1024
 
 _OWNER = owners.c.name == sa.bindparam("owner_name")
 _STORED = sa.select(owners.c.stored).where(_OWNER)
-_LOCK = _STORED.with_for_update()
 # A process of an earlier release may have stored what it did not count.
 _BALANCE = owners.c.stored + sa.bindparam("size")
 _CHARGE = (
@@ -29,16 +28,18 @@ _CHARGE = (
 )
 
 
-def lock(connection: sa.Connection, owner: str) -> None:
-    """Lock the owner's row, making it if there is none."""
-    if not connection.execute(_LOCK, {"owner_name": owner}).first():
+def lock(connection: sa.Connection, owner: str, size: int = 0) -> None:
+    """Lock the owner's row by charging it `size`, making it if there is none."""
+    if not charge(connection, owner, size):
         dialect: Any = postgresql if connection.dialect.name == "postgresql" else sqlite
         connection.execute(dialect.insert(owners).values(name=owner).on_conflict_do_nothing())
-        connection.execute(_LOCK, {"owner_name": owner})
+        charge(connection, owner, size)
 
 
-def charge(connection: sa.Connection, owner: str, size: int, seconds: float = 0.0) -> None:
-    connection.execute(_CHARGE, {"owner_name": owner, "size": size, "spent": seconds})
+def charge(connection: sa.Connection, owner: str, size: int, seconds: float = 0.0) -> bool:
+    """Return whether the owner has a row."""
+    values = {"owner_name": owner, "size": size, "spent": seconds}
+    return bool(connection.execute(_CHARGE, values).rowcount)
 
 
 def stored(connection: sa.Connection, owner: str) -> int:

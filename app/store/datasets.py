@@ -114,8 +114,7 @@ def add(database: Database, owner: str, dataset: Dataset, columns: Mapping[str, 
                 blobs.insert(connection, batch)
                 if count == len(batches):
                     connection.execute(_HAND_OVER, {"dataset": dataset.id, "owner": owner})
-                    accounts.lock(connection, owner)
-                    accounts.charge(connection, owner, size + accounts.row_bytes(summary))
+                    accounts.lock(connection, owner, size + accounts.row_bytes(summary))
     except Unavailable:
         with suppress(Unavailable):
             delete(database, ARRIVING, dataset.id)

@@ -86,11 +86,12 @@ def submit(
 ) -> Job:
     """Store a vetted job with its lead run, or return the job that `once` has already made."""
     text = spec_text(spec)
-    abridged = listing.abridged(text)
+    abridged, size = listing.abridged(text), accounts.row_bytes(text)
     with database.write() as connection:
         needed = needs.hold(connection, spec)
-        accounts.lock(connection, owner)
+        accounts.lock(connection, owner, size)
         if once and (job := repeated(connection, owner, once)):
+            accounts.charge(connection, owner, -size)
             return job
         _require_room(connection, owner, quota)
         values = {
@@ -104,7 +105,6 @@ def submit(
             "abridged": abridged,
         }
         job = connection.execute(_INSERT, values).one()
-        accounts.charge(connection, owner, accounts.row_bytes(text))
         connection.execute(_NEW_LEAD, {"job": job.id, "owner_name": owner})
         needs.record(connection, job.id, needed)
         if spec.labels:

@@ -267,6 +267,12 @@ def test_a_spec_and_a_checkpoint_count_while_they_are_kept(database, ending):
     assert accounts.usage(database, "alice") == row_bytes(database)
 
 
+def test_a_repeated_submission_is_charged_once(database):
+    spec, once = JobSpec.model_validate(SPEC), jobs.Idempotency("key", "digest")
+    assert len({jobs.submit(database, "alice", spec, 9, once=once).id for _ in range(2)}) == 1
+    assert accounts.usage(database, "alice") == row_bytes(database)
+
+
 def test_an_earlier_format_has_its_specs_counted_and_abridged(url):
     database, parameters = Database(url), {"é": {"value": [0.5] * 10_000}}
     spec = json.dumps(
