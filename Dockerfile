@@ -1,14 +1,24 @@
-FROM python:3.11-slim AS build
+ARG BASE=python:3.11-slim
+
+FROM $BASE AS build
 WORKDIR /source
 COPY . .
 RUN python -m venv /opt/sysid \
  && /opt/sysid/bin/pip install --no-cache-dir --constraint constraints.txt .
+# What never runs: installers, libraries' own tests, and Arrow's headers and network clients.
+RUN /opt/sysid/bin/pip uninstall --yes pip setuptools \
+ && cd /opt/sysid/lib/python3*/site-packages \
+ && find . -type d -name tests -prune -exec rm -r {} + \
+ && cd pyarrow \
+ && rm -rf include *flight* libarrow_azure.* libarrow_gcs.* libarrow_s3.*
 
-FROM python:3.11-slim
+FROM $BASE
 COPY --from=build /opt/sysid /opt/sysid
 ENV PATH=/opt/sysid/bin:$PATH SYSID_DATA_DIR=/var/lib/sysid SYSID_CACHE_DIR=/var/cache/sysid
-RUN useradd --uid 10001 --create-home sysid \
- && install -d -o sysid -g sysid -m 700 "$SYSID_DATA_DIR" "$SYSID_CACHE_DIR"
+# Any user may read the compiled code. One given by number alone is in group 0, and may store data.
+RUN useradd --uid 10001 sysid \
+ && install -d -o sysid -g sysid -m 755 /home/sysid "$SYSID_CACHE_DIR" \
+ && install -d -o sysid -g 0 -m 770 "$SYSID_DATA_DIR"
 USER sysid
 WORKDIR /home/sysid
 # Kernels are compiled for the processor that builds the image; another compiles them at first use.

@@ -1,11 +1,12 @@
-# Every target first installs the project into .venv, at the versions in constraints.txt.
+# Every target but `image` and `generators` first installs the project into .venv, at the versions in constraints.txt.
 PYTHON ?= python3
 SEED ?= 0
 ENVS ?= .peers
+IMAGE ?= sysid
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo serve test test-install lint bench install dev constraints generators
+.PHONY: demo serve test test-install lint bench install dev constraints generators image test-image
 
 demo: install
 	$(BIN)/sysid demo
@@ -48,6 +49,23 @@ test-install: | $(BIN)/pip
 		venv/bin/sysid demo; \
 		venv/bin/pip uninstall --quiet --yes sysid; \
 	done
+
+# Docker builds it where an engine runs. Otherwise buildah does, which needs neither an engine nor,
+# unless BASE names an image, a registry.
+STAND_IN := sysid-stand-in
+image: export BUILDAH_ISOLATION ?= chroot
+image:
+	@set -e; if docker info >/dev/null 2>&1; then \
+		docker build $(if $(BASE),--build-arg BASE=$(BASE)) --tag $(IMAGE) .; \
+	elif command -v buildah >/dev/null; then \
+		$(if $(BASE),,buildah inspect --type image $(STAND_IN) >/dev/null 2>&1 || tests/image/stand-in $(STAND_IN);) \
+		buildah build --build-arg BASE=$(or $(BASE),$(STAND_IN)) --tag $(IMAGE) .; \
+	else \
+		echo 'No Docker engine answers: start one, or install buildah and debootstrap.' >&2; exit 1; \
+	fi
+
+test-image: dev
+	IMAGE=$(IMAGE) $(BIN)/pytest tests/image/checks.py $(ARGS)
 
 # With these, `make test` also generates two clients. Their pins conflict with ours.
 generators: .generators/python/installed .generators/node/installed
