@@ -1,7 +1,5 @@
 """Whether a database can serve. What it lacks is named at start, with the remedy."""
 
-import sqlite3
-
 import sqlalchemy as sa
 
 from app.processes import StartError
@@ -28,6 +26,9 @@ _OWN_PLACE = (
 
 
 def require_recent_sqlite() -> None:
+    # A Python that was built without it can still run on Postgres and Redis.
+    import sqlite3
+
     if sqlite3.sqlite_version_info < OLDEST_SQLITE:
         found, needed = (
             ".".join(map(str, version)) for version in (sqlite3.sqlite_version_info, OLDEST_SQLITE)
@@ -95,6 +96,5 @@ def refusal(error: BaseException) -> StartError:
 
 def may_pass(error: BaseException | None) -> bool:
     """Whether to wait for a database that is unavailable. A file is there now or never."""
-    code = getattr(getattr(error, "orig", None), "sqlite_errorcode", sqlite3.SQLITE_BUSY)
-    # The low byte is the primary result code.
-    return code & 0xFF not in (sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READONLY)
+    code: str = getattr(getattr(error, "orig", None), "sqlite_errorname", "")
+    return not code.startswith(("SQLITE_CANTOPEN", "SQLITE_READONLY"))

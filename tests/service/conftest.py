@@ -14,6 +14,21 @@ def stack(request):
     return request.param
 
 
+@pytest.fixture(scope="module")
+def postgres():
+    if reason := servers.missing():
+        pytest.skip(reason)
+    with servers.Postgres() as server:
+        yield server
+
+
+@pytest.fixture
+def url(stack, tmp_path, request):
+    if stack == "sqlite":
+        return f"sqlite:///{tmp_path}/sysid.sqlite"
+    return request.getfixturevalue("postgres").new_database()
+
+
 @pytest.fixture(scope="session")
 def deployments(tmp_path_factory):
     with contextlib.ExitStack() as running:

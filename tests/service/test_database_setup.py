@@ -14,7 +14,6 @@ from app.settings import Settings
 from app.store import jobs, migrate
 from app.store.database import Database
 from core.schema.job import JobSpec
-from tests.service import servers
 from tests.service.harness import Service, body, until
 from tests.service.intermediaries import PgBouncer
 
@@ -23,24 +22,9 @@ SPEC = JobSpec.model_validate({"labels": LABELS})
 
 
 @pytest.fixture(scope="module")
-def postgres():
-    if reason := servers.missing():
-        pytest.skip(reason)
-    with servers.Postgres() as server:
-        yield server
-
-
-@pytest.fixture(scope="module")
 def pooler(postgres):
     with PgBouncer(postgres) as server:
         yield server
-
-
-@pytest.fixture
-def url(stack, tmp_path, request):
-    if stack == "sqlite":
-        return f"sqlite:///{tmp_path}/sysid.sqlite"
-    return request.getfixturevalue("postgres").new_database()
 
 
 def execute(url, *statements):

@@ -36,24 +36,10 @@ from core.jobs.run import Slice
 from core.schema.job import JobSpec
 from core.schema.progress import Progress
 from core.schema.results import Result
-from tests.service.servers import Postgres
 
 SPEC = {"model": {"type": "oe"}, "method": {"type": "pe"}, "seed": 0}
 PAUSED = Slice("paused", b"state", Progress())
 SUCCEEDED = Slice("finished", None, Progress(), result=Result())
-
-
-@pytest.fixture(scope="module")
-def postgres():
-    with Postgres() as server:
-        yield server
-
-
-@pytest.fixture
-def url(stack, tmp_path, request):
-    if stack == "sqlite":
-        return f"sqlite:///{tmp_path}/sysid.sqlite"
-    return request.getfixturevalue("postgres").new_database()
 
 
 @pytest.fixture
