@@ -55,6 +55,8 @@ DISTRIBUTIONS = {
         ("mean", "dispersion"), ("mean", "dispersion"), _POSITIVE, discrete=True
     ),
 }
+# All that a user may write. `cauchy` is `student_t` with one degree of freedom.
+SPELLINGS = DISTRIBUTIONS | {"cauchy": Signature(("loc", "scale"), ("scale",))}
 # Plain integers, since a kernel that is handed a member would be compiled again for its type.
 CODES = {name: Code[name.upper()].value for name in DISTRIBUTIONS}
 
@@ -82,9 +84,9 @@ def parse_prior(text: str) -> Prior:
     if not call:
         raise ValueError("a prior is a distribution with its arguments, such as 'normal(0, 1)'")
     name = call[1]
-    if name not in DISTRIBUTIONS:
-        raise ValueError(f"{name!r} is not a distribution. {suggest(name, DISTRIBUTIONS)}")
-    signature = DISTRIBUTIONS[name]
+    if name not in SPELLINGS:
+        raise ValueError(f"{name!r} is not a distribution. {suggest(name, SPELLINGS)}")
+    signature = SPELLINGS[name]
     if signature.discrete:
         raise ValueError(f"{name} is discrete and parameters are not; use a continuous prior")
     usage = f"write {name}({', '.join(signature.arguments)}) with a finite number for each"
@@ -99,4 +101,6 @@ def parse_prior(text: str) -> Prior:
             raise ValueError(f"the {argument} of {name} must be positive")
     if name == "uniform" and values["low"] >= values["high"]:
         raise ValueError("the low end of uniform must be below its high end")
+    if name == "cauchy":
+        return Prior("student_t", (1.0, *values.values()))
     return Prior(name, tuple(values.values()))

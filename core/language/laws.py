@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from core.language.graph import (
+    ONE,
     ZERO,
     Node,
     apply,
@@ -231,7 +232,7 @@ def point(value: Node) -> Law:
 
 def law(name: str, *args: Node) -> Law:
     """Return a distribution; one with no spread is a point."""
-    made = Law(name, args)
+    made = Law("student_t", (ONE, *args)) if name == "cauchy" else Law(name, args)
     return point(made.centre) if made.spread is ZERO else made
 
 

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Literal, Self, TypeAlias
 
 from core.language.graph import Node, depends, is_affine, ordered, substitute, variable, variables
+from core.language.lags import Lag
 from core.language.laws import Law, substituted
 from core.language.operations import Table
 
@@ -58,14 +59,16 @@ class Model:
     mild: bool = False
     fading: int | None = None
     moving: tuple[tuple[Node, Intersample], ...] = ()
+    lags: tuple[Lag, ...] = ()
     uneven: bool = False
     covariances: tuple[tuple[int, int, Node], ...] = ()
 
     @property
     def drives(self) -> list[Node]:
-        """All that a step reads of the inputs, and of the rows' times."""
+        """All that a step reads of the inputs, of earlier rows, and of the rows' times."""
         later = [value for u, _ in self.moving for value in within_step(u)]
-        return [*self.inputs, *later, *([ROW_GAP, STEP_GAP] if self.uneven else [])]
+        gaps = [ROW_GAP, STEP_GAP] if self.uneven else []
+        return [*self.inputs, *later, *(lag.node for lag in self.lags), *gaps]
 
     @property
     def laws(self) -> tuple[Law, ...]:

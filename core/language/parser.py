@@ -9,8 +9,9 @@ from typing import NamedTuple, NoReturn
 
 from core.errors import SpecError
 from core.language import graph
-from core.language.distributions import DISTRIBUTIONS
+from core.language.distributions import SPELLINGS
 from core.language.graph import Node, apply, constant
+from core.language.lags import Lag, lag_key
 from core.language.laws import Law, law, point
 from core.language.operations import Table
 from core.wording import suggest
@@ -18,6 +19,7 @@ from core.wording import suggest
 MAX_LENGTH = 10_000
 MAX_DEPTH = 60
 MAX_ARGUMENTS = 100
+MAX_LAG = 1_000_000
 
 IDENTIFIER = r"[^\W\d]\w*"
 # A name may carry a channel, as in `u.lower`, or an index, as in `A[0,1]` and `b3[gas]`.
@@ -135,7 +137,7 @@ class _Parser:
         if not self.is_distribution(name) or self.tokens[-2].text != "(":
             made = point(self.expression())
         else:
-            signature = DISTRIBUTIONS[self.tokens.pop().text]
+            signature = SPELLINGS[self.tokens.pop().text]
             args = self.arguments()
             usage = f"Write {name.text}({', '.join(signature.arguments)})."
             if len(args) != len(signature.arguments):
@@ -151,7 +153,7 @@ class _Parser:
         return made
 
     def is_distribution(self, token: _Token) -> bool:
-        return token.text in DISTRIBUTIONS and token.text not in self.tables
+        return token.text in SPELLINGS and token.text not in self.tables
 
     def misplaced(self, name: _Token) -> NoReturn:
         self.fail(
@@ -199,12 +201,12 @@ class _Parser:
 
     def name(self, token: _Token) -> Node:
         for spelling in (token.text, "".join(token.text.split())):
-            if spelling in self.names:
+            if spelling in self.names and not spelling.startswith("#"):
                 return self.names[spelling]
         if token.text in FUNCTIONS or token.text in self.tables:
             self.fail(token, f"{token.text} is a function.", f"Write {token.text}(...).")
         if token.text != "pi":
-            remedy = suggest(token.text, self.names)
+            remedy = suggest(token.text, [n for n in self.names if not n.startswith("#")])
             self.fail(token, f"the name {token.text!r} is unknown.", remedy)
         return constant(math.pi)
 
@@ -217,8 +219,26 @@ class _Parser:
         self.close()
         return args
 
+    def lag(self, name: _Token) -> Node:
+        self.tokens.pop()
+        channel, usage = self.tokens[-1], "Write lag(name, n), as in lag(u, 2)."
+        if channel.kind not in ("name", "quoted") or lag_key(channel.text) not in self.names:
+            cause = f"lag takes an input or a measured output, and {channel.text!r} is neither."
+            self.fail(channel, cause, f"{usage} To delay a state, make it the `next` of another.")
+        self.tokens.pop()
+        if not self.next_is(","):
+            self.fail(self.tokens[-1], "lag takes a name and a number of rows.", usage)
+        self.tokens.pop()
+        rows = self.expression()
+        self.close()
+        if not (rows.op == "constant" and 1 <= rows.value <= MAX_LAG and rows.value.is_integer()):
+            self.fail(name, f"the rows of a lag are a whole number from 1 to {MAX_LAG}.", usage)
+        return Lag(int(self.names[lag_key(channel.text)].value), int(rows.value)).node
+
     def call(self, name: _Token) -> Node:
         build: Callable[..., Node]
+        if name.text == "lag" and name.text not in self.tables:
+            return self.lag(name)
         if name.text in self.tables:
             fewest, most, build = 1, 1, partial(graph.lookup, self.tables[name.text])
         elif name.text in FUNCTIONS:
@@ -228,7 +248,7 @@ class _Parser:
         elif name.text in self.names:
             self.fail(name, f"{name.text} is not a function.", "To multiply, write a * after it.")
         else:
-            remedy = suggest(name.text, [*self.tables, *FUNCTIONS, *DISTRIBUTIONS])
+            remedy = suggest(name.text, [*self.tables, *FUNCTIONS, *SPELLINGS])
             self.fail(name, f"the function {name.text!r} is unknown.", remedy)
         args = self.arguments()
         if not fewest <= len(args) <= most:

@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Literal, TypeAlias
 
 from core.language.continuous import Differential, once_a_row
 from core.language.graph import ZERO, Node
+from core.language.lags import Lag, lags_in
 from core.language.laws import Law, point
-from core.language.model import ROW_GAP, SAMPLE_TIME, STEP_GAP, STEP_TIME, Model
+from core.language.model import ROW_GAP, SAMPLE_TIME, STEP_GAP, STEP_TIME, Model, arguments
 
 # Which of `Differential`'s laws a step follows.
 Stepping: TypeAlias = Literal["runge_kutta", "solution", "covariances"]
@@ -25,6 +27,12 @@ class Written:
     differential: Differential
     outputs: Mapping[str, Law]
     _models: dict[tuple[Stepping, bool, int], Model] = field(default_factory=dict, init=False)
+
+    @cached_property
+    def lags(self) -> tuple[Lag, ...]:
+        laws = [*self.initial.values(), *self.following.values(), *self.outputs.values()]
+        rates = [*self.differential.rates.values(), *self.differential.diffusions.values()]
+        return lags_in([*arguments(laws), *rates])
 
     def model(
         self, stepping: Stepping = "runge_kutta", substeps: int = 1, uneven: bool = False
@@ -68,6 +76,7 @@ class Written:
                 *self.outputs,
             ),
             moving=tuple(self.differential.moving.items()),
+            lags=self.lags,
             covariances=tuple(
                 (states.index(a), states.index(b), c) for (a, b), c in covariances.items()
             ),

@@ -47,6 +47,10 @@ def resolve(spec: JobSpec, source: Source) -> Problem:
             "Give every order, or use a `fitted` model.",
         )  # fmt: skip
     model.check(data, layout, spec.method)
+    if validation is not None:
+        model.check_validation(validation, layout)
+    if fit and not spec.method.estimates:
+        _require_same_experiments(spec, fit, layout)
     spec.method.check(data, layout)
     problem = Problem(model, spec.method, data, layout, validation, fit)
     if spec.method.estimates:
@@ -65,6 +69,19 @@ def _fit(model: FittedSpec, source: Source) -> Fit:
             "Name a pe, em or mcmc job, and wait for it to succeed first.",
         )
     return fit
+
+
+def _require_same_experiments(spec: JobSpec, fit: Fit, layout: Parameters) -> None:
+    """A fit's values by experiment say nothing of other experiments."""
+    for name, array in layout.declared.items():
+        count = sum(key.partition("[")[0] == name for key in fit.result.parameters or ())
+        stated = name in spec.model.parameters and spec.model.parameters[name].value is not None
+        if array.by_experiment and array.shape != (count,) and spec.data and not stated:
+            raise SpecError(
+                "data",
+                f"The fit has {count} values of {name!r}, and the data {array.shape[0]} experiments.",
+                f"Give the fit's experiments in their order, or give {name!r} a value.",
+            )
 
 
 def _inheritance(spec: JobSpec, fit: Fit, data: Data) -> dict[str, float]:

@@ -33,6 +33,8 @@ class ParameterSpec(Spec):
     max: Bounds | None = None
     prior: Annotated[str, Field(max_length=200), AfterValidator(_valid_prior)] | None = None
     """A distribution such as `normal(0, 1)`. Methods other than MCMC use only its support."""
+    by_experiment: bool | None = None
+    """In equations: one value for each experiment, named as in `ka[0]` and `ka[1]`."""
 
 
 def _expand(value: Any) -> Any:
@@ -57,7 +59,7 @@ class Declared:
     `nuisance` marks levels and initial states: they are not counted in a search, and one
     that the data cannot separate is fixed. An analysis needs a value for every array that is none
     of `held`, `nuisance` and `optional`, and takes zero for the others. So many first
-    entries are `zeros`, and are not estimated.
+    entries are `zeros`, and are not estimated. One that is `by_experiment` has an entry for each.
     """
 
     name: str
@@ -71,3 +73,4 @@ class Declared:
     nuisance: bool = False
     optional: bool = False
     zeros: int = 0
+    by_experiment: bool = False

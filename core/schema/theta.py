@@ -151,6 +151,11 @@ class Parameters:
         else:
             known = dict.fromkeys([*self.declared, *self.names[:200]])
             raise SpecError(field, f"The model has no parameter {name!r}.", suggest(name, known))
+        if spec.by_experiment and not (name in self.declared and self.declared[name].by_experiment):
+            cause = (
+                "Only a whole parameter that is written in `equations` can differ by experiment."
+            )
+            raise SpecError(f"{field}.by_experiment", cause, "Leave it out.")
         if spec.fixed is not None:
             self.free[places] = _shaped(spec.fixed, places.shape, f"{field}.fixed") == 0
         if spec.value is not None:

@@ -26,7 +26,7 @@ from core.language.graph import variables
 from core.language.model import EXPERIMENT, ROW, SAMPLE_TIME, TIME, Model
 from core.language.written import Stepping, Written
 from core.problem.problem import Problem
-from core.schema.models.graph_checks import MAX_EXTENDED_STATES, without_zero_noise
+from core.schema.models.graph_checks import MAX_EXTENDED_STATES, wants_particles, without_zero_noise
 from core.schema.results import Integration
 
 # The `Discrepancy` that is negligible, in standard errors or in log-likelihood; or in long records,
@@ -236,13 +236,12 @@ class Integrator:
     def _correlated(self) -> bool:
         """Whether the states' noises are correlated after a step, and Kalman filters alone will
         run the model, so that it can have their covariances."""
-        method, rates = self._problem.method, self._rates
-        chosen = getattr(method, "predictor", None) or getattr(method, "sampler", None)
+        rates = self._rates
         return (
             self._diffuses
             and rates.noise_spreads
             and rates.additive_noise
-            and not (getattr(method, "particles", None) or chosen in ("particle", "pmmh", "pgas"))
+            and not wants_particles(self._problem.method)
             and len(self._written.initial) <= MAX_EXTENDED_STATES
             and self._model("runge_kutta").is_linear_gaussian
         )
@@ -266,6 +265,8 @@ class Integrator:
         nodes = (*written.parameters, *written.inputs, SAMPLE_TIME, ROW, TIME, EXPERIMENT)
         known = (*theta, *data.u[0], row, 1.0, 0.0, 0.0)
         values = {node.value: value for node, value in zip(nodes, known, strict=True)}
+        first = data.experiments[0]
+        values |= {lag.node.value: first.earlier(*lag)[0] for lag in written.lags}
         means = evaluate([law.mean for law in written.initial.values()], values)
         values |= {x.value: mean for x, mean in zip(written.initial, means, strict=True)}
         J = np.array([evaluate(slopes, values) for slopes in self._rates.jacobian])

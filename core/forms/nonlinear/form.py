@@ -17,7 +17,7 @@ from core.forms.nonlinear.timeline import Symbolic, Timeline, constants, timelin
 from core.language.distributions import CODES
 from core.language.evaluate import evaluate
 from core.language.graph import Node, depends
-from core.language.model import ROW, SAMPLE_TIME, STEP_TIME, TIME, Model
+from core.language.model import EXPERIMENT, ROW, SAMPLE_TIME, STEP_TIME, TIME, Model
 from core.numerics.codegen.native import padded
 from core.numerics.optimiser.scoring import Box
 from core.numerics.random import draw, split
@@ -89,7 +89,7 @@ class Nonlinear:
 
     def is_constant(self, node: Node) -> bool:
         """Whether an expression is the same for all states and steps."""
-        return not depends([node], [*self.model.states, *self.model.drives, ROW, TIME])
+        return not depends([node], [*self.model.states, *self.model.drives, ROW, TIME, EXPERIMENT])
 
     @property
     def reported(self) -> list[str]:

@@ -139,6 +139,8 @@ def _signals(experiment: Experiment, number: int, sample_time: float, model: Mod
         halves = refined(experiment.u[:, i], 2 * substeps, kind)
         for ahead, column in enumerate((5 + i, 5 + nu + 2 * j, 6 + nu + 2 * j)):
             write(column, halves[ahead::2])
+    for column, lag in enumerate(model.lags, 5 + nu + 2 * len(model.moving)):
+        write(column, experiment.earlier(*lag).repeat(substeps))
     assert model.uneven or experiment.times is None
     if model.uneven and steps:
         gaps = np.diff(times := experiment.row_times(sample_time))

@@ -85,6 +85,9 @@ class ModelSpec(Spec):
     def check(self, data: Data, parameters: Parameters, method: MethodSpec) -> None:
         """Raise SpecError if the method, with its options, cannot run on this model and data."""
 
+    def check_validation(self, validation: Data, parameters: Parameters) -> None:
+        """Raise SpecError if the model cannot be scored on these data."""
+
     def unknowns(self, data: Data, parameters: Parameters) -> int:
         """Return the number of quantities that the data must determine."""
         return int(parameters.independent.sum())

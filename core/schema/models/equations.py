@@ -13,9 +13,10 @@ from pydantic import BeforeValidator, Field, model_validator
 from core.data.records import Data
 from core.errors import SpecError
 from core.language.continuous import Differential
-from core.language.graph import ZERO, Node, variable
+from core.language.graph import ZERO, Node, constant, variable, where
+from core.language.lags import lag_key
 from core.language.laws import Law, gaussian
-from core.language.model import ROW, SAMPLE_TIME, TIME, Intersample
+from core.language.model import EXPERIMENT, ROW, SAMPLE_TIME, TIME, Intersample
 from core.language.operations import Table
 from core.language.parser import IDENTIFIER, MAX_LENGTH, mentioned, parse, parse_law
 from core.language.written import Written
@@ -136,21 +137,26 @@ class EquationsSpec(ModelSpec):
 
     def declare(self, data: Data) -> list[Declared]:
         declared = self._arrays(data)
-        model = self.parsed(data, Parameters(declared, {})).model()
+        # A sign is judged as if each parameter had one value for all experiments.
+        shared = [Declared(a.name) if a.by_experiment else a for a in declared]
+        model = self.parsed(data, Parameters(shared, {})).model()
         positive = graph_checks.never_negative(model)
         return [replace(a, lower=0.0) if a.name in positive else a for a in declared]
 
     def _arrays(self, data: Data) -> list[Declared]:
         noises = self._plain_outputs(data).values()
-        return self._written() + [Declared(name, optional=True) for name in noises]
+        return self._written(data) + [Declared(name, optional=True) for name in noises]
 
-    def _written(self) -> list[Declared]:
+    def _written(self, data: Data) -> list[Declared]:
         """Return the user's arrays, less the settings of single entries and of implicit noise."""
         declared = []
         for name, spec in self.parameters.items():
             implicit = name.partition("[")[0] == "noise_variance" and not self._mentions(name)
             if "[" not in name and not implicit:
-                declared.append(Declared(name, _shape(spec.value)))
+                shape = _shape(spec.value)
+                if spec.by_experiment and (data.rows or not shape):
+                    shape = (len(data.experiments),)
+                declared.append(Declared(name, shape, by_experiment=bool(spec.by_experiment)))
         if (size := sum(int(np.prod(array.shape)) for array in declared)) > MAX_PARAMETERS:
             cause = f"There are {size} parameters, and the limit is {MAX_PARAMETERS}."
             raise SpecError("model.parameters", cause, "Write constants as numbers or tables.")
@@ -259,6 +265,16 @@ class EquationsSpec(ModelSpec):
             raise SpecError("model", cause, "Name repeated parts in `define`.")
         self._check_names(data)
         names = {n: variable(n) for n in (*parameters, *self.states, *data.inputs)} | _CLOCK
+        for name in (name for name, spec in self.parameters.items() if spec.by_experiment):
+            if entries := [variable(n) for n in parameters if n.partition("[")[0] == name]:
+                names[name] = _by_experiment(entries)
+        # An output goes by its equation's name or by the data's, and an input has first claim.
+        for first, group in (
+            (len(data.inputs), self._measured(data)),
+            (len(data.inputs), data.outputs),
+            (0, data.inputs),
+        ):
+            names |= {lag_key(name): constant(i) for i, name in enumerate(group, first)}
         needs = {n: [m for m in mentioned(t) if m in self.define] for n, t in self.define.items()}
         try:
             order = list(TopologicalSorter(needs).static_order())
@@ -298,10 +314,22 @@ class EquationsSpec(ModelSpec):
     def check(self, data: Data, parameters: Parameters, method: MethodSpec) -> None:
         graph_checks.check(self.parsed(data, parameters).model(), data, parameters, method)
 
+    def check_validation(self, validation: Data, parameters: Parameters) -> None:
+        for name in (name for name, array in parameters.declared.items() if array.by_experiment):
+            raise SpecError(
+                "validation",
+                f"{name!r} has a value for each experiment, and so none for other data.",
+                "Leave out `validation`, or fit those data as a further experiment.",
+            )
+        graph_checks.check_lags(
+            self.parsed(validation, parameters).model(), validation, "validation"
+        )
+
     def memory(self, data: Data, parameters: Parameters, method: MethodSpec) -> int:
         steps = data.rows * ((self.substeps or 4) if self.continuous else 1)
+        signals = len(self._moving(data)) + len(self.parsed(data, parameters).lags)
         own = graph_checks.memory(steps, len(self.states), data, parameters, method)
-        return super().memory(data, parameters, method) + own + 48 * steps * len(self._moving(data))
+        return super().memory(data, parameters, method) + own + 48 * steps * signals
 
 
 class _Source:
@@ -311,7 +339,8 @@ class _Source:
         self.spec, self.parameters = spec, parameters
         self.data = Data((), data.inputs, data.outputs)
         text = spec.model_dump_json(exclude={"parameters", "substeps"})
-        self._key = text, parameters, data.inputs, data.outputs
+        varying = tuple(name for name, own in spec.parameters.items() if own.by_experiment)
+        self._key = text, parameters, varying, data.inputs, data.outputs
 
     def __hash__(self) -> int:
         return hash(self._key)
@@ -324,6 +353,14 @@ class _Source:
 @functools.lru_cache(maxsize=2)
 def _parsed(source: _Source) -> Written:
     return source.spec._parse(source.data, source.parameters)
+
+
+def _by_experiment(entries: list[Node]) -> Node:
+    """Return the entry of the experiment under way."""
+    chosen = entries[0]
+    for number, entry in enumerate(entries[1:], 1):
+        chosen = where(constant(number) <= EXPERIMENT, entry, chosen)
+    return chosen
 
 
 def _shape(value: object) -> tuple[int, ...]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from core.data.records import Data
 from core.errors import SpecError
-from core.language.distributions import DISTRIBUTIONS
+from core.language.distributions import DISTRIBUTIONS, SPELLINGS
 from core.language.graph import ONE, ZERO, depends, ordered, variables
 from core.language.laws import point
 from core.language.model import MAX_DERIVED_NODES, MAX_NODES, Model, arguments
@@ -23,7 +23,7 @@ _FILTERS = ("filter", "smooth")
 
 def names_distribution(text: str, tables: Container[str]) -> bool:
     name, bracket, _ = text.partition("(")
-    return bool(bracket) and name.strip() in DISTRIBUTIONS and name.strip() not in tables
+    return bool(bracket) and name.strip() in SPELLINGS and name.strip() not in tables
 
 
 def never_negative(model: Model) -> set[str]:
@@ -68,6 +68,8 @@ def without_zero_noise(model: Model, parameters: Parameters, method: MethodSpec)
 def check(model: Model, data: Data, parameters: Parameters, method: MethodSpec) -> None:
     """Raise SpecError if the method cannot run on this model and data."""
     _check_size(model)
+    check_lags(model, data, "data")
+    _check_fed_back(model, method)
     for i, law in enumerate(model.initial):
         if used := [x.value for x in model.states if depends(law.args, [x])]:
             cause = f"An initial state cannot depend on a state, and this one reads {used[0]!r}."
@@ -86,6 +88,36 @@ def check(model: Model, data: Data, parameters: Parameters, method: MethodSpec) 
         _check_pe(model, method)
     if isinstance(method, McmcSpec):
         _check_sampler(model, method)
+
+
+def check_lags(model: Model, data: Data, field: str) -> None:
+    """Raise SpecError if a `lag` reads a measurement that is missing."""
+    for lag in (lag for lag in model.lags if lag.channel >= len(data.inputs)):
+        for experiment in data.experiments:
+            for row in np.flatnonzero(np.isnan(experiment.earlier(*lag)))[:1].tolist():
+                name = data.outputs[lag.channel - len(data.inputs)]
+                raise SpecError(
+                    f"{field}.outputs",
+                    f"lag({name}, {lag.rows}) needs {name!r} in row "
+                    f"{experiment.first_row + max(row - lag.rows, 0)}, where it is missing.",
+                    "Give the rows on each side as separate experiments, or write the output's "
+                    "past as a state, which needs no measurement.",
+                )
+
+
+def _check_fed_back(model: Model, method: MethodSpec) -> None:
+    """A forecast must not read the measurements that it is said to foresee."""
+    rows = [lag.rows for lag in model.lags if lag.channel >= len(model.inputs)]
+    simulates = (
+        getattr(method, "type", "") == "simulate" or getattr(method, "focus", "") == "simulation"
+    )
+    if rows and (simulates or getattr(method, "horizon", 1) > min(rows)):
+        raise SpecError(
+            "method",
+            f"The model reads an output as it was measured at lag {min(rows)}, so it sees no "
+            "further ahead than that.",
+            f"Predict with a `horizon` of at most {min(rows)}, or write the output's past as a state.",
+        )
 
 
 def _check_sampler(model: Model, method: McmcSpec) -> None:
@@ -145,8 +177,16 @@ def _check_outputs(model: Model, data: Data, parameters: Parameters, method: Met
     for i, law in enumerate(model.outputs):
         field = model.field(2 * len(model.states) + i)
         if not exact.outputs[i].random:
-            cause = "The output has no noise, so its measurements have no density."
-            raise SpecError(field, cause, "Give it a positive spread, or `noise_variance` a value.")
+            if _has_noise_of_states(exact, i, data, method) and not _lacks_spread(
+                model, i, parameters
+            ):
+                continue
+            raise SpecError(
+                field,
+                "The output has no noise, so its measurements have no density.",
+                "Give it a positive spread, or `noise_variance` a value. That may be 0 if the model "
+                "is linear and Gaussian, and the output reads a state that is random from the start.",
+            )
         signature = DISTRIBUTIONS[law.name]
         for experiment in data.experiments:
             y = experiment.y[:, i]
@@ -160,6 +200,28 @@ def _check_outputs(model: Model, data: Data, parameters: Parameters, method: Met
                     f"which {law.name} cannot give.",
                     "Mark the value as missing, or use another distribution.",
                 )
+
+
+def _lacks_spread(model: Model, output: int, parameters: Parameters) -> bool:
+    """Whether an output's noise is zero only because a parameter has been given no value."""
+    unset = np.flatnonzero(np.isnan(parameters.given))
+    return depends([model.outputs[output].variance], [model.parameters[i] for i in unset])
+
+
+def _has_noise_of_states(model: Model, output: int, data: Data, method: MethodSpec) -> bool:
+    """Whether a Kalman filter will run, and find an output random by the states that it reads."""
+    if wants_particles(method) or not (model.is_linear_gaussian and model.has_process_noise):
+        return False
+    read = variables([model.outputs[output].mean])
+    starts = [law for x, law in zip(model.states, model.initial, strict=True) if x in read]
+    unseen = all(np.isnan(experiment.y[:1, output]).all() for experiment in data.experiments)
+    return bool(starts) and (unseen or any(law.random for law in starts))
+
+
+def wants_particles(method: MethodSpec) -> bool:
+    """Whether the options call for particles, even where a Kalman filter is exact."""
+    chosen = getattr(method, "predictor", None) or getattr(method, "sampler", None)
+    return bool(getattr(method, "particles", None)) or chosen in ("particle", "pmmh", "pgas")
 
 
 def edge_parameters(model: Model) -> list[int]:
