@@ -79,7 +79,7 @@ def _require_same_experiments(spec: JobSpec, fit: Fit, layout: Parameters) -> No
         if array.by_experiment and array.shape != (count,) and spec.data and not stated:
             raise SpecError(
                 "data",
-                f"The fit has {count} values of {name!r}, and the data {array.shape[0]} experiments.",
+                f"{name!r} was fitted to {count} experiments, and these are {array.shape[0]}.",
                 f"Give the fit's experiments in their order, or give {name!r} a value.",
             )
 

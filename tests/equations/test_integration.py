@@ -131,6 +131,19 @@ def test_validation_data_that_are_stiffer_are_integrated_as_well(local):
     assert result.fit.validation["y"].simulation > 98
 
 
+@pytest.mark.parametrize(("step", "noise"), [(0.2, 0.01), (0.4, 1e-6)])
+def test_a_plant_whose_simulation_runs_away_is_judged_by_its_predictions(local, step, noise):
+    rng, (u, x) = np.random.default_rng(0), np.zeros((2, 300))
+    for k in range(299):
+        u[k] = rng.standard_normal() - 3 * x[k]
+        path = solution(lambda t, x, u: x + 0.1 * x**3 + u, [x[k]], np.array([0, step]), u[k:])
+        x[k + 1] = path[1, 0]
+    model = rates({"a": 0.8, "b": 0.0}, {"x": (0, "a*x + b*x^3 + u")}, {"y": "x"})
+    fit = run(local, {"u": u, "y": x + noise * rng.standard_normal(300)}, model, "pe", step)
+    assert (np.abs(values(fit, "a", "b") - [1, 0.1]) < 3 * stds(fit, "a", "b")).all()
+    assert (fit.integration.substeps == 4) == (noise == 0.01) and stds(fit, "b") < 5 * noise
+
+
 def test_the_time_of_a_dose_is_estimated(local):
     t = np.arange(0.0, 12.0)
 

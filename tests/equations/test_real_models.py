@@ -68,7 +68,9 @@ def test_a_lag_that_cannot_be_read_is_refused(local, output, method, options, wo
 
 def test_cauchy_serves_as_noise_and_as_a_prior(local):
     y = stats.cauchy(2, 0.5).rvs(40, random_state=0)
-    best = optimize.minimize(lambda p: -stats.cauchy(*p).logpdf(y).sum(), [2, 0.5])
+    best = optimize.minimize(
+        lambda p: -stats.cauchy(*p).logpdf(y).sum(), [2, 0.5], (), "Nelder-Mead"
+    )
     fit = run(local, {"y": y}, equations({"m": 1, "s": 1}, {}, {"y": "cauchy(m, s)"}), "pe")
     assert fit.log_likelihood == pytest.approx(-best.fun, abs=1e-3)
     grid = np.linspace(0, 4, 2001)
@@ -103,7 +105,7 @@ def test_a_parameter_has_a_value_for_each_experiment(local):
     later = spec | {"model": fitted, "method": {"type": "simulate"}}
     assert local.run(later).outputs["y"].value == pytest.approx(curve(best), abs=0.05)
     other = later | {"data": spec["data"][0] | {"outputs": []}}
-    with pytest.raises(SpecError, match="3 values of 'a', and the data 1"):
+    with pytest.raises(SpecError, match="'a' was fitted to 3 experiments, and these are 1"):
         local.run(other)
     stated = local.run(other | {"model": fitted | {"parameters": {"a": 3.0}}})
     assert stated.outputs["y"].value == pytest.approx(best[3] * np.exp(-3 * DRAWN), abs=0.01)
@@ -120,7 +122,7 @@ def test_a_spread_by_experiment_is_that_of_each(local):
 
 def test_other_families_refuse_values_by_experiment(local):
     model = {"type": "oe", "nb": 1, "nf": 1, "parameters": {"b1": {"by_experiment": True}}}
-    with pytest.raises(SpecError, match="b1.by_experiment"):
+    with pytest.raises(SpecError, match=r"b1\.by_experiment"):
         local.run(job(local, arx_record(), ARX, "pe") | {"model": model})
 
 

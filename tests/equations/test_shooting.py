@@ -11,6 +11,7 @@ from core.schema.job import JobSpec
 from tests.equations.models import equations, job
 
 
+@np.errstate(all="ignore")
 def test_a_state_that_the_pieces_hardly_show_moves_by_no_more_than_its_size(local, monkeypatch):
     rng = np.random.default_rng(0)
     u = rng.standard_normal(400)

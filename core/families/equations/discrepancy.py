@@ -13,6 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from core.arrays import Array, Matrix, Vector
+from core.forms.nonlinear.dynamics import NonlinearDynamics
 from core.forms.nonlinear.extended import forecaster
 from core.forms.nonlinear.form import Nonlinear
 from core.forms.nonlinear.skeleton import carry_of, fit_state, own_state, skeleton
@@ -20,6 +21,8 @@ from core.forms.nonlinear.skeleton import carry_of, fit_state, own_state, skelet
 # A measurement that is more standard deviations off than this counts as that much noisier. An
 # unstable plant's simulation strays for any integration, and its fit does not rest on it.
 _OUTLYING = 3.0
+# A simulation has left the data once it is so many standard deviations off.
+_ASTRAY = 30.0
 # The median of a squared standard normal.
 _MEDIAN_SQUARE = 0.455
 # Random initial states are fitted to so many rows, of so many experiments.
@@ -54,6 +57,23 @@ def simulated(form: Nonlinear, theta: Vector, starts: list[Vector | None]) -> Ar
         results = skeleton(model).run(constants, line.signals[span], carry_of(model, start))
         parts.append(results[:: line.substeps])
     return np.concatenate(parts).reshape(form.data.rows, 2, -1)
+
+
+def strays(run: Array, form: Nonlinear) -> bool:
+    """Whether a simulation overflows, or leaves the data as that of an unstable plant does."""
+    far = np.square(form.data.y - run[:, 0]) > _ASTRAY**2 * run[:, 1]
+    return bool(far.any() or not np.isfinite(run[1:, 0]).all())
+
+
+def tracked(form: Nonlinear, theta: Vector, starts: list[Vector | None]) -> Array:
+    """Return the same for one-step predictions, which keep to the data of an unstable plant."""
+    dynamics, line, parts = NonlinearDynamics(form, theta, lambda: True, True), form.timeline, []
+    for experiment, span, start in zip(line.experiments, line.spans, starts, strict=True):
+        own = own_state(form.model, form.constants(theta), line.signals[span])
+        track = dynamics.predict(experiment, 1, own if start is None else start[: len(own)])
+        assert track.variance is not None
+        parts.append(np.stack([track.mean, track.variance], axis=1))
+    return np.concatenate(parts)
 
 
 def predicted(form: Nonlinear, theta: Vector) -> Array:

@@ -17,7 +17,14 @@ import numpy as np
 
 from core.arrays import Matrix, Vector
 from core.data.records import Data
-from core.families.equations.discrepancy import Discrepancy, first_states, predicted, simulated
+from core.families.equations.discrepancy import (
+    Discrepancy,
+    first_states,
+    predicted,
+    simulated,
+    strays,
+    tracked,
+)
 from core.families.roles import Refinement
 from core.forms.nonlinear.form import Nonlinear
 from core.forms.nonlinear.likelihood import TO_PREDICT, kalman_suffices
@@ -106,6 +113,10 @@ class Integrator:
             found = self._choice(tail, found, self._records[:1], _is_tolerable)
         if found == used:
             return None
+        form = self.form(found, self._problem.data)
+        if not np.isfinite(simulated(form, theta, first_states(form, theta))[1:, 0]).all():
+            # A search can end at a plant that runs away, but cannot begin there.
+            return Refinement(found, None)
         if self._stable(used.substeps, theta):
             return Refinement(found, theta)
         # The search has been led by the error, and where it ended says nothing.
@@ -168,6 +179,13 @@ class Integrator:
             if stated is not None:
                 starts = [np.array(stated, float)] * len(starts)
             runs = [simulated(form, theta, starts) for form in forms]
+            # An unstable plant is fitted in pieces, and not by a simulation of the whole record.
+            if (
+                self._problem.method.estimates
+                and data is not self._head
+                and strays(runs[1], forms[1])
+            ):
+                runs = [tracked(form, theta, starts) for form in forms]
             self._found[key] = Discrepancy.between(runs[0], runs[1], forms[1])
         return self._found[key]
 

@@ -109,7 +109,8 @@ class NonlinearDynamics:
         noise = skeleton(model).run(constants, head, carry_of(model, start))[
             :, len(model.outputs) :
         ]
-        precision = (1 / noise.ravel()) @ by_state(model, constants, head, start)[1] ** 2
+        weights = np.where(np.arange(len(head))[:, None] % model.substeps, 0.0, 1 / noise)
+        precision = weights.ravel() @ by_state(model, constants, head, start)[1] ** 2
         return np.where(precision > 0, 1 / precision, 0.0)
 
     def _noiseless(self, form: Nonlinear, start: Vector) -> Array:

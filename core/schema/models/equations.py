@@ -125,7 +125,7 @@ class EquationsSpec(ModelSpec):
                     {"next": "a*x + u"},
                     {"next": "normal(a*x + u, 0.1)"},
                     {"rate": "u - a*x"},
-                    {"rate": "1000*(u - a*x - x^3)"},
+                    {"rate": "(t > 1)*u - a*x - 0.01*x^3"},
                 )
             ),
             reasons=dict.fromkeys(RESPONSES, "They need not be linear."),

@@ -116,7 +116,7 @@ def _check_fed_back(model: Model, method: MethodSpec) -> None:
             "method",
             f"The model reads an output as it was measured at lag {min(rows)}, so it sees no "
             "further ahead than that.",
-            f"Predict with a `horizon` of at most {min(rows)}, or write the output's past as a state.",
+            f"Predict with a `horizon` of at most {min(rows)}, or write its past as a state.",
         )
 
 
@@ -184,8 +184,8 @@ def _check_outputs(model: Model, data: Data, parameters: Parameters, method: Met
             raise SpecError(
                 field,
                 "The output has no noise, so its measurements have no density.",
-                "Give it a positive spread, or `noise_variance` a value. That may be 0 if the model "
-                "is linear and Gaussian, and the output reads a state that is random from the start.",
+                "Give it a positive spread, or `noise_variance` a value. That may be 0 in a linear "
+                "Gaussian model, if the output reads a state that is random from the start.",
             )
         signature = DISTRIBUTIONS[law.name]
         for experiment in data.experiments:
