@@ -19,7 +19,6 @@ from typing import Any, Literal
 import numpy as np
 
 from core.arrays import Matrix
-from core.families.roles import Integrated
 from core.jobs.checkpoint import Checkpoint, Metadata, read_metadata
 from core.jobs.codec import StaleError
 from core.jobs.timing import stopwatch
@@ -27,7 +26,7 @@ from core.methods.base import Analysis, Context, Step
 from core.methods.choice import next_method
 from core.methods.drawing import Drawing, cannot_continue
 from core.methods.estimator import BestOf
-from core.methods.refinement import refine
+from core.methods.refinement import integration_of, refine
 from core.methods.stages import Stage
 from core.numerics.threads import one_thread
 from core.problem.resolve import resolve
@@ -163,6 +162,8 @@ class Run:
 
     def _refined(self) -> bool:
         """Begin the method again if its integration has proved too coarse, and say whether."""
+        if integration_of(self._method) is None:
+            return False
         metadata = self._metadata
         with self._timed("compute"):
             if not refine(self._method, self._state, metadata.findings):
@@ -251,9 +252,8 @@ class Run:
             check(self._method.family, outcome.result, outcome.uncertainty)
         result = outcome.result
         result.model, result.channels = problem.model, problem.channels
-        family = self._method.family
-        if isinstance(family, Integrated) and family.integration is not None:
-            result.integration = family.integration
+        if (integration := integration_of(self._method)) is not None:
+            result.integration = integration
         if problem.data.uneven and (result.outputs or result.states):
             result.times = problem.data.times.tolist()
         if self._source is not None and not problem.method.estimates:

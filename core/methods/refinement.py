@@ -6,13 +6,18 @@ from core.families.roles import Integrated
 from core.methods.base import Method
 from core.methods.stages import Findings
 from core.problem.problem import Start
+from core.schema.results import Integration
+
+
+def integration_of(method: Method[Any]) -> Integration | None:
+    return method.family.integration if isinstance(method.family, Integrated) else None
 
 
 def refine(method: Method[Any], state: Any, findings: Findings) -> bool:
-    """Put a finer integration and a new start in the findings, if these are needed."""
+    """For a method that integrates: put a finer integration and a new start in the findings, if
+    these are needed."""
     family = method.family
-    if not isinstance(family, Integrated) or family.integration is None:
-        return False
+    assert isinstance(family, Integrated)
     thetas = method.arrival(state)
     if thetas is None or (finer := family.refined(thetas)) is None:
         return False
