@@ -40,7 +40,7 @@ def as_json(chosen: Selection) -> Iterator[bytes]:
 def as_csv(chosen: Selection) -> Iterator[bytes]:
     header = io.StringIO()
     # A spreadsheet would run a name that begins like a formula.
-    names = (f"'{name}" if name[0] in "=+-@\t\r" else name for name in _unreserved(chosen.names))
+    names = (f"'{name}" if name[0] in "=+-@" else name for name in _unreserved(chosen.names))
     csv.writer(header, lineterminator="\n").writerow(["chain", "draw", *names])
     yield header.getvalue().encode()
     places = [chosen.draws.names.index(name) for name in chosen.names]
@@ -88,7 +88,7 @@ def as_netcdf(chosen: Selection) -> Iterator[bytes]:
 
 
 def _unreserved(names: Sequence[str]) -> list[str]:
-    return [f"{name}[]" if name in ("chain", "draw") else name for name in names]
+    return [f"{name}[]" if name in ("chain", "draw") else streams.escaped(name) for name in names]
 
 
 # By `format`: the writer, the media type and the file's ending.

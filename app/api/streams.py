@@ -1,6 +1,8 @@
 """Named arrays as JSON or as NPZ, a piece at a time."""
 
 import io
+import json
+import re
 import zipfile
 from collections.abc import Iterable, Iterator
 
@@ -13,6 +15,16 @@ from core.arrays import Array
 SHORT = 2**19
 PIECE = 2**16
 _NPZ_PIECE = 2**17
+# A name that, unpacked as a path, could lead out of its folder.
+_ESCAPES_FOLDER = re.compile(r"\.\.[/\\]|^[/\\]|^[A-Za-z]:")
+
+
+def escaped(name: str, also: str = "") -> str:
+    """Return a name with `%1B` and the like for what cannot be printed, and for `also`."""
+    return "".join(
+        c if c.isprintable() and c not in also else "".join(f"%{b:02X}" for b in c.encode())
+        for c in name
+    )
 
 
 def dumps(values: Array) -> bytes:
@@ -59,10 +71,17 @@ class _Pipe(io.RawIOBase):
 
 
 def npz(arrays: Iterable[tuple[str, Array]]) -> Iterator[bytes]:
-    pipe = _Pipe()
+    """A member whose name had to be changed has the true name, as JSON, in its comment."""
+    pipe, taken = _Pipe(), set[str]()
     with zipfile.ZipFile(pipe, "w") as archive:
         for name, values in arrays:
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+            key = escaped(name, also="/\\:." if _ESCAPES_FOLDER.search(name) else "")
+            while key in taken:
+                key += "_"
+            taken.add(key)
+            entry = zipfile.ZipInfo(f"{key}.npy")
+            entry.comment = b"" if key == name else json.dumps(name).encode()
+            with archive.open(entry, "w", force_zip64=True) as member:
                 header = {"descr": values.dtype.str, "fortran_order": False, "shape": values.shape}
                 np.lib.format.write_array_header_1_0(member, header)
                 flat = values.ravel()

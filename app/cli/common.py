@@ -1,6 +1,7 @@
 """What the client commands share. Nothing heavy is imported until one of them runs."""
 
 import contextlib
+import re
 from collections.abc import Iterator
 from enum import IntEnum
 from typing import TYPE_CHECKING, Annotated, Any, NoReturn
@@ -23,6 +24,9 @@ Key = Annotated[
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the service's JSON, and nothing else.")]
 JobId = Annotated[str, typer.Argument(metavar="JOB", help="An ID, or `last` for the newest job.")]
+
+# In UTF-8: DEL, the C1 controls, and Unicode's line separators and overrides of direction.
+_CONTROLS = rb"\x7f|\xc2[\x80-\x9f]|\xe2\x80[\xa8-\xae]|\xe2\x81[\xa6-\xa9]"
 
 
 class Exit(IntEnum):
@@ -52,11 +56,14 @@ def tell(words: str, style: str = "") -> None:
 def print_json(value: Any) -> None:
     import orjson
 
-    typer.echo(orjson.dumps(value))
+    text = orjson.dumps(value)
+    # JSON need not escape these, but a terminal obeys them, or turns the text around.
+    typer.echo(re.sub(_CONTROLS, lambda found: b"\\u%04x" % ord(found[0].decode()), text))
 
 
 def stop(code: Exit, words: str) -> NoReturn:
-    tell(f"sysid: {words}", "red")
+    for line in f"sysid: {words}".split("\n"):
+        tell(line, "red")
     raise typer.Exit(code)
 
 
@@ -85,8 +92,8 @@ def reported(as_json: bool = False) -> Iterator[None]:
 def _hint(field: str) -> str:
     reading = "Give such an option as --read NAME=VALUE."
     hints = {
-        "body": reading,
-        "day_first": reading,
+        **dict.fromkeys(("body", "day_first", "time", "tags", "variables"), reading),
+        "sample_time": f"Here that is --sample-time. {reading}",
         "data.resample": "Here those are --resample, --rows and --read time=none.",
         "Authorization": "Give it as --key, or in SYSID_API_KEY.",
     }

@@ -31,7 +31,7 @@ def _print_jobs(shown: list["Job"]) -> None:
         elif job.status == "succeeded" and job.verdict:
             state += f", {job.verdict.level}"
         labels = [f"{name}={value}" for name, value in spec.get("labels", {}).items()]
-        what = "\n".join([wording.title(spec["model"], spec["method"]), *labels])
+        what = text.lines([wording.title(spec["model"], spec["method"]), *labels])
         return [job.id, f"{began:%m-%d %H:%M}", state, what]
 
     table = wording.Table(["job", "submitted", "status", "what"], [row(job) for job in shown])
@@ -70,13 +70,15 @@ def status(
     as_json: AsJson = False,
 ) -> None:
     """Show how far a job has come."""
+    from sysid_client.wording import printable
+
     with connected(url, key, as_json) as client:
         seen = found(client, job)
         if wait:
             common.followed(seen)
     common.print_json(seen.raw) if as_json else _print_jobs([seen])
     if error := seen.raw["error"]:
-        common.stop(Exit.FAILED, "{field}: {cause} {remedy}".format_map(error))
+        common.stop(Exit.FAILED, printable("{field}: {cause} {remedy}".format_map(error)))
     if seen.status == "cancelled":
         raise typer.Exit(Exit.FAILED)
     raise typer.Exit(Exit.UNUSABLE if seen.verdict and seen.verdict.level == "unusable" else 0)

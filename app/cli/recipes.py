@@ -1,16 +1,15 @@
 """A job from a job file, the command's options and the records that they name."""
 
-import json
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 from sysid_client import Client, Dataset
 from sysid_client.client import rows_before
 
+from app.cli import documents
 from app.cli.common import tell
 
 Json = dict[str, Any]
@@ -31,9 +30,11 @@ class Choice:
 def scalar(text: str) -> Any:
     """Return an option's value as YAML reads it, so that 3 is a number and [1, 2] a list."""
     try:
-        return YAML(typ="safe").load(text)
-    except YAMLError:
+        return documents.from_yaml(text)
+    except (YAMLError, TypeError):
         return text
+    except ValueError as error:
+        raise ValueError(f"The value {text[:40]!r} cannot be read: {error}") from None
 
 
 def load(file: Path, job: Path | None, folder: Path | None) -> "Recipe":
@@ -50,11 +51,7 @@ def load(file: Path, job: Path | None, folder: Path | None) -> "Recipe":
 def _parsed(path: Path) -> Json:
     text = path.read_bytes()
     try:
-        if path.suffix.lower() == ".json":
-            job = json.loads(text)
-        else:
-            # YAML's dates become text again.
-            job = json.loads(json.dumps(YAML(typ="safe").load(text), default=str))
+        job = (documents.from_json if path.suffix.lower() == ".json" else documents.from_yaml)(text)
     except (YAMLError, ValueError, TypeError) as error:
         raise ValueError(f"{path} cannot be read: {error}") from None
     if not isinstance(job, dict):
@@ -82,6 +79,7 @@ class Recipe:
         for path, value in fields.items():
             if value is not None:
                 _put(job, path, value)
+        documents.require_shallow(job)
 
     @property
     def parallel(self) -> bool:

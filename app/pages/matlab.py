@@ -1,6 +1,7 @@
 """A fit as a MATLAB file."""
 
-import io
+import re
+import tempfile
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,8 @@ from sysid_client.wording import Json
 
 def saved(result: Json, verdict: Json) -> bytes:
     """Return a version 5 file. Names are the values of cell arrays, since they can be any text."""
-    import scipy.io
+    # SciPy writes text as UTF-8 but counts its characters, so that Octave cuts `°C` short.
+    import matio
 
     channels = result["channels"]
     variables: dict[str, Any] = {
@@ -36,12 +38,20 @@ def saved(result: Json, verdict: Json) -> bytes:
     for name in ("equation", "log_likelihood", "converged"):
         if result.get(name) is not None:
             variables[name] = result[name]
-    scipy.io.savemat(file := io.BytesIO(), variables, oned_as="column")
-    return file.getvalue()
+    with tempfile.NamedTemporaryFile(suffix=".mat") as file:
+        matio.save_to_mat(file.name, _narrowed(variables), version="v7", do_compression=False)
+        return file.read()
+
+
+def _narrowed(node: Any) -> Any:
+    """Replace the characters that take two of MATLAB's, with which SciPy cannot read a file."""
+    if isinstance(node, dict):
+        return {name: _narrowed(child) for name, child in node.items()}
+    return re.sub("[\U00010000-\U0010ffff]", "\ufffd", node) if isinstance(node, str) else node
 
 
 def _cells(texts: list[str]) -> np.ndarray[Any, Any]:
-    return np.array(texts, object).reshape(-1, 1)
+    return np.array(list(map(_narrowed, texts)), object).reshape(-1, 1)
 
 
 def _table(summaries: Json) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import ipaddress
+import json
 import os
 import ssl
 import time
@@ -54,8 +55,12 @@ class Connection:
     def arrays(self, path: str, **params: Any) -> dict[str, NDArray[np.float64]]:
         content = self.request("GET", path, params={"format": "npz", **params}).content
         with np.load(io.BytesIO(content), allow_pickle=False) as archive:
-            # By its full name, a member `u.npy.npy` cannot be mistaken for `u.npy`.
-            return {name: archive[f"{name}.npy"] for name in archive.files}
+            # By its full name, a member `u.npy.npy` cannot be mistaken for `u.npy`. One whose name
+            # had to be escaped has the true name in its comment.
+            return {
+                json.loads(m.comment) if m.comment else m.filename[:-4]: archive[m.filename]
+                for m in archive.zip.infolist()
+            }
 
     def request(
         self, method: str, path: str, repeatable: bool = True, **options: Any

@@ -17,6 +17,7 @@ import orjson
 from numpy.typing import NDArray
 
 from sysid_client.connection import Connection
+from sysid_client.wording import printable
 
 if TYPE_CHECKING:
     import pandas
@@ -66,7 +67,7 @@ class Dataset:
 
     def __repr__(self) -> str:
         head = f"<Dataset {self.id}: {self.rows} rows of {list(self.columns)}"
-        warnings = "".join(f"\n  {warning.message}" for warning in self.warnings)
+        warnings = "".join(f"\n  {printable(warning.message)}" for warning in self.warnings)
         return f"{head}, sample time {self.sample_time}{warnings}>"
 
     def warnings_about(self, columns: Sequence[str]) -> list[Message]:
@@ -141,7 +142,7 @@ def _columns(source: Any) -> tuple[dict[str, Vector], str | None]:
         elif isinstance(source, Mapping):
             raise ValueError(f"The column {name!r} does not hold real numbers.")
         else:
-            advice = "If it holds the time, convert it with pandas.to_datetime."
+            advice = "If it holds the time, use pandas.to_datetime; if tags, DataFrame.pivot."
             warnings.warn(f"The column {name!r} is left out as text. {advice}", stacklevel=5)
     return columns, time
 

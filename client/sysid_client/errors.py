@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from sysid_client.wording import printable
+
 
 class SysidError(Exception):
     """Any of the errors below."""
@@ -24,7 +26,8 @@ class ServiceError(SysidError):
         self.remedy: str = problem["remedy"]
 
     def __str__(self) -> str:
-        return str(self.problem.get("detail") or f"{self.field}: {self.cause} {self.remedy}")
+        detail = self.problem.get("detail") or f"{self.field}: {self.cause} {self.remedy}"
+        return printable(str(detail))
 
 
 class JobFailed(ServiceError):

@@ -1,7 +1,7 @@
 """A result for a terminal. Names come from users' files, so nothing is read as markup."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from rich import box
 from rich.console import Console, RenderableType
@@ -17,7 +17,17 @@ _COLOURS = {"good": "green", "caution": "yellow", "unusable": "red"}
 
 def safe(words: str, style: str = "") -> Text:
     """Return text with no character that a terminal would obey."""
-    return Text("".join(c if c.isprintable() or c == "\n" else "?" for c in words), style)
+    if isinstance(words, _Lines):
+        return Text(words, style)
+    return Text(wording.printable(words), style)
+
+
+class _Lines(str):
+    """Text whose line ends are our own, and not those of a name."""
+
+
+def lines(parts: Iterable[str]) -> str:
+    return _Lines("\n".join(map(wording.printable, parts)))
 
 
 def drawn(table: wording.Table, most: int | None = MOST_ROWS, left: int = 1) -> Table:
@@ -36,7 +46,10 @@ def paragraphs(result: Json, method: Json) -> Iterator[RenderableType]:
     if result.get("model"):
         yield safe(wording.title(result["model"], method), "bold")
     if equation := wording.equation(result):
-        yield safe(equation, "cyan")
+        channels = result.get("channels") or {}
+        for name in (*channels.get("inputs", []), *channels.get("outputs", [])):
+            equation = equation.replace(name, wording.printable(name)) if name.strip() else equation
+        yield safe(lines(equation.split("\n")), "cyan")
     for table in (
         wording.summaries(wording.determined(result.get("parameters") or {}), "parameter"),
         wording.summaries(wording.quantities(result), "quantity"),

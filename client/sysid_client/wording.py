@@ -44,6 +44,11 @@ class Table:
     rows: list[list[str]]
 
 
+def printable(words: str) -> str:
+    """Return one line, with `?` for each character that a terminal would obey."""
+    return words if words.isprintable() else "".join(c if c.isprintable() else "?" for c in words)
+
+
 def orders(model: Json) -> str:
     if model.get("type") != "equations" and isinstance(outputs := model.get("outputs"), dict):
         given = {
@@ -90,7 +95,7 @@ def progress(job: Json) -> str:
     words += [form.format(made[name]) for name, form in _FIGURES.items() if made.get(name)]
     if left := made.get("eta_seconds"):
         words.append(f"{timedelta(seconds=round(min(left, 1e9)))} left")
-    return ", ".join(words)
+    return printable(", ".join(words))
 
 
 def figure(value: float | None, digits: int = 4) -> str:
