@@ -101,8 +101,7 @@ def merge_pairs(draft: Draft, options: Options, admit: Admit) -> None:
         return
 
     def is_clock(name: str) -> bool:
-        stem = re.sub(r"[ _.]?\d+$", "", name)
-        return name in draft.stamps or time_names.mentions_time(stem)
+        return name in draft.stamps or time_names.mentions_time(name.rstrip("0123456789_. "))
 
     width = next((i for i, name in enumerate(names) if i and is_clock(name)), 0)
     if width < 2 or len(names) % width or list(filter(is_clock, names)) != names[::width]:

@@ -30,6 +30,8 @@ Indices = NDArray[np.intp]
 
 def signs(head: list[bytes]) -> str | None:
     """Return the signs between names and values, if most of the lines are such pairs."""
+    if not any(sign in line for line in head[-60:] for sign in (b":", b"=")):
+        return None
     lines = [line[:1000].decode(errors="replace").strip() for line in head[-60:]]
     lines = [line for line in lines if re.search(r"\w", line)]
     best, most = None, max(len(lines) / 2, 1)

@@ -64,8 +64,8 @@ def suffix(cell: str) -> str | None:
 
 
 def is_stamp(cell: str) -> bool:
-    if re.match(YEARLESS, cell):
-        cell = re.sub(YEARLESS, r"\2", cell)
+    if " " in cell and (yearless := re.match(YEARLESS, cell)):
+        cell = yearless[2]
     found = re.match(STAMP, cell)
     return bool(found and (found["a"] or found["h"])) and not _VALUE.match(cell)
 

@@ -187,9 +187,7 @@ def _delimiter(lines: list[bytes]) -> str:
         return told[1].decode()
     count = min(200, 60 + 2**16 // max(map(len, lines[-60:]), default=1))
     # In `2024-01-31 10:00:00,a,b` the blank makes a value of half the cells, yet separates none.
-    separated = (
-        sum(bool(_SEPARATED.search(line)) for line in lines[-count:]) > len(lines[-count:]) / 2
-    )
+    separated = any(_SEPARATED.search(line, 0, 200) for line in lines[-3:])
     return max(("\t", ";", "|", ",", BLANKS), key=share)
 
 

@@ -1,5 +1,6 @@
 """What a column's name and size say about the time that it may hold."""
 
+import functools
 import re
 import unicodedata
 
@@ -27,6 +28,7 @@ _TIME = re.compile(
     rf"(?:{_WORDS})(?:[ _]?(?:stamp|elapsed|utc|domain|vector|axis))?"
     r"|tout|x_value|x-axis|millis|micros|seconds|secs|minutes|hours"
 )
+_MENTION = re.compile(rf"(?<![^\W_])(?:t|{_WORDS})\d*(?![^\W_])")
 _COUNTER = re.compile(r"column1|unnamed.*|index|idx|samples?|sequence|rows?|[kni#]|no\.?|nr\.?")
 
 # A sample time, or a rate, under one of its usual names.
@@ -37,6 +39,7 @@ STEP = (
 RATE = r"fs|(?:sampl(?:e|ing)|scan)[ _]?(?:rate|frequency)"
 
 
+@functools.lru_cache(2**12)
 def split(name: str) -> tuple[str, float | None]:
     """Return a name in lower case without its unit of time, and the seconds in that unit."""
     stem, unit = spelling.split_unit(unicodedata.normalize("NFKC", name).lower())
@@ -73,7 +76,7 @@ def words(name: str) -> set[str]:
 
 
 def mentions_time(name: str) -> bool:
-    return any(re.fullmatch(rf"(?:t|{_WORDS})\d*", word) for word in words(name)) or is_time(name)
+    return bool(_MENTION.search(name.lower())) or is_time(name)
 
 
 def step_in(name: str, value: float) -> float | None:
