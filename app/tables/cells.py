@@ -93,6 +93,7 @@ def convert(body: Body, layout: Layout, options: Options, draft: Draft) -> Draft
     kept = [i for i in used if names[i] not in options.ignore]
     marks = numbers.decimal_marks([body.columns[i] for i in kept], options, body.delimiter)
     draft.how["decimal"] = "," if "," in marks else "."
+    valued = any(map(long_form.is_value, names))
     last, tags = 0, [body.columns[i] for i in kept if long_form.is_tag(names[i], options)]
     for i, mark in zip(kept, marks, strict=True):
         name, column = names[i], body.columns[i]
@@ -100,7 +101,7 @@ def convert(body: Body, layout: Layout, options: Options, draft: Draft) -> Draft
         if parsed.bad.any() and tags and long_form.is_value(name):
             labels = _labels(tags[0])
             parsed = _parsed_by_tag(column, labels, mark, options) if labels else parsed
-        if _is_words(parsed):
+        if _is_words(parsed) or (parsed.bad.any() and valued and long_form.is_tag(name, options)):
             _leave_out(draft, name, column, len(kept), options)
         elif parsed.bad.any():
             raise _flaw(body, int(parsed.bad.argmax()), i, name, layout, int(parsed.bad.sum()))
@@ -233,13 +234,19 @@ def _without_footer(body: Body, filled: Counts, draft: Draft) -> Counts:
         line, text = body.lines[filled[end]], " ".join(body.row(filled[end])).strip()[:80]
         draft.warn("footer", f"The text from line {line} on, {text!r}, is not read.")
     if end > 1:
-        before, last = body.row(filled[end - 2]), body.row(filled[end - 1])
-        if label := next((c for c in last if _SUMMARY.match(c) and c not in before), None):
+        last = zip(body.row(filled[end - 1]), body.columns, strict=True)
+        # A label that other rows have too is a tag, or a mode.
+        labels = [c for c, column in last if _SUMMARY.match(c) and _count(column, c) == 1]
+        if label := next(iter(labels), None):
             raise unreadable(
                 f"Line {body.lines[filled[end - 1]]}, {label!r}, is a summary and not a sample.",
                 "Remove it, or set `skip_footer` to the number of such rows.",
             )
     return filled[:end]
+
+
+def _count(column: Strings, cell: str) -> int:
+    return int(flags(pc.equal(pc.utf8_trim_whitespace(column), cell)).sum())
 
 
 def _flaw(body: Body, k: int, i: int, name: str, layout: Layout, count: int) -> Exception:

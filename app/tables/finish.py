@@ -4,7 +4,7 @@ import contextlib
 
 import numpy as np
 
-from app.tables import channels, long_form, own_times, spelling, timing
+from app.tables import channels, long_form, own_times, spelling, time_parts, timing
 from app.tables.record import Admit, Draft, Options, Record, listed, one_line, unreadable
 from core.errors import SpecError
 from core.wording import suggest
@@ -15,7 +15,7 @@ def finish(draft: Draft, options: Options, admit: Admit) -> Record:
     if not draft.columns:
         raise unreadable("It has no column of numbers.", "Set `delimiter` or `decimal`.")
     _mark_missing(draft, options)
-    timing.join_date_and_time(draft)
+    time_parts.join(draft)
     _note_units(draft)
     tags = long_form.spread(draft, options, admit)
     for name in unknown:

@@ -17,7 +17,7 @@ _TAG = re.compile(
     r"(?:name|id|index|path|key)?|name|key|field|topic|measurement|messstelle"
 )
 _VALUE = re.compile(r"(?:var|tag|float|numeric|raw)?(?:value|val)|reading|state|(?:mess)?wert")
-_QUALITY = re.compile(r"(?:opc|data)?(?:quality|status)(?:code)?|qualität")
+_QUALITY = re.compile(r"(?:opc|data)?(?:quality|status)(?:code)?|dataintegrity|qualität")
 _UNIT = re.compile(r"(?:eng|engineering)?units?|uom|einheit")
 # OPC's quality is a byte: 192 is good, and those below 64 are bad.
 _OPC_GOOD, _OPC_UNCERTAIN = 192, 64
@@ -91,8 +91,8 @@ def _possible_tags(draft: Draft, options: Options) -> dict[str, Labels]:
 
 def _time(draft: Draft, options: Options, tags: dict[str, Labels]) -> str | None:
     names = [name for name in draft.columns if name not in tags]
-    if options.time:
-        return options.time if options.time in names else None
+    if told := options.time or draft.clock:
+        return told if told in names else None
     found = [name for name in draft.stamps if name in names]
     found += [n for n in names if time_names.is_time(n) or time_names.split(n)[0] in ("t", "ts")]
     # A query's bounds may stand beside each sample, as InfluxDB's `_start` and `_stop` do.
@@ -108,7 +108,14 @@ def _holds_tags(
     """Whether a column of labels names signals, rather than modes of the plant, or runs."""
     codes, named = rivals[key].codes, _is(_TAG, key)
     valued = any(_is(_VALUE, name) for name in values)
-    if named and valued and key in draft.labels:
+    # Beside other signals, `name` and `state` may be those of a recipe's steps.
+    others = [n for n in draft.columns if n not in (time, *values, *draft.stamps)]
+    if (
+        named
+        and valued
+        and key in draft.labels
+        and not (others and "state" in map(str.lower, values))
+    ):
         return True
     if time is None or not values:
         return False

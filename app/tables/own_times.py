@@ -5,9 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from app.tables import time_names, timing
+from app.tables import channels, time_names, timing
+from app.tables.coarse import STILL
 from app.tables.record import Admit, Draft, Options, listed, unreadable
-from core.arrays import Vector
+from core.arrays import Mask, Vector
+from core.data.clocks import first_break
 
 # Times within this share of a sample time are one scan of the signals, and share a row.
 SCAN = 0.02
@@ -28,6 +30,11 @@ def merge(draft: Draft, time: str, groups: list[Signals], admit: Admit) -> None:
     few samples, which may be events.
     """
     groups = [_in_order(group, draft) for group in groups]
+    # Where many values share a time, the clock is coarse, and equal values are no copies.
+    rivals = [_repeats(group) for group in groups]
+    is_coarse = any(differ.mean() > STILL for _, differ in rivals if len(differ))
+    if not is_coarse:
+        groups = [_without_copies(g, *own, draft) for g, own in zip(groups, rivals, strict=True)]
     if not (most := max(len(group.times) for group in groups)):
         raise unreadable(f"No row has a time in {time!r}.", "Set `time` to the column that has.")
     paces = [timing.usual_step(g.times) for g in groups if len(g.times) >= most / 2]
@@ -46,7 +53,7 @@ def merge(draft: Draft, time: str, groups: list[Signals], admit: Admit) -> None:
             draft.columns[name][at] = values
     steps = np.diff(times)
     exact = len(steps) and np.ptp(steps) <= SCAN * steps.mean()
-    draft.clock, draft.pace = time, timing.usual_step(times) if exact else pace
+    draft.clock, draft.pace = time, None if exact or is_coarse else pace
     if sparse := [name for group in groups if len(group.times) < rows for name in group.columns]:
         draft.warn(
             "own_times",
@@ -56,24 +63,37 @@ def merge(draft: Draft, time: str, groups: list[Signals], admit: Admit) -> None:
 
 
 def _in_order(group: Signals, draft: Draft) -> Signals:
-    """Sort the samples, and drop those with no time and those that are given twice."""
+    """Sort the samples, and drop those with no time."""
     values = np.column_stack(list(group.columns.values()))
     timeless = np.isnan(group.times)
     if lost := int(np.count_nonzero(~np.isnan(values[timeless]).all(axis=1))):
         message = f"{lost} samples of {listed(group.columns)} have no time, and are left out."
         draft.warn("timeless_samples", message)
     order = np.argsort(group.times, kind="stable")[: len(timeless) - int(timeless.sum())]
-    times, values = group.times[order], values[order]
-    repeats = np.diff(times, prepend=np.nan) == 0
+    return _taken(group, order)
+
+
+def _taken(group: Signals, rows: np.ndarray) -> Signals:
+    return Signals(group.times[rows], {name: x[rows] for name, x in group.columns.items()})
+
+
+def _repeats(group: Signals) -> tuple[Mask, Mask]:
+    """Return the samples that repeat the time before: with the same values, and with others."""
+    repeats = np.diff(group.times, prepend=np.nan) == 0
     copies = repeats.copy()
-    copies[1:] &= ((values[1:] == values[:-1]) | np.isnan(values[1:])).all(axis=1)
-    if (rivals := int((repeats & ~copies).sum())) and len(draft.warnings) < 20:
+    for values in group.columns.values():
+        copies[1:] &= (values[1:] == values[:-1]) | np.isnan(values[1:])
+    return copies, repeats & ~copies
+
+
+def _without_copies(group: Signals, copies: Mask, rivals: Mask, draft: Draft) -> Signals:
+    if rivals.any() and len(draft.warnings) < channels.MOST:
         draft.warn(
             "repeated_times",
-            f"{listed(group.columns)} has a second value at {rivals} of its times, as when clocks "
-            "go back an hour. Each has a row of its own.",
+            f"{listed(group.columns)} has a second value at {rivals.sum()} of its times, as when "
+            "clocks go back an hour. Each has a row of its own.",
         )
-    return Signals(times[~copies], dict(zip(group.columns, values[~copies].T, strict=True)))
+    return _taken(group, ~copies)
 
 
 def _rows(times: list[Vector], tolerance: float) -> list[np.ndarray]:
@@ -114,9 +134,17 @@ def merge_pairs(draft: Draft, options: Options, admit: Admit) -> None:
     ]
     if all(np.array_equal(each, times[0], equal_nan=True) for each in times):
         return
-    if _are_alike(blocks, draft) and all(time_names.directions(each)[0] > 0.6 for each in times):
+    if _are_alike(blocks, draft) and all(map(_runs_like_time, names[::width], times)):
         columns = [{name: draft.columns[name] for name in block[1:]} for block in blocks]
         merge(draft, first, list(map(Signals, times, columns)), admit)
+
+
+def _runs_like_time(name: str, times: Vector) -> bool:
+    """`T1` and `T2` are temperatures, and so are `t1` and `t2` unless they are even."""
+    rising, falling = time_names.directions(times)
+    if any(re.fullmatch(r"t\d*", word) for word in time_names.words(name)):
+        return "T" not in name and first_break(times[~np.isnan(times)]) is None
+    return rising > 0.6 and falling < 0.02
 
 
 def _are_alike(blocks: list[list[str]], draft: Draft) -> bool:

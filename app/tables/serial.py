@@ -19,7 +19,8 @@ _LEAD = (
     rf"^\s*\[?((?:[0-9]{{1,4}}[-/.][0-9]{{1,2}}[-/.][0-9]{{2,4}}[ T])?{_CLOCK}|[0-9]+(?:\.[0-9]+)?)"
     r"(?:\]| ?->| ?>|[,;:\t ])"
 )
-_VALUE = rf"[^\s,;|&]*(?:,[0-9][^\s,;|&]*)*(?: {_CLOCK})?"
+_VALUE = rf"[^\s,;|&}}]*(?:,[0-9][^\s,;|&}}]*)*(?: {_CLOCK})?"
+_COLOUR = r"\x1b\[[0-9;]*m"
 _BETWEEN = re.compile(r"[,;|&\t]|\s{2,}")
 # What sets the parts of a line apart once they are found, and the name of what leads it.
 _MARK, _LEAD_NAME = "\x01", "\x02"
@@ -47,8 +48,8 @@ def signs(head: list[bytes]) -> str | None:
 
 def _names(line: str, signs: str) -> list[str]:
     """Return the names that have numbers, if the line holds nothing but pairs."""
-    bare = re.sub(_LEAD, "", line)
-    *parts, rest = re.split(rf"[{signs}] *({_VALUE})", bare)
+    bare = re.sub(_LEAD, "", re.sub(_COLOUR, "", line))
+    *parts, rest = re.split(rf"[{signs}][ \t]*({_VALUE})", bare)
     texts, values = parts[::2], parts[1::2]
     names = [_unit_and_name(text, bool(i))[1] for i, text in enumerate(texts)]
     if (
@@ -70,7 +71,7 @@ def _unit_and_name(text: str, follows: bool) -> tuple[str, str]:
     unit = before[0].strip() if before else ""
     if follows and not before and len(words := name.split(maxsplit=1)) == 2:
         unit, name = words if spelling.is_unit(words[0]) else ("", name)
-    return unit if spelling.is_unit(unit) else "", name.rpartition(":")[2].strip(" >-/\"'")
+    return unit if spelling.is_unit(unit) else "", name.rpartition(":")[2].strip(" {>-/\"'")
 
 
 @dataclass(frozen=True)
@@ -111,14 +112,17 @@ def read(
     units = [pairs.units[pairs.unit[own[len(own) // 2]]] for own in each]
     draft.how["format"] = "pairs"
     plain = options.model_copy(update={"skip_footer": 0, "empty_rows": "missing"})
-    return cells.convert(body, Layout(0, 0, names, units), plain, draft)
+    cells.convert(body, Layout(0, 0, names, units), plain, draft)
+    # A number that leads each line is the time, if it rises.
+    draft.named = bool(names[0])
+    return draft
 
 
 def _pairs(lines: pa.StringArray, signs: str, admit: Admit) -> _Pairs:
     lines = pc.if_else(pc.match_substring_regex(lines, spelling.COMMENT), "", lines)
-    lines = pc.replace_substring_regex(lines, f"[{_MARK}{_LEAD_NAME}]", " ")
+    lines = pc.replace_substring_regex(lines, f"[{_MARK}{_LEAD_NAME}]|{_COLOUR}", " ")
     lines = pc.replace_substring_regex(lines, _LEAD, rf"{_LEAD_NAME}{signs[0]}\1;")
-    lines = pc.replace_substring_regex(lines, rf"[{signs}] *({_VALUE})", rf"{_MARK}\1{_MARK}")
+    lines = pc.replace_substring_regex(lines, rf"[{signs}][ \t]*({_VALUE})", rf"{_MARK}\1{_MARK}")
     # In each line, texts and values now alternate. A text is a unit, and then the next name.
     split = pc.split_pattern(lines, _MARK)
     line = pc.list_parent_indices(split).to_numpy()

@@ -11,22 +11,23 @@ from core.arrays import Vector
 
 DAY = 86_400.0
 UNITS = {
-    "ns|nanos|nanoseconds?": 1e-9,
-    "[uµμ]s|usec|micros|microseconds?": 1e-6,
-    "ms|msecs?|millis|milliseconds?": 1e-3,
+    "ns|nsecs?|nanos|nanosec|nanoseconds?": 1e-9,
+    "[uµμ]s|usecs?|micros|microseconds?": 1e-6,
+    "ms|msecs?|millis|millitm|milliseconds?": 1e-3,
     "s|secs?|seconds?|sek|seg": 1.0,
     "mins?|minutes?": 60.0,
     "h|hrs?|hours?": 3600.0,
     "d|days?": DAY,
 }
+_UNIT = re.compile("|".join(UNITS))
 _WORDS = (
     "time|times|timestamp|stamp|datetime|date|datenum|elapsed|uptime|zeit|zeitstempel|tempo|temps"
     "|tiempo|tijd|tid|czas"
 )
 _TIME = re.compile(
     r"_?(?:(?:elapsed|relative|rel|abs|unix|epoch|run|test|total|sim|log|date)[ _/]?)?"
-    rf"(?:{_WORDS})(?:[ _]?(?:stamp|elapsed|utc|domain|vector|axis))?"
-    r"|tout|x_value|x-axis|millis|micros|seconds|secs|minutes|hours"
+    rf"(?:{_WORDS})(?:[ _]?(?:stamp|elapsed|utc|string|domain|vector|axis))?"
+    r"|t_?stamp|tout|x_value|x-axis|millis|micros|seconds|secs|minutes|hours"
 )
 _MENTION = re.compile(rf"(?<![^\W_])(?:t|{_WORDS})\d*(?![^\W_])")
 _COUNTER = re.compile(r"column1|unnamed.*|index|idx|samples?|sequence|rows?|[kni#]|no\.?|nr\.?")
@@ -55,6 +56,10 @@ def split(name: str) -> tuple[str, float | None]:
 def seconds_in(name: str) -> float | None:
     """Return the seconds in the unit that `name` is, or ends in."""
     return split(name)[1]
+
+
+def is_unit(name: str) -> bool:
+    return bool(_UNIT.fullmatch(name.lower()))
 
 
 def unit_of(seconds: float | None) -> str:

@@ -16,6 +16,9 @@ from core.wording import suggest
 
 # The sizes of dates from about 1980 to 2060 as spreadsheets count them, and as MATLAB does.
 _SERIAL_DATES, _DATENUMS = (3e4, 6e4), (7.2e5, 7.6e5)
+_FROM_1970 = 9e8, 4e9
+# In fewer rows than this, those that share a number for their time are taken for replicates.
+_FEW_ROWS = 100
 # A stray row spoils two steps.
 _STRAY_STEPS = 2
 
@@ -32,7 +35,7 @@ def settle(draft: Draft, options: Options) -> tuple[float | None, Clock | None]:
         draft.columns = {key: values[::-1].copy() for key, values in draft.columns.items()}
         draft.warn("reversed", f"The rows ran backwards in {name!r}, and are stored oldest first.")
     pace = draft.pace if name == draft.clock else None
-    if (step := pace or _step(draft, name)) is None:
+    if (step := pace or _step(draft, clock, options)) is None:
         draft.warn("time_unusable", f"{name!r} does not advance, so gives no sample time.")
         return _stated(draft, options), None
     times = draft.columns[name]
@@ -72,10 +75,14 @@ def usual_step(times: Vector) -> float | None:
     return clocks.usual_step(times)
 
 
-def _step(draft: Draft, name: str) -> float | None:
+def _step(draft: Draft, clock: Candidate, options: Options) -> float | None:
     """Return the usual step, after giving a time of its own to each row of a coarse clock."""
+    name = clock.name
     if (tick := usual_step(draft.columns[name])) is None:
         return None
+    is_told = options.sample_time and agree(options.sample_time, tick * (clock.scale or 1))
+    if is_told or (len(clock.times) < _FEW_ROWS and not clock.stamp):
+        return tick
     others = (values for key, values in draft.columns.items() if key != name)
     if (times := coarse.refined(draft.columns[name], tick, others)) is None:
         return tick
@@ -83,24 +90,10 @@ def _step(draft: Draft, name: str) -> float | None:
     draft.warn(
         "coarse_time",
         f"{name!r} ticks once in {tick / step:.4g} rows. The rows are taken as evenly spaced "
-        "between its ticks, and the column holds those times.",
+        "between its ticks, and the column holds those times. If they are replicates, set "
+        f"`sample_time` to {tick * (clock.scale or 1):g}.",
     )
     return step
-
-
-def join_date_and_time(draft: Draft) -> None:
-    """Add a column of dates to the times of day beside it, which then stand for both."""
-    kinds = {draft.units.get(name): name for name in draft.stamps[::-1] if name in draft.columns}
-    time = kinds.get("time of day") or kinds.get("hours:minutes")
-    if time and "date" in kinds:
-        dates, seconds = draft.columns[kinds["date"]], draft.columns[time] % DAY
-        # A day's last row may be written as 24:00, under the date of the day that it ends.
-        ends = (seconds == 0) & (np.diff(dates, prepend=np.nan) == 0)
-        ends &= np.diff(seconds, prepend=0) < -DAY / 2
-        ends &= np.append(np.diff(dates) > 0, True)
-        draft.columns[time] = dates + seconds + DAY * ends
-        draft.units[time] = "s"
-        draft.stamps.insert(0, time)
 
 
 def _note_step_columns(draft: Draft) -> None:
@@ -185,12 +178,17 @@ def _clock(draft: Draft, options: Options) -> Candidate | None:
         chosen = candidate(told, named=time_names.mentions_time(told))
     else:
         named = [name for name in columns if time_names.is_time(name)]
-        short = [name for name in columns if _is_short_for_time(name, columns[name])]
-        names = dict.fromkeys(name for name in (*draft.stamps, *named, *short) if name in columns)
+        names = dict.fromkeys(name for name in (*draft.stamps, *named) if name in columns)
+        short = [n for n in columns if _is_short_for_time(n, columns[n], alone=not names)]
+        names |= dict.fromkeys([name for name in short if name[0] == "t"] or short)
         meters = [name for name in columns if name not in names and _is_meter(draft, name)]
-        if not names and not meters:
-            name = _unnamed(draft, options)
-            return candidate(name, named=False) if name else None
+        if not names and next(iter(columns)) not in meters:
+            # With no clock to bear it out, one within the table must at least be even.
+            meters = [name for name in meters if _is_regular(columns[name])][:1]
+            if not meters:
+                name = _unnamed(draft, options)
+                return candidate(name, named=False) if name else None
+            _warn_guessed(draft, meters[0])
         found = [*map(candidate, names), *(candidate(name, named=False) for name in meters)]
         chosen = two_clocks.choose(found, draft, settled=bool(options.sample_time))
     if chosen.stamp and draft.units.get(chosen.name) == "hours:minutes":
@@ -208,24 +206,25 @@ def _always_rises(values: Vector) -> bool:
 def _is_meter(draft: Draft, name: str) -> bool:
     """Whether a column counts time, though its name is another, as `Test (Sec)`."""
     unit = draft.units.get(name, "")
-    # Of single letters, only `s` is sure to be a unit of time.
-    timed = (len(unit) > 1 or unit == "s") and time_names.split(unit) in [
-        (unit.lower(), seconds) for seconds in time_names.UNITS.values()
-    ]
-    first = name == next(iter(draft.columns)) and time_names.seconds_in(unit)
-    return bool(timed or first) and len(draft.columns) > 1 and _always_rises(draft.columns[name])
+    # Within the table, `H` may be henries and `S` siemens.
+    is_first = name == next(iter(draft.columns))
+    timed = time_names.is_unit(unit) and (is_first or len(unit) > 1 or unit.islower())
+    return timed and len(draft.columns) > 1 and _always_rises(draft.columns[name])
 
 
-def _is_short_for_time(name: str, values: Vector) -> bool:
-    """`T` is as often a temperature."""
+def _is_short_for_time(name: str, values: Vector, alone: bool) -> bool:
+    """`T` and `ts` are as often temperatures, and so is `t` unless it is the only clock."""
     stem, seconds = time_names.split(name)
+    if stem == "ts":
+        return _middle(values) > _FROM_1970[0]
     if stem != "t":
         return False
     rising, falling = directions(values)
-    if name[0] == "t" or seconds:
+    if seconds or (alone and name[0] == "t"):
         # A coarse clock often stands still, and a log may run newest first.
-        return rising >= 0.6 or (rising > 50 * falling) or (falling > 0.9 and _is_regular(-values))
-    return rising >= 0.6 and _is_regular(values)
+        is_coarse = rising > 50 * falling and bool(seconds or values[0] == 0)
+        return rising >= 0.6 or is_coarse or (falling > 0.9 and _is_regular(-values))
+    return (alone or name[0] == "t") and rising >= 0.6 and _is_regular(values)
 
 
 def _is_regular(values: Vector) -> bool:
@@ -251,11 +250,15 @@ def _unnamed(draft: Draft, options: Options) -> str | None:
             message = f"{name!r} rises in every row. If it is the time, set `time` to it."
             draft.warn("time_unknown", message)
         return None
+    _warn_guessed(draft, name)
+    return name
+
+
+def _warn_guessed(draft: Draft, name: str) -> None:
     draft.warn(
         "time_guessed",
         f"{name!r} rises in every row, and is taken for the time. If not, set `time` to none.",
     )
-    return name
 
 
 def _middle(times: Vector) -> float:
@@ -271,8 +274,8 @@ def _scale(draft: Draft, name: str, options: Options) -> float | None:
     if seconds := time_names.seconds_in(unit) or time_names.seconds_in(name):
         return seconds
     # Counts from 1970 show their unit by their size.
-    middle = _middle(draft.columns[name])
-    return next((unit for unit in (1.0, 1e-3, 1e-6, 1e-9) if 9e8 < middle * unit < 4e9), None)
+    middle, (low, high) = _middle(draft.columns[name]), _FROM_1970
+    return next((unit for unit in (1.0, 1e-3, 1e-6, 1e-9) if low < middle * unit < high), None)
 
 
 def _days(draft: Draft, name: str, step: float) -> float | None:

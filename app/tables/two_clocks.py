@@ -99,8 +99,11 @@ def _compared(first: Vector, second: Vector) -> _Comparison | None:
 
 def _keeps_pace(meter: Candidate, clock: Candidate) -> bool:
     found = _compared(meter.times, clock.times)
-    if not (found and meter.scale and clock.scale):
+    if not (meter.scale and clock.scale):
         return False
+    if not found:
+        # The clock hardly ticks within the log.
+        return _is_even(meter.times)
     return agree(found.rate * clock.scale, meter.scale, found.slack)
 
 

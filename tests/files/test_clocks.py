@@ -84,8 +84,47 @@ def test_a_coarse_clock_still_shows_a_gap():
     np.testing.assert_allclose(record.columns["at"], 10 * K + 1800 * (K >= 200))
 
 
-def test_subjects_in_turn_and_rows_logged_twice_are_no_coarse_clock():
+def test_a_clock_that_hardly_ticks_within_the_log():
+    assert read(log(Clock=wall(K / 1000), **{"Test (Sec)": K / 1000})).sample_time == 0.001
+
+
+def test_a_coarse_clock_with_a_stray_row_or_rounded():
+    for stray in ("", "2001-01-01 00:00:00"):
+        assert read(log(at=with_stray(wall(K / 10), 55, stray))).sample_time == 0.1
+    assert read(log(time=(K / 400).round(2))).sample_time == pytest.approx(0.0025, rel=0.005)
+
+
+@pytest.mark.parametrize(
+    ("parts", "step"),
+    [
+        ({"secs": 1_700_000_000 + K // 8, "nsecs": K % 8 * 125 * 10**6}, 0.125),
+        ({"time": wall(K / 8, "%H:%M:%S"), "ms": K % 8 * 125}, 0.125),
+        ({"hours": K // 360, "minutes": K // 6 % 60, "seconds": 10 * K % 60}, 10),
+    ],
+)
+def test_a_time_in_parts(parts, step):
+    record = read(log(**parts))
+    assert (record.sample_time, record.clock.even) == (step, True)
+
+
+def test_rising_temperatures_and_periods_are_no_clocks():
+    warming = 20 + 5 * (1 - 0.99**K)
+    for columns in (
+        {"T1": 20 + K / 2, "Q1": U, "T2": 20 + K / 3, "Q2": Y},
+        {"t1": warming, "q1": U, "t2": warming / 2, "q2": Y},
+        {"t": 20 + K // 30, "y": Y},
+        {"u": U, "Period (ms)": warming},
+    ):
+        record = read(table(columns))
+        assert (list(record.columns), record.clock) == (list(columns), None)
+    assert codes(read(log(time=K, t=warming, T=K / 2))) == set()
+
+
+def test_subjects_in_turn_replicates_and_rows_logged_twice_are_no_coarse_clock():
     assert not read(log(time=K // 3, subject=K % 3)).clock.even
+    assert not read(table({"time": K // 3, "y": K // 3 + Y / 10})).clock.even
+    assert not read(table({"time": K[:30] // 3, "y": Y[:30]})).clock.even
+    assert not read(log(time=K // 3), sample_time=1).clock.even
     assert not read(table({"time": K // 2, "y": Y[K // 2]})).clock.even
 
 

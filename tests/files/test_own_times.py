@@ -127,7 +127,21 @@ def test_the_options_of_a_long_form():
     assert "named in 'tag', but no times" in refusal(text(ROWS, "tag,value", "{1},{2}"))
 
 
+def test_tags_that_look_like_numbers_or_totals():
+    for valve, temp in (("101", "TT"), ("Flow", "Total flow")):
+        record = read(text(ROWS).replace("valve", valve).replace("temp", temp))
+        assert_holds(record, {"time": 10 * K, valve: VALVE, temp: TEMP})
+
+
+def test_tags_on_a_coarse_clock():
+    rows = [(at(k // 4), *pair) for k in K for pair in (("valve", VALVE[k]), ("temp", TEMP[k]))]
+    record = read(text(rows, form="{0},{1},{2}"))
+    assert_holds(record, {"time": K / 4, "valve": VALVE, "temp": TEMP})
+
+
 def test_modes_and_runs_are_not_tags():
+    recipe = {"t": K, "state": K // 10, "y": TEMP}
+    assert_holds(read(table(recipe | {"name": ["fill"] * 20 + ["heat"] * 20})), recipe)
     for mode in (["auto", "hand"] * 20, ["auto"] * 20 + ["hand"] * 20):
         assert_holds(read(table({"t": K, "mode": mode, "y": TEMP})), {"t": K, "y": TEMP})
     runs = table({"run": ["a"] * 20 + ["b"] * 20, "t": K % 20, "y": TEMP})
