@@ -1,6 +1,7 @@
 """From rows of text to columns of numbers, with every row that is not data accounted for."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -159,7 +160,10 @@ def _labels(column: Strings) -> Labels | None:
     encoded = pc.utf8_trim(column, ' \t"').combine_chunks().dictionary_encode()
     if len(encoded.dictionary) > _MOST_LABELS:
         return None
-    return Labels(encoded.indices.to_numpy(), encoded.dictionary.to_pylist())
+    # An accent may be written in two ways.
+    composed = [unicodedata.normalize("NFC", name) for name in encoded.dictionary.to_pylist()]
+    names = pa.array(composed, pa.string()).dictionary_encode()
+    return Labels(names.indices.take(encoded.indices).to_numpy(), names.dictionary.to_pylist())
 
 
 def _leave_out(draft: Draft, name: str, column: Strings, width: int, options: Options) -> None:

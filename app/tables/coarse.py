@@ -38,7 +38,7 @@ def refined(times: Vector, tick: float, others: Iterable[Vector]) -> Vector | No
     near = np.abs(counts - np.median(counts[whole])) <= 2
     usual = counts[whole & near].mean() if (whole & near).any() else np.median(counts[whole])
     steady = np.abs(counts - usual) <= max(1.1, _SLACK * usual)
-    if steady[whole].mean() < _LEAST_STEADY or not _are_samples(others, still, firsts):
+    if steady[whole].mean() < _LEAST_STEADY or not _are_samples(others, still, round(usual)):
         return None
     odd = whole & ~steady
     joined = np.append(False, follows & ~odd[1:] & ~odd[:-1])
@@ -58,13 +58,13 @@ def refined(times: Vector, tick: float, others: Iterable[Vector]) -> Vector | No
     return np.asarray(times[0] + shifts + step * np.arange(len(times)))
 
 
-def _are_samples(others: Iterable[Vector], still: Mask, firsts: np.ndarray) -> bool:
-    """Whether rows that share a time follow each other: they are not those of several subjects,
-    and some signal moves between them much as it does at a tick, which replicates do not."""
+def _are_samples(others: Iterable[Vector], still: Mask, period: int) -> bool:
+    """Whether rows that share a time follow each other. Those of subjects in turn are nearer to
+    the row a `period` before, and replicates move far less between them than at a tick."""
     moving = False
     for values in others:
         moves = np.nan_to_num(np.abs(np.diff(values)))
-        if (moves[still] > 0).mean() > 0.9 and (values[firsts] == values[firsts[1]]).mean() > 0.9:
+        if np.nan_to_num(np.abs(values[period:] - values[:-period])).mean() < moves.mean() / 2:
             return False
         moving |= bool(moves[still].mean() > moves[~still].mean() / 2)
     return moving

@@ -20,7 +20,8 @@ _LEAD = (
     r"(?:\]| ?->| ?>|[,;:\t ])"
 )
 _VALUE = rf"[^\s,;|&}}]*(?:,[0-9][^\s,;|&}}]*)*(?: {_CLOCK})?"
-_COLOUR = r"\x1b\[[0-9;]*m"
+# Colour codes, quotes and no-break spaces count as blanks.
+_DRESS = '\x1b\\[[0-9;]*m|["\u00a0]'
 _BETWEEN = re.compile(r"[,;|&\t]|\s{2,}")
 # What sets the parts of a line apart once they are found, and the name of what leads it.
 _MARK, _LEAD_NAME = "\x01", "\x02"
@@ -46,9 +47,18 @@ def signs(head: list[bytes]) -> str | None:
     return best
 
 
+def least_size(data: bytes, head: list[bytes], signs: str) -> tuple[int, int]:
+    """Return counts of rows and columns that are quick to take, and too low if anything."""
+    lines = (line[:1000].decode(errors="replace").strip() for line in head[-60:])
+    width = len({name for line in lines for name in _names(line, signs)})
+    marks = sum(data.count(mark.encode()) for mark in f"{signs}\n")
+    # A value has its sign, and may have its own line, an empty one, and a time with two colons.
+    return marks // (5 * width), width
+
+
 def _names(line: str, signs: str) -> list[str]:
     """Return the names that have numbers, if the line holds nothing but pairs."""
-    bare = re.sub(_LEAD, "", re.sub(_COLOUR, "", line))
+    bare = re.sub(_LEAD, "", re.sub(_DRESS, " ", line).strip())
     *parts, rest = re.split(rf"[{signs}][ \t]*({_VALUE})", bare)
     texts, values = parts[::2], parts[1::2]
     names = [_unit_and_name(text, bool(i))[1] for i, text in enumerate(texts)]
@@ -120,7 +130,7 @@ def read(
 
 def _pairs(lines: pa.StringArray, signs: str, admit: Admit) -> _Pairs:
     lines = pc.if_else(pc.match_substring_regex(lines, spelling.COMMENT), "", lines)
-    lines = pc.replace_substring_regex(lines, f"[{_MARK}{_LEAD_NAME}]|{_COLOUR}", " ")
+    lines = pc.replace_substring_regex(lines, f"[{_MARK}{_LEAD_NAME}]|{_DRESS}", " ")
     lines = pc.replace_substring_regex(lines, _LEAD, rf"{_LEAD_NAME}{signs[0]}\1;")
     lines = pc.replace_substring_regex(lines, rf"[{signs}][ \t]*({_VALUE})", rf"{_MARK}\1{_MARK}")
     # In each line, texts and values now alternate. A text is a unit, and then the next name.

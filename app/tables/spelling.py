@@ -89,8 +89,9 @@ def unbracketed(unit: str) -> str:
 
 def split_unit(name: str) -> tuple[str, str | None]:
     """Return `Heater 1` and `%` for `Heater 1 (%)`, and also for `Heater 1 [%](hourly)`."""
-    if not name.endswith((")", "]")):
+    if not name.endswith((")", "]", "）")):
         return name, None
+    name = name.replace("（", "(").replace("）", ")")
     found = re.fullmatch(r"(.+?) +([^\s\[(]+/\([^()]*\))", name)
     found = found or re.fullmatch(r"(.+?)\s*\[([^\[\]]*)\] ?\([^()]*\)", name)
     found = found or re.fullmatch(rf"(.+?)\s*{_BRACKETS}", name)

@@ -42,7 +42,7 @@ def read(data: bytes, options: Options, admit: Admit) -> Draft:
         lines, offset = _head(data, options.skip_rows)
     cut = not data.endswith((b"\n", b"\r"))
     if not options.delimiter and (signs := serial.signs(lines)):
-        admit(_lines_in(data) // 100, 1)
+        admit(*serial.least_size(data, lines, signs))
         return serial.read(
             _whole_lines(pa.py_buffer(data), admit), signs, cut, options, admit, draft
         )

@@ -121,6 +121,7 @@ def test_rising_temperatures_and_periods_are_no_clocks():
 
 
 def test_subjects_in_turn_replicates_and_rows_logged_twice_are_no_coarse_clock():
+    assert not read(table({"time": K // 2, "value": Y + 50 * (K % 2)})).clock.even
     assert not read(log(time=K // 3, subject=K % 3)).clock.even
     assert not read(table({"time": K // 3, "y": K // 3 + Y / 10})).clock.even
     assert not read(table({"time": K[:30] // 3, "y": Y[:30]})).clock.even

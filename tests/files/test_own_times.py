@@ -133,6 +133,11 @@ def test_tags_that_look_like_numbers_or_totals():
         assert_holds(record, {"time": 10 * K, valve: VALVE, temp: TEMP})
 
 
+def test_a_tag_with_its_accent_written_in_two_ways():
+    data = text(ROWS).replace("temp", "de\u0301bit", 1).replace("temp", "d\u00e9bit")
+    assert_holds(read(data), {"time": 10 * K, "valve": VALVE, "d\u00e9bit": TEMP})
+
+
 def test_tags_on_a_coarse_clock():
     rows = [(at(k // 4), *pair) for k in K for pair in (("valve", VALVE[k]), ("temp", TEMP[k]))]
     record = read(text(rows, form="{0},{1},{2}"))

@@ -3,6 +3,9 @@
 import numpy as np
 import pytest
 
+from app import tables
+from app.tables import serial
+from core.errors import SpecError
 from tests.files.reading import assert_holds, codes, read, refusal
 
 K = np.arange(30)
@@ -22,6 +25,7 @@ SAME = {
     "tabs after the signs": printed("pwm:\t{0}\tspeed:\t{1}\n"),
     "colours": printed("\x1b[0;32mpwm={0} speed={1}\x1b[0m\n"),
     "a dict": printed("{{'pwm': {0}, 'speed': {1}}}\n"),
+    "quoted": printed('"pwm: {0}","\u00a0speed: {1}"\n'),
     "bars": printed("pwm={0} | speed={1};\n"),
     "both signs": printed("pwm={0}, speed: {1}\n"),
     "units": printed("pwm: {0} % speed: {1} rpm\n"),
@@ -85,6 +89,16 @@ def test_a_capture_that_begins_within_a_row():
 def test_a_line_that_was_cut_or_garbled_gives_no_false_value():
     assert np.isnan(read(PLOTTER + "pwm:20").columns["pwm"][-1])
     assert "Line 4 has '1x2'" in refusal(PLOTTER.replace(f":{SPEED[3]}\n", ":1x2\n"))
+
+
+def test_a_capture_past_the_limits_is_refused_before_it_is_split(monkeypatch):
+    def admit(rows, columns):
+        if rows * columns > 1000:
+            raise SpecError("body", "It has too many values.", "")
+
+    monkeypatch.delattr(serial, "read")
+    with pytest.raises(SpecError, match="too many"):
+        tables.read(PLOTTER.encode() * 100, tables.Options(), admit)
 
 
 def test_a_table_with_pairs_above_it_or_in_a_column_stays_a_table():
