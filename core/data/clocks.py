@@ -87,7 +87,7 @@ class Grid:
     """An even grid over times that never go back, `step` apart; `usual` is their own step.
 
     No measurement is ever made up or used twice: each goes to its nearest row of the grid, or is
-    left out if another is nearer to that row.
+    left out if another is nearer to that row. `places` are the times, in rows of the grid.
     """
 
     def __init__(self, times: Vector, usual: float, step: float) -> None:
@@ -95,8 +95,8 @@ class Grid:
         if len(times) > 1 and times[1] == 0:
             # Step tests often begin with two rows at time 0: before the step, and after it.
             times[1:] += usual
-        self._places = times / step
-        steps = np.diff(self._places)
+        self.places = times / step
+        steps = np.diff(self.places)
         whole = np.round(steps)
         single = steps[whole == 1]
         gaps = whole > 1
@@ -105,13 +105,13 @@ class Grid:
             and len(single) > 0.6 * len(steps)
             and abs(np.sum((steps - whole)[~gaps])) < 1 + 0.01 * len(steps)
         ):
-            self._places = np.concatenate([[0], np.cumsum(whole)])
-        self.rows = int(min(self._places[-1] + JITTER * min(usual / step, 1), 1e18) - 1e-6) + 1
+            self.places = np.concatenate([[0], np.cumsum(whole)])
+        self.rows = int(min(self.places[-1] + JITTER * min(usual / step, 1), 1e18) - 1e-6) + 1
 
     def _known(self, signal: Vector) -> tuple[Vector, Vector]:
         """Return the places and values that are not missing, the last of any that share a time."""
         known = ~np.isnan(signal)
-        places, values = self._places[known], signal[known]
+        places, values = self.places[known], signal[known]
         last = np.diff(places, append=np.inf) > 0
         return places[last], values[last]
 

@@ -153,7 +153,8 @@ def _experiment(
                     f"({missing.sum()} of {len(missing)} rows).",
                     "Choose other rows, or set `fill_inputs` to 'hold' or 'linear' in the data.",
                 )
-            u[:, i] = filled(u[:, i], hold=spec.fill_inputs == "hold", times=times)
+            hold = spec.fill_inputs == "hold"
+            u[:, i] = filled(u[:, i], hold, grid.places if grid else times)
     if grid:
         u, y = grid.applied(u, linear=spec.fill_inputs == "linear"), grid.measured(y)
     return Experiment(u, y, start, spec.settle, _before(spec, place, inputs, u[0]), times)

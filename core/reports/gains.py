@@ -190,7 +190,7 @@ def _about_sinusoids(data: Data, coefficients: int) -> Iterator[Message]:
     `coefficients`, any other structure would have fitted too, with any other gain."""
     for i, name in enumerate(data.inputs):
         bins = [_occupied(experiment.u[:, i]) for experiment in data.experiments]
-        lines = sum(max(np.count_nonzero(own) // _LOBE, 1) for own in bins if own.any())
+        lines = sum(max(int(own.sum()) // _LOBE, 1) for own in bins if own.any())
         if 0 < 2 * lines < coefficients + _SPARE and not any(own[0] for own in bins):
             yield Message(
                 code="too_few_frequencies",

@@ -126,6 +126,15 @@ def test_resampling_a_gap_keeps_the_values_and_marks_the_hole(local):
     np.testing.assert_array_equal(data.u[99:104, 0], u[[99, 99, 99, 99, 103]])
 
 
+def test_a_missing_input_is_interpolated_in_time(local):
+    t = np.array([0, 0.1, 0.2, 3, 4, 4.1, 8, 9, 10])
+    held = np.isin(t, [0, 4, 10])
+    stored(local, {"t": t, "u": np.where(held, t, np.nan), "y": t})
+    gappy = selected(local, resample=1.0, fill_inputs="linear")
+    stored(local, {"t": t, "u": t, "y": t})
+    np.testing.assert_allclose(gappy.u, selected(local, resample=1.0, fill_inputs="linear").u)
+
+
 def test_resampling_to_a_longer_step_averages_the_input(local):
     u, y = RNG.normal(size=(2, 300))
     stored(local, {"u": u, "y": y}, sample_time=0.1)

@@ -85,12 +85,12 @@ def _repeats(y: Vector) -> Mask:
     if np.count_nonzero(lengths[:-1] > 1) >= max(_LEAST_HOLDS, (len(lengths) - 1) / 2):
         if (period := int(np.gcd.reduce(lengths[1:-1]))) > 1:
             return np.asarray((np.arange(len(y)) - changes[1]) % period != 0)
-        return repeated & (len(np.unique(y[changes])) > 0.9 * len(changes))
+        return np.asarray(repeated & (len(np.unique(y[changes])) > 0.9 * len(changes)))
     long = lengths > _FROZEN
     if not long.any() or np.mean(lengths > 1) > _RARE:
         return np.zeros(len(y), bool)
     inside = (y[changes] > np.nanmin(y)) & (y[changes] < np.nanmax(y))
-    return repeated & np.repeat(long & inside, lengths)
+    return np.asarray(repeated & np.repeat(long & inside, lengths))
 
 
 def _interpolated(y: Vector) -> Mask:

@@ -92,11 +92,9 @@ class CrossValidation:
 
     def __init__(self, data: Data, looped: bool) -> None:
         pairs = [(one, round((1 - _HELD_OUT) * len(one))) for one in data.experiments]
-        heads = tuple(replace(e, u=e.u[:n], y=e.y[:n]) for e, n in pairs)
-        self._head = replace(data, experiments=heads)
-        self._tail = replace(
-            data, experiments=tuple(from_row(e, n) for e, n in pairs if n < len(e))
-        )
+        tails = tuple(from_row(e, n) for e, n in pairs if n < len(e))
+        self._head = replace(data, experiments=tuple(e.head(n) for e, n in pairs))
+        self._tail = replace(data, experiments=tails)
         self._data, self._looped, self.found = data, looped, list[Simulator]()
 
     @property
