@@ -110,9 +110,9 @@ def jobs(service: Deployment) -> Iterator[Case]:
     small = service.upload(plant(10))
     yield "1,000 experiments resampled to 1e-4", 422, submitting(service, costly.resampled(small))
     # The largest of each kind that the API vets itself.
-    spec = job(service.upload(plant(3700)))
+    spec = job(service.upload(plant(2990)))
     yield (
-        "1,000 experiments of 3,700 rows",
+        "1,000 experiments of 2,990 rows",
         202,
         submitting(service, spec | {"data": [spec["data"]] * 1000}),
     )

@@ -62,14 +62,15 @@ class _Connection(HttpToolsProtocol):
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
-        rest = memoryview(data)
-        while rest and not self.transport.is_closing():
-            room = HEAD_BYTES - self._framing
-            piece, rest = rest[:room], rest[room:]
-            self._framing += len(piece)
-            super().data_received(piece)  # type: ignore[arg-type]
+        rest: bytes | memoryview = data
+        while len(rest) >= (room := HEAD_BYTES - self._framing):
+            piece, rest = memoryview(rest)[:room], memoryview(rest)[room:]
+            self._parse(piece)
             if self._framing >= HEAD_BYTES:
                 self._refuse_head(f"The request's line and headers are over {HEAD_BYTES:,} bytes.")
+            if self.transport.is_closing():
+                return
+        self._parse(rest)
         if self.transport.is_closing():
             return
         # This is also the time for the rest of a refused body: many clients read only after that.
@@ -79,6 +80,10 @@ class _Connection(HttpToolsProtocol):
             self.shared.half_sent[self] = None
             if len(self.shared.half_sent) > MOST_HALF_SENT:
                 next(iter(self.shared.half_sent))._drop()
+
+    def _parse(self, piece: bytes | memoryview) -> None:
+        self._framing += len(piece)
+        super().data_received(piece)  # type: ignore[arg-type]
 
     def on_header(self, name: bytes, value: bytes) -> None:
         if len(self.headers) < MOST_HEADERS:

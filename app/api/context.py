@@ -63,7 +63,7 @@ class Context:
         self.services: Services = request.app.state.services
         self.settings, self.database = self.services.settings, self.services.database
         self.owner: str = request.scope["owner"]
-        self._held = request.scope["held"]
+        self._releases = request.scope["releases"]
         if request.scope["query_string"]:
             _require_known_options(request)
 
@@ -84,7 +84,7 @@ class Context:
     async def download(self) -> None:
         """Wait for a turn to send a long answer. It lasts until the answer has been sent."""
         await (turns := self.services.downloads[self.owner]).acquire()
-        self._held.callback(turns.release)
+        self._releases.append(turns.release)
 
     async def job(self, job_id: str, wait: float = 0.0) -> Job:
         """Return a row of `jobs`, having waited up to `wait` seconds for the job to end."""

@@ -7,8 +7,7 @@ import re
 import secrets
 import time
 from collections import Counter
-from collections.abc import Collection
-from contextlib import ExitStack
+from collections.abc import Callable, Collection
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -57,13 +56,15 @@ class Gate:
                 message["headers"] = [*message["headers"], *added]
             await send(message)
 
+        # These are called once all of the answer has been sent. A route may add to them.
+        releases: list[Callable[[], None]] = []
+        scope["releases"] = releases
         try:
             scope["owner"] = self._admit(scope, headers)
-            # What a route enters here is held until all of its answer has been sent.
-            with ExitStack() as scope["held"]:
-                if scope["owner"] is not None:
-                    self._count(scope["owner"], scope["held"])
-                await self._app(scope, receive, answer)
+            if (owner := scope["owner"]) is not None:
+                self._count(owner)
+                releases.append(lambda: self._uncount(owner))
+            await self._app(scope, receive, answer)
         except Exception as error:
             # Once an answer has begun, only a broken connection can say that it is incomplete.
             if status:
@@ -73,6 +74,8 @@ class Gate:
                 refusal = html.page("key.html", 401)
             await refusal(scope, receive, answer)
         finally:
+            for release in releases:
+                release()
             self._record(scope, status, time.perf_counter() - began)
 
     def _admit(self, scope: Scope, headers: dict[bytes, bytes]) -> str | None:
@@ -90,12 +93,11 @@ class Gate:
             raise Refusal(401, "Authorization", cause, "Send `Authorization: Bearer KEY`.")
         return owners[0]
 
-    def _count(self, owner: str, held: ExitStack) -> None:
+    def _count(self, owner: str) -> None:
         if self._open[owner] >= self._most_open:
             cause = f"You have {self._most_open:,} requests in progress (SYSID_MAX_CONNECTIONS)."
             raise Refusal(429, "requests", cause, "Wait for some to end.")
         self._open[owner] += 1
-        held.callback(self._uncount, owner)
 
     def _uncount(self, owner: str) -> None:
         self._open[owner] -= 1

@@ -17,7 +17,7 @@ from core.schema.models.polynomial import PolynomialSpec
 # Values in a body, each of which may be a fault to describe.
 JSON_VALUES = 30_000
 # Values of data that are held at once, and how many times over vetting holds those that are chosen.
-DATA_VALUES, COPIES = 15_000_000, 2
+DATA_VALUES, COPIES = 12_000_000, 2
 # Of the text of a result.
 RESULT_BYTES = 8 * 2**20
 # Characters in the strings of a model and a method, since equations and priors are parsed.
