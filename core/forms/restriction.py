@@ -69,8 +69,8 @@ class Restriction(ABC):
     def at(self, theta: Vector) -> float:
         return self.value(self.encode(theta))
 
-    def radius(self, theta: Vector) -> float:
-        return float(np.abs(self.poles(self.encode(theta))).max())
+    def has_poles_within(self, theta: Vector, radius: float) -> bool:
+        return bool(np.abs(self.poles(self.encode(theta))).max() < radius)
 
     def _terms(self, poles: Complex) -> tuple[Complex, Vector]:
         """Return z and w, for which the value is -Σ w log |C(z)| with C(z) = Πᵢ (1 - rᵢ z)."""

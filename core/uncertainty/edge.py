@@ -6,8 +6,9 @@ from core.schema.results import Message
 _LEAST_DECAY = 0.1
 
 
-def is_on_edge(radius: float, rows: int) -> bool:
-    return (1 - radius) * rows < _LEAST_DECAY
+def edge_radius(rows: int) -> float:
+    """Return the size beyond which a pole counts as on the unit circle."""
+    return 1 - _LEAST_DECAY / max(rows, 1)
 
 
 def about_edge(radius: float, rows: int, code: str = "on_bound") -> list[Message]:
@@ -16,7 +17,7 @@ def about_edge(radius: float, rows: int, code: str = "on_bound") -> list[Message
     On a short record the likelihood often peaks there though the true zero is well inside (Cryer
     and Ledolter, 1981), and its curvature there then claims far too much.
     """
-    if not is_on_edge(radius, rows):
+    if radius <= edge_radius(rows):
         return []
     message = (
         "A zero of the noise model lies on the unit circle, where a short record often puts it by "

@@ -44,6 +44,7 @@ class Polynomial(Linear, WithPriors):
         assert isinstance(problem.model, PolynomialSpec)
         self.model = problem.model
         self.structure = Structure(self.model.orders(len(self.data.inputs)), self.parameters)
+        self._realised: tuple[bytes, LinearSystem] | None = None
 
     @cached_property
     def records(self) -> list[Record]:
@@ -104,7 +105,10 @@ class Polynomial(Linear, WithPriors):
         return self._guesser.restarts(theta, tried, iterations, self.problem.candidate)
 
     def system(self, theta: Vector) -> LinearSystem:
-        return realisation.realise(self.structure, theta)
+        """A report asks many times for the same one, so the last is kept."""
+        if self._realised is None or self._realised[0] != theta.tobytes():
+            self._realised = theta.tobytes(), realisation.realise(self.structure, theta.copy())
+        return self._realised[1]
 
     def with_delay_states(self, theta: Vector) -> LinearSystem:
         return realisation.with_delay_states(self.structure, theta)

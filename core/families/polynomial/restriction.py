@@ -4,6 +4,7 @@ import numpy as np
 
 from core.arrays import Vector
 from core.data.records import Data
+from core.families.polynomial.filters import roots_within
 from core.families.polynomial.structure import monic
 from core.forms.restriction import Complex, Restriction
 
@@ -17,6 +18,10 @@ class PolynomialRestriction(Restriction):
 
     def poles(self, point: Vector) -> Complex:
         return np.roots(monic(point[self._c])).astype(complex)
+
+    def has_poles_within(self, theta: Vector, radius: float) -> bool:
+        """Every fit asks this, and it needs no roots."""
+        return roots_within(theta[self._c], radius, np.empty(len(theta)))
 
     def slopes(self, point: Vector) -> Vector:
         (places, weights), c = self._moving_terms(self.poles(point)), monic(point[self._c])

@@ -30,7 +30,7 @@ from core.schema.methods.base import OptimiserSpec
 from core.schema.progress import Progress
 from core.schema.results import Message
 from core.state import State
-from core.uncertainty.edge import is_on_edge
+from core.uncertainty.edge import edge_radius
 from core.uncertainty.estimate import Estimate
 
 # A restart that is still behind the best after this share of the default limit is given up.
@@ -248,7 +248,8 @@ class MaximumLikelihood(Estimator[Fitting]):
     def _needs_restriction(self, attempt: Attempt) -> bool:
         if self.restriction is None or attempt.restricted:
             return False
-        return is_on_edge(self.restriction.radius(attempt.thetas[-1]), self.problem.data.rows)
+        edge = edge_radius(self.problem.data.rows)
+        return not self.restriction.has_poles_within(attempt.thetas[-1], edge)
 
     def _added(self, state: Fitting) -> float:
         """Return the restriction's part in the cost of the best attempt."""

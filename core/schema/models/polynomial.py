@@ -232,7 +232,7 @@ class PolynomialSpec(ModelSpec):
         return named == {f"x0[{','.join(map(str, index))}]" for index in np.ndindex(shape)}
 
     def undelayed(self, data: Data) -> tuple[Self, tuple[int, ...]]:
-        if self.searches(data) or not self.shifts_inputs(data):
+        if self.nk in (0, 1) or self.searches(data) or not self.shifts_inputs(data):
             return super().undelayed(data)
         n = self.orders(len(data.inputs))
         return self.model_copy(update={"nk": list(n.undelayed.nk)}), n.delays
