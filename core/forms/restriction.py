@@ -13,9 +13,10 @@ where ρ = 1 - 1/N stands in for the end of a record of N rows. G'G is then a Ca
 
     ½ log det G'G = -½ Σᵢⱼ log(1 - ρ rᵢ rⱼ) - Σᵢ log(1 - ρ rᵢ) + a constant.
 
-The first sum counts once for each experiment with a free state. It counts again for each input: the
-errors are linear in B too, and for a white input those effects have the states' Gram matrix. With
-several outputs the same form is used, as if all modes showed in one.
+The first sum counts once for each experiment, and again for each input: for a white input the
+effects of B have the states' Gram matrix. A plant at rest has no free state, but after a step its
+poles have much the same effects, and benchmarks/coverage.py favours counting them. With several
+outputs the same form is used, as if all modes showed in one.
 """
 
 from abc import ABC, abstractmethod
@@ -34,12 +35,11 @@ _NEARLY_ALL = 0.9
 
 
 class Restriction(ABC):
-    """The term that is added to the cost, on the points of a form. `level` says that it is free,
-    and `states` that each experiment's initial state is."""
+    """The term that is added to the cost, on the points of a form. `level` says that it is free."""
 
-    def __init__(self, data: Data, level: bool, states: bool) -> None:
+    def __init__(self, data: Data, level: bool) -> None:
         experiments = len(data.experiments)
-        self._copies, self._level = len(data.inputs) + states * experiments, level
+        self._copies, self._level = len(data.inputs) + experiments, level
         self._discount = 1 - experiments / data.rows
 
     @staticmethod

@@ -68,7 +68,7 @@ class Polynomial(Linear, WithPriors):
         noisy = free[s.c].any() and not model.integrate_noise
         if noisy and PolynomialRestriction.suits(self.problem):
             level = bool(free[s.levels].any())
-            predictor.restriction = PolynomialRestriction(self.data, level, s.free_start, s.c)
+            predictor.restriction = PolynomialRestriction(self.data, level, s.c)
         return predictor
 
     @cached_property

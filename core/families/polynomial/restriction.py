@@ -12,8 +12,8 @@ from core.forms.restriction import Complex, Restriction
 class PolynomialRestriction(Restriction):
     """`c` is the place of C in θ."""
 
-    def __init__(self, data: Data, level: bool, states: bool, c: slice) -> None:
-        super().__init__(data, level, states)
+    def __init__(self, data: Data, level: bool, c: slice) -> None:
+        super().__init__(data, level)
         self._c = c
 
     def poles(self, point: Vector) -> Complex:

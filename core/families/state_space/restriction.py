@@ -9,9 +9,7 @@ from core.forms.restriction import Complex, Restriction
 
 class StateRestriction(Restriction):
     def __init__(self, layout: Layout) -> None:
-        super().__init__(
-            layout.data, bool(layout.parameters.free[layout.y0].any()), not layout.at_rest
-        )
+        super().__init__(layout.data, bool(layout.parameters.free[layout.y0].any()))
         self._layout, n = layout, layout.n
         self._A, self._C, self._K = layout.G[:n], layout.G[n:], layout.noise[:n, n:]
 
