@@ -1,4 +1,4 @@
-"""The processor time of a job that is data alone, at 2,000 rows and at ten and a hundred times that.
+"""The processor time of a job that is data alone, at 2,000, 20,000 and 200,000 rows.
 
 Each record is a plant under random switching with coloured noise. A figure is the median over
 `--each` plants, which are the same at every size. Jobs go through `core`.

@@ -142,7 +142,8 @@ def _measured(job: Json, result: Json, source: StoredSource) -> dict[str, Vector
     if result.get("outputs") and job["spec"].get("data"):
         with contextlib.suppress(SpecError):
             channels = Channels(**result["channels"])
-            data = select(as_list(JobSpec(**job["spec"]).data), source, "data", channels)
+            experiments, timed = as_list(JobSpec(**job["spec"]).data), bool(result.get("times"))
+            data = select(experiments, source, "data", channels, own_times=timed)
             return dict(zip(data.outputs, data.y.T, strict=True))
     return {}
 
