@@ -28,6 +28,9 @@ FIRST_RANDOM_START = 100
 class Starts(ABC):
     """For an estimator: where to begin."""
 
+    # Whether the start owes nothing to the data, so that priors and bounds must be searched too.
+    has_blind_start = False
+
     @abstractmethod
     def start(self, index: int, make_rng: RngFactory) -> Vector:
         """Return a θ that keeps the user's values and bounds. Index 0 is the best guess."""

@@ -25,7 +25,6 @@ from core.jobs.timing import stopwatch
 from core.methods.base import Analysis, Context, Step
 from core.methods.choice import next_method
 from core.methods.drawing import Drawing, cannot_continue
-from core.methods.estimator import BestOf
 from core.methods.refinement import integration_of, refine
 from core.methods.stages import Stage
 from core.numerics.threads import one_thread
@@ -130,9 +129,11 @@ class Run:
 
     @property
     def _algorithm(self) -> str:
-        method = self._method
-        inner = [method.estimator] if isinstance(method, BestOf) else []
-        return " ".join(type(one).__name__ for one in (method, *inner))
+        """The method's name, and those of any estimators that it runs."""
+        methods = [self._method]
+        while (inner := getattr(methods[-1], "estimator", None)) is not None:
+            methods.append(inner)
+        return " ".join(type(one).__name__ for one in methods)
 
     def advance(self, pause: Callable[[], bool]) -> Slice:
         """Take at least one step, and go on until `pause()` or until there is nothing to do."""

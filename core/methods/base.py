@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from core.arrays import Matrix
+from core.arrays import Matrix, Vector
 from core.families.base import Family
 from core.problem.problem import Problem
 from core.problem.source import Draws
@@ -24,13 +24,15 @@ class Context:
     """Where a step stands. Randomness is a function of `seed`, `branch` and `step` alone.
 
     `seconds` is the processor time so far, of this run and of the branches that it has joined. It
-    may end a job at `max_seconds`, and must affect nothing else.
+    may end a job at `max_seconds`, and must affect nothing else. An estimator that is given a
+    `start` begins there.
     """
 
     seed: int
     branch: int | None = None
     step: int = 0
     seconds: float = 0.0
+    start: Vector | None = None
 
     def rng(self) -> np.random.Generator:
         branch = 0 if self.branch is None else self.branch + 1

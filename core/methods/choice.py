@@ -65,9 +65,19 @@ def next_method(problem: Problem) -> Method[Any]:
     if isinstance(family, Initialised) and problem.method.estimates and problem.start is None:
         return _build(Choice("stages:Initialisation"), problem, family)
     method = _build(choose(problem, family), problem, family)
+    if isinstance(method, Estimator) and _searches_widely(problem, family):
+        method = _load("core.methods.optima.estimator:Global")(method)
     if isinstance(method, Estimator) and (starts := getattr(problem.method, "starts", 1)) > 1:
         return BestOf(method, starts)
     return method
+
+
+def _searches_widely(problem: Problem, family: Family) -> bool:
+    """The textbook iteration of EM is asked for to see where it goes from its own start."""
+    spec = problem.method
+    textbook = isinstance(spec, EmSpec) and (spec.averaging or not spec.accelerate)
+    allowed = isinstance(spec, OptimiserSpec) and spec.restarts != 0 and not textbook
+    return allowed and family.has_blind_start and bool(family.parameters.free.any())
 
 
 def estimator_for(problem: Problem) -> Estimator[Any]:

@@ -25,6 +25,8 @@ class Estimator(Method[S]):
     conditioned = 0
 
     def first_start(self, context: Context) -> Vector:
+        if context.start is not None:
+            return context.start
         return self.family.start(FIRST_RANDOM_START * (context.branch or 0), context.rng)
 
     @abstractmethod
@@ -34,6 +36,10 @@ class Estimator(Method[S]):
     def log_likelihood(self, state: S) -> float:
         """Return the log-likelihood of the estimate, as the search itself has found it."""
         return -self.cost(state)
+
+    def is_cut_short(self, state: S) -> bool:
+        """Whether a limit on iterations or time has ended the run, and so any further search."""
+        return False
 
     @abstractmethod
     def estimate(self, state: S) -> Estimate: ...

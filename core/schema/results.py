@@ -172,6 +172,14 @@ class Sampling(Part):
     """The largest."""
 
 
+class PosteriorMode(Part):
+    share: float
+    """Of the posterior."""
+    share_mcse: Value
+    parameters: dict[str, Summary]
+    """The mean, standard deviation and interval within this mode."""
+
+
 class Candidate(Part):
     """A row of the table of an order search."""
 
@@ -304,6 +312,8 @@ class Result(Part):
     iterations: int | None = None
     trace: dict[str, Values] | None = None
     sampling: Sampling | None = None
+    modes: list[PosteriorMode] | None = None
+    """Each distinct mode of the posterior, the heaviest first."""
     priors: dict[str, str] | None = None
     """The prior of each parameter that was drawn, whether given or default."""
 

@@ -74,7 +74,9 @@ def test_no_process_noise_is_found_from_any_start_of_it(local, q):
 def test_the_growth_model_with_process_noise(local):
     columns = growth_record(np.random.default_rng(2), 300)
     result = run(local, columns, growth(a=0.4, b=30, c=6, d=0.06, q=0.01), "em")
-    assert result.converged and not codes(result) - {"residuals_not_white", "outlier"}
+    # The sensor hides the sign of x, and so that of c.
+    assert result.converged
+    assert codes(result) - {"residuals_not_white", "outlier"} == {"rival_optimum"}
     assert (
         np.abs(values(result, *GROWTH) - list(GROWTH.values())) < 3.5 * stds(result, *GROWTH)
     ).all()

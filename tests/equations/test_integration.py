@@ -73,7 +73,8 @@ def test_too_few_substeps_are_raised_for_every_method(local, method, spring):
     u = np.repeat(rng.choice([0.0, 1.0], 30), 3)
     y = signal.lsim(([36], [1, 1, 36]), u, np.arange(90.0), interp=False)[1]
     states = {"x": (0, "v"), "v": (0, f"w^2*(u - {spring}) - d*v")}
-    parameters = {"w": 6.0, "d": free(1.0), "noise_variance": 1e-4}
+    # The bounds rule out the aliases of w.
+    parameters = {"w": free(6.0, 4, 6.25), "d": free(1.0), "noise_variance": 1e-4}
     model = rates(parameters, states, {"y": "x"}, substeps=4)
     if method == "simulate":
         assert run(local, {"u": u}, model, method).outputs["y"].value == pytest.approx(y, abs=0.01)

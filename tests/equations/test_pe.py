@@ -242,7 +242,8 @@ def test_a_fit_carries_its_uncertainty_into_particle_predictions(local):
     [("sqrt(a*x) - 1", "x", "states.x.next: At row 3"), ("x - a", "log(x)", "outputs.y: At row 2")],
 )
 def test_an_undefined_value_is_named_with_its_row_and_equation(local, method, moved, seen, words):
-    model = equations({"a": 1}, {"x": ("1.5", moved)}, {"y": f"normal({seen}, 1)"})
+    # Within these bounds no other start does better.
+    model = equations({"a": free(1, 0.9, 1.1)}, {"x": ("1.5", moved)}, {"y": f"normal({seen}, 1)"})
     columns = {"u": np.arange(12.0)} if method == "simulate" else {"y": np.arange(12.0)}
     with pytest.raises(EstimationError, match=words):
         run(local, columns, model, method)

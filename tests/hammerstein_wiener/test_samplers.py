@@ -42,18 +42,33 @@ def squared():
     return {"y": y}, points, weights_of(total)
 
 
-@pytest.mark.parametrize("sampler", ["pgas", "held", "pmmh"])
-def test_a_hidden_signal_with_many_modes_matches_quadrature(local, monkeypatch, squared, sampler):
-    columns, points, weights = squared
-    # A quarter of the posterior lies in a mode about a1 = 0.8. Particle Gibbs crosses to it once in
-    # thousands of iterations, so it is given the other mode alone.
-    top = 0.9 if sampler == "pmmh" else 0.0
-    weights = weights * (points["a"] < top)
+def squaring(top=0.9):
     block = {"a1": {"min": -0.9, "max": top}, "process_variance": {"min": 0.1, "max": 1.1}}
     model = {"order": 1, "initial_state": "zero", "offset": False}
     model["output_nonlinearity"] = {"type": "expression", "expression": "x^2 + 0.3*x"}
-    model["parameters"] = block | fixed(noise_variance=0.16)
-    result = sampled(local, monkeypatch, columns, model, sampler, draws=5000)
+    return model | {"parameters": block | fixed(noise_variance=0.16)}
+
+
+def test_by_default_a_hidden_signal_gives_each_mode_its_weight(local, monkeypatch, squared):
+    columns, points, weights = squared
+    result = sampled(local, monkeypatch, columns, squaring(), "auto")
+    share, (_, lesser) = np.average(points["a"] > 0, weights=weights), result.modes
+    assert result.converged and abs(lesser.share - share) < 4 * lesser.share_mcse
+
+
+@pytest.mark.parametrize("sampler", ["pgas", "held"])
+def test_particle_gibbs_does_not_converge_on_one_of_two_modes(local, monkeypatch, squared, sampler):
+    result = sampled(local, monkeypatch, squared[0], squaring(), sampler, draws=1500)
+    assert not result.converged and result.verdict.level == "unusable"
+
+
+@pytest.mark.parametrize("sampler", ["pgas", "held", "pmmh"])
+def test_a_hidden_signal_with_many_modes_matches_quadrature(local, monkeypatch, squared, sampler):
+    columns, points, weights = squared
+    # Particle Gibbs cannot weigh the mode about a1 = 0.8, so here it is given the other alone.
+    top = 0.9 if sampler == "pmmh" else 0.0
+    weights = weights * (points["a"] < top)
+    result = sampled(local, monkeypatch, columns, squaring(top), sampler, draws=5000)
     assert_matches(result.parameters["a1"], points["a"], weights)
     assert_matches(result.parameters["process_variance"], points["q"], weights)
 

@@ -11,6 +11,7 @@ from core.families.equations.integration import Integrator
 from core.families.roles import Integrated, Refinement
 from core.forms.nonlinear.form import Nonlinear
 from core.language.model import Model
+from core.numerics.quantiles import QUANTILES, prior_quantiles
 from core.problem.problem import Problem
 from core.schema.models.equations import EquationsSpec
 from core.schema.results import Integration, Message
@@ -19,9 +20,13 @@ from core.uncertainty.propagation import Uncertainty
 
 # The integration is checked at about so many draws of a posterior.
 _DRAWS_CHECKED = 16
+# A guess is unlikely in so many of its prior's outer quantiles.
+_TAIL = QUANTILES // 20
 
 
 class Equations(GraphFamily, Integrated):
+    has_blind_start = True
+
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
         assert isinstance(problem.model, EquationsSpec)
@@ -47,7 +52,10 @@ class Equations(GraphFamily, Integrated):
 
     @cached_property
     def _values(self) -> Vector:
-        """The user's values; for the rest 1, the middle of the bounds, or a tenth of a variance."""
+        """The user's values; for the rest 1, the middle of the bounds, or a tenth of a variance.
+
+        Where its prior makes such a guess unlikely, the prior's median takes its place.
+        """
         parameters, scale = self.parameters, self.data.output_moments[1]
         low, high = parameters.lower, parameters.upper
         guess = np.where(
@@ -58,6 +66,11 @@ class Equations(GraphFamily, Integrated):
             for entry in map(parameters.index.get, ("noise_variance", f"noise_variance[{name}]")):
                 if entry is not None:
                     guess[entry] = 0.1 * size**2 * self.problem.method.estimates
+        for entry, prior in parameters.priors.items():
+            if np.isnan(parameters.given[entry]):
+                table = prior_quantiles(prior, low[entry], high[entry])
+                if table is not None and not table[_TAIL] < guess[entry] < table[-_TAIL]:
+                    guess[entry] = np.median(table)
         return parameters.impose(guess)
 
     def start(self, index: int, make_rng: RngFactory) -> Vector:

@@ -101,6 +101,13 @@ class Likelihood:
         value = float(recursion.run(self.form.constants(theta), signals, carry)[:, 0].sum())
         return value if np.isfinite(value) else -np.inf
 
+    def values(self, thetas: Matrix) -> Vector:
+        """Return the value for each row, which need not be finite."""
+        if not len(thetas):
+            return np.empty(0)
+        recursion = _recursion(self.form.model, self.kind, self.loss)
+        return recursion.totals(self.form.constants(thetas[0]), self.form.timeline.signals, thetas)
+
     def evaluate(self, theta: Vector, path: Matrix | None = None) -> Quadratic:
         return self._sums(theta, path, False)[0]
 

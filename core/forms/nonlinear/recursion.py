@@ -7,6 +7,7 @@ import numpy as np
 
 from core.arrays import Array, Matrix, Vector
 from core.forms.nonlinear.timeline import Symbolic
+from core.forms.nonlinear.totals import totals
 from core.language.calculus import tangents
 from core.language.graph import Node, symbols
 from core.numerics.codegen.loops import Slot
@@ -61,6 +62,11 @@ class Recursion:
         series = signals if series is None else series
         self._values(len(signals), 0, constants, signals, series, carry, results)
         return results
+
+    def totals(self, constants: Vector, signals: Matrix, thetas: Matrix) -> Vector:
+        """Return the sum of the first result, from a carry of zeros, for each row of `thetas`."""
+        work = np.empty(self.size), np.empty((len(signals), len(self._results)))
+        return totals(self._values.address, constants.copy(), signals, *work, thetas)
 
     def differentiate(
         self,

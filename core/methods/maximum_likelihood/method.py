@@ -262,6 +262,9 @@ class MaximumLikelihood(Estimator[Fitting]):
     def log_likelihood(self, state: Fitting) -> float:
         return _best(state).log_likelihood + self._added(state)
 
+    def is_cut_short(self, state: Fitting) -> bool:
+        return state.limit is not None
+
     def theta(self, state: Fitting) -> Vector:
         return _best(state).thetas[-1]
 

@@ -71,9 +71,7 @@ def _at_draw(guide: Target, preconditioner: Preconditioner, draw: Vector) -> Vec
     """Hidden values are not stored, so they start at the centre, where they may be impossible."""
     space = guide.space
     with contextlib.suppress(np.linalg.LinAlgError):
-        x = np.concatenate(
-            [space.coordinates(space.full(draw)), preconditioner.centre[space.size :]]
-        )
+        x = np.concatenate([guide.place(space.full(draw)), preconditioner.centre[space.size :]])
         if guide.admits(x):
             return x
     return None

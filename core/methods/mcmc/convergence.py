@@ -10,6 +10,7 @@ from core.errors import EstimationError
 from core.families.base import Family
 from core.methods.mcmc.chain import Kept
 from core.methods.mcmc.sampler import JUMPS, MOVES, TRIED
+from core.methods.mcmc.shares import Shares
 from core.methods.mcmc.space import Space
 from core.problem.source import Draws
 from core.reports.derived import invariants
@@ -52,10 +53,16 @@ class Convergence:
     """`best` is the θ of the draw with the highest density."""
 
     def __init__(
-        self, spec: McmcSpec, family: Family, space: Space, draws: Draws, best: Vector
+        self,
+        spec: McmcSpec,
+        family: Family,
+        space: Space,
+        draws: Draws,
+        best: Vector,
+        shares: Shares,
     ) -> None:
         self.spec, self.family, self.space, self.draws, self.best = spec, family, space, draws, best
-        self.free_basis = bool(space.sampled.basis.any())
+        self.shares, self.free_basis = shares, bool(space.sampled.basis.any())
 
     @property
     def wanted_ess(self) -> float:
@@ -113,7 +120,7 @@ class Convergence:
 
     def shortfall(self) -> tuple[float, float]:
         """Return the least ESS, and the factor by which the chains are likely to be too short."""
-        found = {}
+        found = self.shares.diagnostics()
         for name, column in self.columns():
             found[name] = diagnose(column)
             if self.worst(found)[2] > 3:

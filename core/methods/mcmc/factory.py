@@ -1,10 +1,12 @@
 """The sampler that a job's choices describe, built again wherever a run resumes."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
 from core.errors import SpecError
 from core.forms.bayesian import Bayesian, Likelihood, SampledParameters
+from core.methods.mcmc.folding import Folded, Mode
 from core.methods.mcmc.gibbs import Gibbs
 from core.methods.mcmc.metropolis import Metropolis
 from core.methods.mcmc.nuts import Nuts
@@ -32,8 +34,16 @@ def public_name(name: str) -> Any:
 
 
 class SamplerFactory:
-    def __init__(self, spec: McmcSpec, model: Bayesian, sampled: SampledParameters) -> None:
-        self.spec, self.model, self.sampled = spec, model, sampled
+    """`modes` are the posterior's, if it has several."""
+
+    def __init__(
+        self,
+        spec: McmcSpec,
+        model: Bayesian,
+        sampled: SampledParameters,
+        modes: Sequence[Mode] = (),
+    ) -> None:
+        self.spec, self.model, self.sampled, self.modes = spec, model, sampled, modes
         self._samplers: dict[tuple[str, int], AnySampler | None] = {}
 
     @cached_property
@@ -57,6 +67,9 @@ class SamplerFactory:
         if spec.proposal is not None or (spec.target_acceptance or 1) < 0.6:
             return ["metropolis" if self.offered("metropolis") else "pmmh"]
         names = self.model.preferred(self.sampled.theta)
+        if self.modes and self.model.exact(self.sampled.theta) is None:
+            # A sampler that draws the states cannot take them along to another mode.
+            return ["pmmh", *(name for name in names if name == "pgas")]
         if spec.target_acceptance is not None and "nuts" in names and self.offered("nuts"):
             return ["nuts"]
         return list(names)
@@ -84,12 +97,17 @@ class SamplerFactory:
             self.space, self.model.limited(likelihood) if self.sampled.limited else likelihood
         )
 
+    def _folded(self, target: Target) -> Target:
+        return Folded(target, self.modes) if self.modes else target
+
     def _build(self, name: str, particles: int) -> AnySampler | None:
         spec, model, theta = self.spec, self.model, self.sampled.theta
         acceptance = spec.target_acceptance
         if name == "nuts":
             target = self.target(model.differentiable(theta))
-            return Nuts(target, acceptance) if target else None
+            if target is None:
+                return None
+            return Nuts(self._folded(target) if target.likelihood.has_mode else target, acceptance)
         if name == "gibbs":
             target, regression = self.target(model.exact(theta)), model.regression(theta)
             return Gibbs(target, regression) if target and regression else None
@@ -113,4 +131,4 @@ class SamplerFactory:
         )
         if target is None:
             return None
-        return Metropolis(target, proposal, acceptance, spec.step_size)
+        return Metropolis(self._folded(target), proposal, acceptance, spec.step_size)

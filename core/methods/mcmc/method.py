@@ -16,9 +16,11 @@ from core.methods.mcmc import chain
 from core.methods.mcmc.chain import Chain
 from core.methods.mcmc.convergence import Convergence, require_movement
 from core.methods.mcmc.factory import public_name
+from core.methods.mcmc.folding import Folded
 from core.methods.mcmc.preparation import Candidate, Estimating, Preparation, Setup
 from core.methods.mcmc.provenance import ChainRecord, PosteriorRecord
 from core.methods.mcmc.report import report
+from core.methods.mcmc.shares import Shares
 from core.methods.mcmc.states import Branch, McmcState, Starting, Supervising
 from core.numerics.random import key_from
 from core.problem.problem import Problem
@@ -103,7 +105,7 @@ class Mcmc(Drawing[McmcState]):
         root = shape.root[: target.space.size]
         moves = _TAILS * (root / np.linalg.norm(root, axis=1, keepdims=True)) @ root.T
         points = shape.centre[: len(root)] + np.vstack([np.zeros(len(root)), moves, -moves])
-        return np.array([target.theta(point) for point in points])
+        return np.array([*map(target.theta, points), *(one.theta for one in state.setup.modes)])
 
     @property
     def _most_draws(self) -> int:
@@ -190,7 +192,8 @@ class Mcmc(Drawing[McmcState]):
             if length * spec.thin >= _PATIENCE and not cut_short:
                 require_movement(state.kept)
             progress.ess, shortfall = self._shortfall(state, chains, draws)
-            if shortfall > 1:
+            # No number of draws makes up for modes that were left out.
+            if shortfall > 1 and state.setup.doubt != "too_many":
                 growth = min(max(_MARGIN * shortfall, _LEAST_GROWTH), _MOST_GROWTH)
                 until = min(_CHECK * math.ceil(length * growth / _CHECK), self._most_draws)
                 return self._send(replace(state, until=until), chains, seconds, progress)
@@ -210,12 +213,15 @@ class Mcmc(Drawing[McmcState]):
         return convergence.shortfall()
 
     def _convergence(self, state: Supervising, draws: Draws) -> Convergence:
-        space = self._preparation.factory(state.setup.sampled).space
+        setup = state.setup
+        space = self._preparation.factory(setup.sampled, setup.modes).space
+        folded = bool(setup.modes) and isinstance(self._preparation.sampler(setup).target, Folded)
+        shares = Shares(setup.modes, folded, space, draws)
         best = max(state.kept, key=lambda kept: kept.best_value).best
-        return Convergence(self._spec, self.family, space, draws, space.full(best))
+        return Convergence(self._spec, self.family, space, draws, space.full(best), shares)
 
     def result(self, state: McmcState, draws: Draws | None) -> Outcome:
         assert isinstance(state, Supervising) and draws is not None
-        factory = self._preparation.factory(state.setup.sampled)
+        factory = self._preparation.factory(state.setup.sampled, state.setup.modes)
         algorithm = self._preparation.sampler(state.setup).description
         return report(self.problem, factory, algorithm, self._convergence(state, draws), state)

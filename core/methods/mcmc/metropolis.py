@@ -189,7 +189,7 @@ class Metropolis(Sampler[WalkState, WalkWindow]):
         self, state: WalkState, first: int, count: int, tuning: bool
     ) -> tuple[WalkState, Stretch]:
         target, p = self.target, state.preconditioner
-        width = target.size if tuning else target.space.size
+        width = target.size if tuning else target.kept
         count = self.affordable(count, target.cost, width)
         rows, values = np.empty((count, width)), np.empty(count)
         acceptance = self._acceptance if tuning and self._step_size is None else 0.0

@@ -285,7 +285,7 @@ class Nuts(Sampler[NutsState, NutsWindow]):
         self, state: NutsState, first: int, count: int, tuning: bool
     ) -> tuple[NutsState, Stretch]:
         target, p = self.target, state.preconditioner
-        width = target.size if tuning else target.space.size
+        width = target.size if tuning else target.kept
         cost = 2 * target.cost + self._refresh_cost / self._refresh_every
         count = self.affordable(count, cost, width)
         rows, forces = np.empty((count, width)), np.empty((count, width * tuning))

@@ -19,6 +19,8 @@ AFFORDABLE = 2000
 # With fewer, the estimate has a tail that its variance does not show, and one lucky value can hold
 # a chain for good.
 _LEAST, _MOST = 64, 20_000
+# They are tuned at one mode, and the estimate may have a longer tail at another.
+LEAST_FOR_MODES = 2 * _LEAST
 _REPEATS, _ROUNDS = 40, 6
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from core.arrays import Vector
 from core.families import family_for
 from core.methods.base import Outcome
+from core.methods.mcmc import modes
 from core.methods.mcmc import sampler as s
 from core.methods.mcmc.chain import acceptance
 from core.methods.mcmc.convergence import LEAST_ITERATIONS, R_HAT, Convergence, stuck, varies
@@ -45,10 +46,12 @@ def report(
     result.log_likelihood, result.priors = log_likelihood, factory.space.statements()
     watched = _drawn_summaries(convergence, state.cut_short)
     result.parameters = _all_summaries(convergence, theta, watched)
+    result.modes = modes.listing(convergence, watched)
     result.covariance = _covariance(convergence, list(watched))
     if convergence.free_basis:
         watched = watched | {name: v for name, v in derived.items() if v.std}
     found = {name: _diagnostics(summary) for name, summary in watched.items()}
+    found |= convergence.shares.diagnostics()
     ess, r_hat, shortfall = convergence.worst(found)
     total, (chains, kept) = (
         np.sum([one.tally for one in state.kept], axis=0),
@@ -71,9 +74,12 @@ def report(
         r_hat=r_hat if found else None,
     )
     sound = total[s.DIVERGENT] <= _DIVERGENT * total[s.TRIED]
+    unweighed = modes.unweighed(convergence, state.setup)
+    sound = sound and unweighed is None
     short = shortfall > 1 or kept < (spec.draws or 0)
     result.converged = bool(sound and not short)
     result.termination = _termination(short, bool(sound), state.cut_short)
+    result.warnings += [unweighed] if unweighed else modes.cautions(result.modes, state.setup)
     result.warnings += _about_identifiability(convergence)
     result.warnings += _about_trajectories(total)
     if short:
@@ -87,7 +93,7 @@ def report(
 
 
 def _termination(short: bool, sound: bool, cut_short: bool) -> Termination:
-    """Chains that diverge have stalled: more draws would not mend them."""
+    """Chains that diverge, or miss a mode, have stalled: more draws would not mend them."""
     if cut_short and (short or not sound):
         return "max_seconds"
     return "stalled" if not sound else "max_iterations" if short else "converged"
@@ -97,8 +103,12 @@ def _representative(
     factory: SamplerFactory, convergence: Convergence
 ) -> tuple[Vector, float | None]:
     """Return the mean if it is a model as good as most draws, else the best draw; and its
-    log-likelihood, where that has a closed form."""
-    model, mean = factory.model, factory.space.full(convergence.moments[0])
+    log-likelihood, where that has a closed form. Of several modes, the mean is the heaviest's."""
+    model, draws, groups = factory.model, convergence.draws, convergence.shares.groups
+    mean = convergence.moments[0]
+    if len(groups) > 1:
+        mean = np.array([draws.column(name)[groups[0]].mean() for name in draws.names])
+    mean = factory.space.full(mean)
     arbitrary = (
         convergence.free_basis
         or (convergence.unidentified & ~factory.space.parameters.nuisance).any()

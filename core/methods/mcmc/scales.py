@@ -16,9 +16,9 @@ from core.numerics.signals import triangle
 _MARGIN = 10.0
 
 
-def best_start(target: Target) -> Preconditioner:
-    """Return the point estimate, unless the user's values or a prior's mean are more probable: the
-    likelihood's maximum may be a spike, or a variance of zero that a prior rules out."""
+def best_start(target: Target, peak: Vector | None = None) -> Preconditioner:
+    """Return the point estimate, unless the user's values, a prior's mean or a `peak` are more
+    probable: the likelihood's maximum may be a spike, or a variance that a prior rules out."""
     sampled, parameters = target.space.sampled, target.space.parameters
     theta = sampled.theta if target.likelihood.has_mode else sampled.inside(parameters)
     own = sampled.moving & ~sampled.basis & ~np.isnan(parameters.given)
@@ -28,6 +28,8 @@ def best_start(target: Target) -> Preconditioner:
         mean = float(evaluate([Law(prior.name, tuple(map(constant, prior.arguments))).mean], {})[0])
         if sampled.moving[entry] and parameters.lower[entry] == 0:
             changes.append((entry, mean if mean < np.inf else prior.arguments[-1]))
+    if peak is not None:
+        changes.append((sampled.moving, peak[sampled.moving]))
     preconditioner = target.first_preconditioner(theta)
     value = target.density(preconditioner.centre) if changes else 0.0
     for where, values in changes:

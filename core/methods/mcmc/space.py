@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from core.arrays import Indices, Mask, Vector
+from core.arrays import Array, Indices, Mask, Vector
 from core.forms.bayesian import Bayesian, SampledParameters
 from core.language.distributions import Prior
 from core.methods.mcmc import kernels as k
@@ -74,9 +74,7 @@ class Space:
         size = np.array([_size(self._weak[i]) for i in entries])
         margin = 1e-6 * np.minimum(upper - lower, size)
         x = np.where(x <= lower, lower + margin, np.where(x >= upper, upper - margin, x))
-        above = np.log(np.where(self._kinds & k.ABOVE, x - lower, 1.0))
-        below = np.log(np.where(self._kinds & k.BELOW, upper - x, 1.0))
-        parts = [np.choose(self._kinds, [x, above, below, above - below])]
+        parts = [self.scalar_coordinates(x)]
         for block in self.blocks:
             rank, covariance = self.rank(block), theta[block]
             floor = [1e-20 * _size(self._weak[i]) for i in block.diagonal()[:rank]]
@@ -86,6 +84,13 @@ class Space:
             )
             parts += [np.array([np.log(L[j, j]), *L[j, j + 1 :]]) for j in range(rank)]
         return np.concatenate(parts)
+
+    def scalar_coordinates(self, values: Array) -> Array:
+        """Return the coordinates for values, or rows of values, of the `scalars`."""
+        lower, upper = self.parameters.lower[self.scalars], self.parameters.upper[self.scalars]
+        above = np.log(np.where(self._kinds & k.ABOVE, values - lower, 1.0))
+        below = np.log(np.where(self._kinds & k.BELOW, upper - values, 1.0))
+        return np.choose(self._kinds, [values, above, below, above - below])
 
     def unit(self, entry: int) -> float:
         """Return the rough width of an entry's prior."""

@@ -14,10 +14,14 @@ _DENSE = 150
 
 
 class Target:
-    """The first `dense` of the `size` coordinates are given a full covariance."""
+    """The first `dense` of the `size` coordinates are given a full covariance.
+
+    A draw follows from the first `kept` of them. `whole` is the posterior before any folding.
+    """
 
     def __init__(self, space: Space, likelihood: Likelihood) -> None:
         self.space, self.likelihood = space, likelihood
+        self.whole, self.kept = self, space.size
         self.size = space.size + len(likelihood.hidden)
         self.dense = self.size if self.size <= _DENSE and likelihood.has_mode else space.size
         self.cost = 30 + likelihood.cost + 10 * space.size + 0.2 * self.dense**2 + self.size
@@ -38,6 +42,10 @@ class Target:
         return kernels.natural(
             self.density.handle, np.ascontiguousarray(rows[:, : self.space.size])
         )
+
+    def place(self, theta: Vector) -> Vector:
+        """Return the coordinates, without any hidden values, that can give θ as a draw."""
+        return self.space.coordinates(theta)
 
     def admits(self, x: Vector) -> bool:
         return bool(np.isfinite(self.density(x)))

@@ -144,6 +144,10 @@ class ParticleEm(Estimator[Fit]):
         assert isinstance(state, Finishing)
         return -state.best.value
 
+    def is_cut_short(self, state: Fit) -> bool:
+        assert isinstance(state, Finishing)
+        return state.best.climb.termination in ("max_iterations", "max_seconds")
+
     def theta(self, state: Fit) -> Vector:
         assert isinstance(state, Finishing)
         return state.best.climb.theta

@@ -103,6 +103,9 @@ class CheckedKalman(Estimator[Checked]):
             np.logaddexp.reduce(values := state.check.scores.values) - np.log(len(values))
         )
 
+    def is_cut_short(self, state: Checked) -> bool:
+        return state.particles is not None and self._particles.is_cut_short(state.particles)
+
     def theta(self, state: Checked) -> Vector:
         if state.particles is not None:
             return self._particles.theta(state.particles)
