@@ -216,6 +216,8 @@ class Sweeper:
     def _clear(self) -> None:
         """Finish the deletions that their requests have not."""
         if discards.pending(self._database):
+            # Two at it would leave other writers no gap.
+            time.sleep(discards.REQUEST_SECONDS)
             discards.finish(self._database)
         else:
             time.sleep(1.0)

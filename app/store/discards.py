@@ -46,11 +46,15 @@ def pending(database: Database) -> dict[str, str]:
 
 def finish(database: Database, seconds: float = math.inf) -> None:
     """Delete what has been discarded and give its space back, or stop after `seconds`."""
-    deadline, found = time.monotonic() + seconds, pending(database)
+    resumed, found = time.monotonic(), pending(database)
+    deadline = resumed + seconds
 
     def may_go_on() -> bool:
-        time.sleep(PAUSE)
-        return time.monotonic() < deadline
+        """SQLite's lock has no queue, so leave it free for as long as the last piece held it."""
+        nonlocal resumed
+        time.sleep(max(PAUSE, time.monotonic() - resumed) if database.file else 0.0)
+        resumed = time.monotonic()
+        return resumed < deadline
 
     for parent, owner in found.items():
         while not _delete_piece(database, parent, owner):
