@@ -102,12 +102,18 @@ class _Curves:
         if np.count_nonzero(np.diff(z > 0)) >= _CROSSINGS:
             time = np.linspace(-1, 1, len(z))
             places[_IN_TIME] = [z, z * time, z * time * time]
-        whitening, drifts = self._whitening(rest), evidence.drifts(data.outputs[i], data.rows)
-        found = [
-            (removed / np.nanvar(rest), place)
-            for place, terms in places.items()
-            if (removed := _removed(np.array([rest, *terms]), whitening, drifts)) > least**2
-        ]
+        drifts, found = evidence.drifts(data.outputs[i], data.rows), []
+        known = np.isfinite(rest)
+        for place, terms in places.items():
+            signals = np.array([rest, *terms])
+            signals = signals if known.all() else signals[:, known]
+            raw = _covariance(signals)
+            # Under drift only the whitened signals can size the terms. Else most tests end here.
+            if not (drifts or _removed(raw, raw) > least**2):
+                continue
+            if (white := self._whitened(signals, rest)) is not None:
+                removed = _removed(raw, white if drifts else raw)
+                found += [(removed / raw[0, 0], place)] if removed > least**2 else []
         return max(found, default=None)
 
     @cached_property
@@ -133,25 +139,28 @@ class _Curves:
             found.append(np.concatenate([system.simulate(part, at_rest).mean for part in parts]))
         return np.array(found) - system.y0
 
-    def _whitening(self, rest: Vector) -> Vector:
-        lags = min(_WHITENING_LAGS, int(np.count_nonzero(~np.isnan(rest))) // 20)
+    def _whitened(self, signals: Matrix, rest: Vector) -> Matrix | None:
+        """Return the signals' covariance behind the filter that whitens `rest`, if the last two
+        then explain a significant part of the first."""
+        lags = min(_WHITENING_LAGS, signals.shape[1] // 20)
+        if signals.shape[1] < 3 * lags + 13:
+            return None
         lagged = Lagged([rest], self._evidence.data.spans, lags, close_gaps=True)
-        return np.concatenate([[1.0], -lagged.weights(0, lagged.past(0))[1:]])
+        whitening = np.concatenate([[1.0], -lagged.weights(0, lagged.past(0))[1:]])
+        white = np.array([np.convolve(signal, whitening, "valid") for signal in signals])
+        *given, square, cube = range(1, len(signals))
+        p = f_test(gram := _covariance(white), white.shape[1], 0, given, [square, cube])
+        return gram if p < LEVEL / _MOST_CHANNELS else None
 
 
-def _removed(signals: Matrix, whitening: Vector, drifts: bool) -> float:
+def _covariance(signals: Matrix) -> Matrix:
+    centred = signals - signals.mean(axis=1, keepdims=True)
+    return np.asarray(centred @ centred.T / max(signals.shape[1] - 1, 1))
+
+
+def _removed(raw: Matrix, fitting: Matrix) -> float:
     """Return the variance that the last two signals remove from the first, beyond what those
-    between do; or 0 if it is not significant. Under drift only the whitened signals size them."""
-    signals = signals[:, np.isfinite(signals).all(axis=0)]
-    if signals.shape[1] < 3 * len(whitening) + 10:
-        return 0.0
-    white = np.array([np.convolve(signal, whitening, "valid") for signal in signals])
-    raw, whitened = np.cov(signals), np.cov(white)
-    *given, square, cube = range(1, len(signals))
-    if not f_test(whitened, white.shape[1], 0, given, [square, cube]) < LEVEL / _MOST_CHANNELS:
-        return 0.0
-    gram = whitened if drifts else raw
-    weights = solve_normal(gram[1:, 1:].copy(), gram[0, 1:].copy(), 1e-9)[-2:]
-    curve = weights @ signals[-2:]
-    gram = np.cov([*signals[1:-2], curve])
-    return float(semidefinite_factor(gram, 1e-12)[-1, -1] ** 2)
+    between do. `raw` is their covariance, and `fitting` the one that sets their weights."""
+    mixing = np.eye(len(raw))[1:-1]
+    mixing[-1, -2:] = solve_normal(fitting[1:, 1:].copy(), fitting[0, 1:].copy(), 1e-9)[-2:]
+    return float(semidefinite_factor(mixing @ raw @ mixing.T, 1e-12)[-1, -1] ** 2)
