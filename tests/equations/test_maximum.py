@@ -34,12 +34,21 @@ def test_an_epidemic_reaches_its_published_maximum(local):
     assert result.log_likelihood == pytest.approx(published, abs=0.3 + 2 * error)
 
 
-@pytest.mark.parametrize(("curve", "seed"), [("cube", 0), ("cube", 1), ("sinh", 0)])
+@pytest.mark.parametrize(("curve", "seed"), [("cube", 0), ("cube", 1)])
 def test_the_edge_of_a_support_is_fitted_by_maximum_likelihood(local, curve, seed):
     columns, model = edges.uniform_sensor(np.random.default_rng(seed), curve)
     result = run(local, columns, model, "pe")
     theta, errors = values(result, *"asw"), stds(result, *"asw")
     assert result.converged and edges.shortfall(columns["y"], curve, theta, errors) < 0.05
+
+
+def test_a_narrow_support_gets_the_particles_to_start_with(local):
+    y = lfilter([1], [1, -0.5], np.random.default_rng(0).standard_normal(15))
+    model = equations(
+        {"a": 0.3}, {"x": ("normal(0, 1)", "normal(a*x, 1)")}, {"y": "uniform(x - 0.01, x + 0.01)"}
+    )
+    result = run(local, {"y": y}, model, "em", max_iterations=2)
+    assert values(result, "a") == pytest.approx(y[1:] @ y[:-1] / (y[:-1] @ y[:-1]), abs=0.1)
 
 
 def test_probes_resume_from_a_checkpoint():

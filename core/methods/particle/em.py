@@ -17,7 +17,7 @@ from core.methods.base import Context, Step
 from core.methods.estimator import Estimator
 from core.methods.particle.climb import Climb
 from core.methods.particle.estep import Steps
-from core.methods.particle.filters import LEAST_PARTICLES, Tuning, best_filter
+from core.methods.particle.filters import LEAST_PARTICLES, Tuning, best_filter, most_particles
 from core.methods.particle.finish import Finish, Finishing
 from core.methods.particle.iteration import Iteration, Iterations
 from core.methods.particle.start import wide_starts
@@ -72,13 +72,17 @@ class ParticleEm(Estimator[Fit]):
         wide = (start,)
         if self._spec.accelerate:
             wide = tuple(wide_starts(form, self.family.parameters, start, key, count))
-        if (run := form.filter(wide[0], key, count)).failed is not None:
-            raise form.failure(run, wide[0])
+        while (run := form.filter(wide[0], key, count)).failed is not None:
+            # An output of bounded support gives most particles no weight at all.
+            if self._spec.particles or count >= most_particles(form):
+                raise form.failure(run, wide[0])
+            count = min(4 * count, most_particles(form))
         if self._has_edges:
             # EM cannot move the edge of a support, so Newton's method makes the whole climb.
             climb = self.finish.newton.begin(wide[-1], Tuning(count), np.empty(0))
             return self.finish.begin(climb, start)
-        return Searching(start, wide, self._iterations.begin(wide[0]), Standings())
+        first = replace(self._iterations.begin(wide[0]), tuning=Tuning(count))
+        return Searching(start, wide, first, Standings())
 
     def step(self, state: Fit, context: Context) -> Step[Fit]:
         key, work, unit = key_from(context.rng()), 0, 0
