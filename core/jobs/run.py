@@ -163,7 +163,8 @@ class Run:
 
     def _refined(self) -> bool:
         """Begin the method again if its integration has proved too coarse, and say whether."""
-        if integration_of(self._method) is None:
+        # A stage has no estimate to judge it at, and a search has no family.
+        if isinstance(self._method, Stage) or integration_of(self._method) is None:
             return False
         metadata = self._metadata
         with self._timed("compute"):
