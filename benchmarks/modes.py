@@ -5,6 +5,7 @@ The best is that of a fit from the truth. The cost is processor time over that w
 
 import argparse
 import time
+from unittest.mock import patch
 
 import numpy as np
 
@@ -39,6 +40,18 @@ def study(make, seeds):
     print(f"| {make.__name__} |", *(f"{x:.0f} |" for x in (*counts, *times)), flush=True)
 
 
+def sampling_cost(make, seeds):
+    """Return the median milliseconds of a default `mcmc` with no search, and with it."""
+    rows = []
+    for seed in seeds:
+        case = make(np.random.default_rng(seed))
+        timed(case, case.model, "mcmc", seed, draws=10)
+        with patch("core.methods.mcmc.preparation.is_surveyed", return_value=False):
+            before = timed(case, case.model, "mcmc", seed)[1]
+        rows.append([before, timed(case, case.model, "mcmc", seed)[1]])
+    return 1e3 * np.median(rows, axis=0)
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--records", type=int, default=40)
@@ -49,3 +62,6 @@ if __name__ == "__main__":
     for make in (*multimodal.SEVERAL, *multimodal.SINGLE):
         if not options.only or make.__name__ in options.only:
             study(make, range(options.seed, options.seed + options.records))
+    for make in multimodal.SINGLE:
+        times = sampling_cost(make, range(options.seed, options.seed + 5))
+        print(f"| {make.__name__}, by mcmc | | | | |", *(f"{x:.0f} |" for x in times), flush=True)

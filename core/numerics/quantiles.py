@@ -1,24 +1,43 @@
-"""A distribution as a rough table of quantiles, which is enough to say where to look."""
+"""Priors within bounds: exact draws, and rough tables of quantiles that say where to look."""
 
 import numpy as np
 
 from core.arrays import Vector
 from core.language.distributions import CODES, Prior
 from core.numerics.compiled import kernel
-from core.numerics.random import draw
+from core.numerics.random import draw, split
 
 QUANTILES = 256
 LEVELS = (np.arange(QUANTILES) + 0.5) / QUANTILES
 # Fewer values than this make no table.
 _LEAST = 16
+# Bounds may refuse all but one in so many draws of a prior.
+_MOST_ROUNDS = 1000
 
 
 @kernel
-def _variates(code: int, a: float, b: float, c: float) -> Vector:
-    out = np.empty(QUANTILES)
-    for i in range(QUANTILES):
-        out[i] = draw(code, 0, i, a, b, c)
+def _variates(code: int, key: int, count: int, a: float, b: float, c: float) -> Vector:
+    out = np.empty(count)
+    for i in range(count):
+        out[i] = draw(code, key, i, a, b, c)
     return out
+
+
+def _draws(prior: Prior, key: int, count: int) -> Vector:
+    return _variates(CODES[prior.name], key, count, *(*prior.arguments, 0.0, 0.0)[:3])
+
+
+def prior_draws(prior: Prior | None, lower: float, upper: float, key: int, count: int) -> Vector:
+    """Return draws of a prior within bounds, where None is flat: fewer if they leave little."""
+    if prior is None or prior.name == "uniform":
+        prior = Prior("uniform", (lower, upper))
+    kept = np.empty(0)
+    for attempt in range(_MOST_ROUNDS):
+        values = _draws(prior, split(key, attempt), max(count, QUANTILES))
+        kept = np.concatenate([kept, values[(values > lower) & (values < upper)]])
+        if len(kept) >= count:
+            break
+    return kept[:count]
 
 
 def quantiles_within(values: Vector, lower: float, upper: float) -> Vector | None:
@@ -31,5 +50,4 @@ def quantiles_within(values: Vector, lower: float, upper: float) -> Vector | Non
 
 def prior_quantiles(prior: Prior, lower: float, upper: float) -> Vector | None:
     """Return those of a prior, unless the bounds leave next to none of it."""
-    values = _variates(CODES[prior.name], *(*prior.arguments, 0.0, 0.0)[:3])
-    return quantiles_within(values, lower, upper)
+    return quantiles_within(_draws(prior, 0, QUANTILES), lower, upper)

@@ -154,7 +154,7 @@ class Timing(Part):
 class Sampling(Part):
     """What an MCMC job ran. Counts of iterations and draws are for each chain."""
 
-    sampler: Literal["metropolis", "gibbs", "nuts", "pmmh", "pgas"]
+    sampler: Literal["metropolis", "gibbs", "nuts", "pmmh", "pgas", "smc"]
     chains: int
     warmup: int
     draws: int
@@ -291,6 +291,9 @@ class Result(Part):
     log_likelihood: Value = None
     log_likelihood_mcse: Value = None
     """The Monte Carlo standard error of a log-likelihood that particles have estimated."""
+    log_evidence: Value = None
+    """From the sampler `smc`: the log of the likelihood's mean over the priors."""
+    log_evidence_mcse: Value = None
     criteria: Criteria | None = None
     fit: Fits | None = None
     validations: list[dict[str, Score]] | None = None

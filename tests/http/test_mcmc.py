@@ -7,6 +7,7 @@ from scipy.signal import lfilter
 from examples.short_record import BOUND, MODEL
 from tests.mcmc import posteriors
 from tests.mcmc.posteriors import assert_matches, sample
+from tests.mcmc.test_smc import two_signs
 
 
 @pytest.mark.parametrize("delay", [0, 1])
@@ -54,3 +55,15 @@ def test_an_extended_job_is_the_longer_job(service, case):
     extended = service.extend(service.last_job, 230)
     np.testing.assert_equal(service.samples(service.last_job), draws)
     assert extended | {"timing": None} == longer | {"timing": None}
+
+
+@pytest.mark.parametrize("sampler", ["auto", "smc"])
+def test_two_modes_are_listed_with_their_shares(service, sampler):
+    columns, model, exact, a, weights = two_signs()
+    result = sample(service, columns, model, sampler=sampler)
+    assert result["converged"] and result["verdict"]["level"] == "caution"
+    heavier, _ = result["modes"]
+    assert heavier["share"] == pytest.approx(np.average(a > 0, weights=weights), abs=0.05)
+    assert result.get("log_evidence") == (
+        pytest.approx(exact, abs=0.1) if sampler == "smc" else None
+    )

@@ -34,6 +34,11 @@ def bounded_noise(rng):
     return truth, columns, model | {"noise": {"distribution": "uniform"}}
 
 
+def heavy_noise(rng):
+    truth, columns, model = _output_error(rng, lambda n: rng.laplace(0, 0.5**0.5, n))
+    return truth, columns, model | {"noise": {"distribution": "laplace"}}
+
+
 def armax_with_gaps(rng):
     """Laplace noise through C/A, with three outputs missing."""
     truth = {"a1": rng.normal(-0.3, 0.2), "b1": rng.normal(1, 0.5), "c1": rng.uniform(-0.8, 0.8)}
@@ -73,6 +78,7 @@ STUDIES = {
     "gibbs": (hidden_state, {"sampler": "gibbs", "thin": 15, "warmup": 50}),
     "nuts, states": (volatility, {"sampler": "nuts", "thin": 5}),
     "pmmh": (volatility, {"sampler": "pmmh", "thin": 30}),
+    "smc": (heavy_noise, {"sampler": "smc", "thin": 2}),
     "pgas": (volatility, {"sampler": "pgas", "thin": 5}),
 }
 

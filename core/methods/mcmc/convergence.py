@@ -9,6 +9,7 @@ from core.arrays import Array, Mask, Matrix, Vector
 from core.errors import EstimationError
 from core.families.base import Family
 from core.methods.mcmc.chain import Kept
+from core.methods.mcmc.evidence import TOLERABLE_MCSE, WANTED_MCSE, Evidence
 from core.methods.mcmc.sampler import JUMPS, MOVES, TRIED
 from core.methods.mcmc.shares import Shares
 from core.methods.mcmc.space import Space
@@ -60,8 +61,10 @@ class Convergence:
         draws: Draws,
         best: Vector,
         shares: Shares,
+        evidence: Evidence | None,
     ) -> None:
         self.spec, self.family, self.space, self.draws, self.best = spec, family, space, draws, best
+        self.evidence = evidence
         self.shares, self.free_basis = shares, bool(space.sampled.basis.any())
 
     @property
@@ -128,7 +131,12 @@ class Convergence:
         if self.free_basis and self.worst(found)[2] <= 1:
             found |= {name: diagnose(v) for name, v in self.derived.items() if varies(v)}
         ess, _, shortfall = self.worst(found)
-        return ess, shortfall
+        return ess, max(shortfall, self.evidence_shortfall)
+
+    @property
+    def evidence_shortfall(self) -> float:
+        wanted = WANTED_MCSE if self.spec.draws is None else TOLERABLE_MCSE
+        return 0.0 if self.evidence is None else self.evidence.shortfall(wanted)
 
     def worst(self, found: Mapping[str, Diagnostics]) -> tuple[float, float, float]:
         """Return the least ESS, the largest R-hat, and the shortfall, which is at most 1 if both

@@ -12,17 +12,19 @@ from core.methods.mcmc.metropolis import Metropolis
 from core.methods.mcmc.nuts import Nuts
 from core.methods.mcmc.pgas import HeldParticleGibbs, ParticleGibbs
 from core.methods.mcmc.sampler import AnySampler
+from core.methods.mcmc.smc import Smc
 from core.methods.mcmc.space import Space
 from core.methods.mcmc.target import Target
 from core.schema.methods.mcmc import McmcSpec
 
 # The particles that each begins with. To the user, both kinds of particle Gibbs are `pgas`.
 PARTICLE_SAMPLERS = {"pmmh": 128, "pgas": 32, "pgas/joint": 32}
-_GUIDE_PARTICLES = 500
+_GUIDE_PARTICLES, _SMC_PARTICLES = 500, 256
 _NEEDS = {
     "metropolis": "a likelihood that can be computed exactly",
     "nuts": "a likelihood with a gradient",
     "gibbs": "a linear Gaussian model",
+    "smc": "a likelihood with no missing values to draw, and noise covariances that are diagonal",
     "pmmh": "a model with process noise",
     "pgas": "a model with process noise",
 }
@@ -97,6 +99,10 @@ class SamplerFactory:
             self.space, self.model.limited(likelihood) if self.sampled.limited else likelihood
         )
 
+    @property
+    def _has_covariances(self) -> bool:
+        return bool(self.space.blocks or self.space.checked or self.sampled.rank)
+
     def _folded(self, target: Target) -> Target:
         return Folded(target, self.modes) if self.modes else target
 
@@ -108,6 +114,12 @@ class SamplerFactory:
             if target is None:
                 return None
             return Nuts(self._folded(target) if target.likelihood.has_mode else target, acceptance)
+        if name == "smc":
+            exact = model.exact(theta)
+            if exact is None or len(exact.hidden):
+                exact = model.estimated(theta, spec.particles or _SMC_PARTICLES)
+            target = self.target(exact)
+            return Smc(target, model) if target and not self._has_covariances else None
         if name == "gibbs":
             target, regression = self.target(model.exact(theta)), model.regression(theta)
             return Gibbs(target, regression) if target and regression else None

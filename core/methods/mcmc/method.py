@@ -15,6 +15,7 @@ from core.methods.drawing import Drawing, cannot_continue
 from core.methods.mcmc import chain
 from core.methods.mcmc.chain import Chain
 from core.methods.mcmc.convergence import Convergence, require_movement
+from core.methods.mcmc.evidence import pooled
 from core.methods.mcmc.factory import public_name
 from core.methods.mcmc.folding import Folded
 from core.methods.mcmc.preparation import Candidate, Estimating, Preparation, Setup
@@ -137,6 +138,7 @@ class Mcmc(Drawing[McmcState]):
             else:
                 # A chain whose time has run out before its first draw keeps its next point.
                 more, thin = (until - state.draws, spec.thin) if used < 1 else (1, 1)
+                own = own if used < 1 else replace(own, sampler=sampler.cut_short(own.sampler))
                 own, kept, draws = chain.draw(sampler, own, kept, more, thin)
             state = replace(state, chain=own, kept=kept)
         done = state.draws >= (until if used < 1 else 1)
@@ -218,7 +220,15 @@ class Mcmc(Drawing[McmcState]):
         folded = bool(setup.modes) and isinstance(self._preparation.sampler(setup).target, Folded)
         shares = Shares(setup.modes, folded, space, draws)
         best = max(state.kept, key=lambda kept: kept.best_value).best
-        return Convergence(self._spec, self.family, space, draws, space.full(best), shares)
+        return Convergence(
+            self._spec,
+            self.family,
+            space,
+            draws,
+            space.full(best),
+            shares,
+            pooled([kept.tally for kept in state.kept]),
+        )
 
     def result(self, state: McmcState, draws: Draws | None) -> Outcome:
         assert isinstance(state, Supervising) and draws is not None

@@ -46,6 +46,9 @@ def report(
     result.log_likelihood, result.priors = log_likelihood, factory.space.statements()
     watched = _drawn_summaries(convergence, state.cut_short)
     result.parameters = _all_summaries(convergence, theta, watched)
+    if (evidence := convergence.evidence) is not None and evidence.mcse < np.inf:
+        result.log_evidence = evidence.value * problem.likelihood_scale
+        result.log_evidence_mcse = evidence.mcse * problem.likelihood_scale
     result.modes = modes.listing(convergence, watched)
     result.covariance = _covariance(convergence, list(watched))
     if convergence.free_basis:
@@ -76,7 +79,7 @@ def report(
     sound = total[s.DIVERGENT] <= _DIVERGENT * total[s.TRIED]
     unweighed = modes.unweighed(convergence, state.setup)
     sound = sound and unweighed is None
-    short = shortfall > 1 or kept < (spec.draws or 0)
+    short = max(shortfall, convergence.evidence_shortfall) > 1 or kept < (spec.draws or 0)
     result.converged = bool(sound and not short)
     result.termination = _termination(short, bool(sound), state.cut_short)
     result.warnings += [unweighed] if unweighed else modes.cautions(result.modes, state.setup)
@@ -241,6 +244,9 @@ def _not_converged(convergence: Convergence, found: dict[str, Diagnostics], late
         f"({convergence.wanted_ess:.0f} wanted) and a largest R-hat of {r_hat:.3f} "
         f"(under {R_HAT} wanted)."
     )
+    if convergence.evidence is not None and convergence.evidence_shortfall > 1:
+        _, mcse, passes = convergence.evidence
+        message += f" The evidence rests on only {passes} passes, with an error of {mcse:.2g}."
     if failing:
         message += f" The summaries of {listed(failing)} are not yet reliable."
     if 1.1 < r_hat < np.inf and kept >= 1000:

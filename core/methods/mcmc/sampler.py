@@ -105,6 +105,10 @@ class Sampler(ABC, Generic[S, W]):
         """Act on the tally of a window that has ended at this `share` of warm-up."""
         return state
 
+    def cut_short(self, state: S) -> S:
+        """Return a state whose next iteration gives a draw at once, for a job out of time."""
+        return state
+
     def natural(self, rows: Matrix) -> Matrix:
         return self.target.natural(rows)
 

@@ -90,7 +90,7 @@ class Space:
         lower, upper = self.parameters.lower[self.scalars], self.parameters.upper[self.scalars]
         above = np.log(np.where(self._kinds & k.ABOVE, values - lower, 1.0))
         below = np.log(np.where(self._kinds & k.BELOW, upper - values, 1.0))
-        return np.choose(self._kinds, [values, above, below, above - below])
+        return np.asarray(np.choose(self._kinds, [values, above, below, above - below]))
 
     def unit(self, entry: int) -> float:
         """Return the rough width of an entry's prior."""

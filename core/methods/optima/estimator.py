@@ -78,11 +78,11 @@ class Global(Estimator[Searching]):
         progress = Progress(fraction=0.9, phase="search")
         if state.fit is not None or state.starts:
             state, progress = self._fit(state, context)
-        elif state.origin is not None and state.survey is not None:
+        elif (origin := state.origin) is not None and (survey := state.survey) is not None:
             if context.seconds >= self._spec.max_seconds:
                 state = replace(state, late=True)
             else:
-                state = self._explore(state, state.origin, state.survey, context)
+                state = self._explore(state, origin, survey, context)
         surveyed = state.survey is None or state.survey.done or state.late
         done = surveyed and state.fit is None and not state.starts
         if done and state.standings.best is None:

@@ -2,6 +2,7 @@
 
 from typing import Annotated, ClassVar, Literal, Self
 
+import numpy as np
 from pydantic import Field, model_validator
 
 from core.data.records import Data
@@ -9,6 +10,7 @@ from core.errors import SpecError
 from core.schema.base import NOT_BOOLEAN
 from core.schema.methods.base import MethodSpec, Natural, Positive
 from core.schema.theta import Parameters
+from core.wording import listed
 
 # A job with no `draws` gives up at this many draws, or values, over all chains.
 MOST_DRAWS = 2_000_000
@@ -23,7 +25,7 @@ class McmcSpec(MethodSpec):
     estimates: ClassVar[bool] = True
 
     type: Literal["mcmc"]
-    sampler: Literal["auto", "metropolis", "gibbs", "nuts", "pmmh", "pgas"] = "auto"
+    sampler: Literal["auto", "metropolis", "gibbs", "nuts", "pmmh", "pgas", "smc"] = "auto"
     chains: Annotated[int, Field(ge=1, le=256), NOT_BOOLEAN] = 4
     warmup: Annotated[int, Field(ge=0, le=10**9), NOT_BOOLEAN] | None = None
     """The iterations in which each chain tunes itself. The default depends on the model."""
@@ -32,7 +34,7 @@ class McmcSpec(MethodSpec):
     thin: Annotated[int, Field(ge=1, le=10**6), NOT_BOOLEAN] = 1
     """The iterations for each draw that is kept."""
     particles: Annotated[int, Field(ge=2, le=10**6), NOT_BOOLEAN] | None = None
-    """For `pmmh`, which otherwise tunes their number, and for `pgas`."""
+    """For `pmmh`, which otherwise tunes their number, for `pgas`, and for the filter of `smc`."""
     target_acceptance: Annotated[float, Field(gt=0, lt=1)] | None = None
     """By default 0.3 for `metropolis`, 0.15 for `pmmh` and 0.8 for `nuts`."""
     target_ess: Positive | None = None
@@ -48,7 +50,7 @@ class McmcSpec(MethodSpec):
 
     @model_validator(mode="after")
     def _only_its_options(self) -> Self:
-        if self.proposal is not None and self.sampler in ("nuts", "gibbs", "pgas"):
+        if self.proposal is not None and self.sampler in ("nuts", "gibbs", "pgas", "smc"):
             raise ValueError(f"{self.sampler} has no proposal; leave it out, or use 'metropolis'")
         if self.particles is not None and self.sampler in ("metropolis", "nuts", "gibbs"):
             raise ValueError(f"{self.sampler} has no particles; leave them out, or use 'pmmh'")
@@ -72,3 +74,17 @@ class McmcSpec(MethodSpec):
                 "Every parameter is fixed, so there is nothing to draw.",
                 "Free a parameter, or use an analysis such as 'simulate'.",
             )
+        if self.sampler == "smc":
+            _require_priors(parameters)
+
+
+def _require_priors(parameters: Parameters) -> None:
+    stated = np.isfinite(parameters.upper - parameters.lower)
+    stated[parameters.mirror[list(parameters.priors)]] = True
+    if names := [parameters.names[i] for i in np.flatnonzero(parameters.independent & ~stated)]:
+        raise SpecError(
+            f"model.parameters.{names[0]}",
+            f"'smc' needs your own prior for {listed(names)}: the defaults are scaled to the data, "
+            "and so give no evidence.",
+            "Give each a prior or two bounds, or fix it; or use the sampler 'auto'.",
+        )

@@ -16,6 +16,7 @@ PARTICLE_MCMC = ("pmmh", "pgas")
 class Registration:
     """`implementation` names the family's class, so that a job imports only its own.
 
+    Every family takes the samplers `auto` and `smc`, besides its own `samplers`.
     `reasons` say why some methods are not among `methods`. `examples` are small models of an input
     `u` and an output `y`, which between them call every kernel; they are run to compile ahead.
     One with a stationary start is given no input.
@@ -37,9 +38,9 @@ class Registration:
                 f"{method!r} does not apply to {self.name} models. {reason}".rstrip(),
                 f"Use one of {', '.join(self.methods)}.",
             )
-        if sampler != "auto" and sampler not in self.samplers:
+        if sampler not in ("auto", "smc", *self.samplers):
             raise SpecError(
                 "method.sampler",
                 f"{sampler!r} does not apply to {self.name} models.",
-                f"Use one of auto, {', '.join(self.samplers)}.",
+                f"Use one of auto, smc, {', '.join(self.samplers)}.",
             )
