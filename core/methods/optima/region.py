@@ -16,6 +16,8 @@ from core.schema.theta import Parameters
 # Draws about a value have this standard deviation in their logarithm: 95% are within a factor 10.
 _LOG_SPREAD = 1.2
 _FACTORS = np.exp(_LOG_SPREAD * ndtri(LEVELS))
+# Entries may play the same part if their logarithms differ by less than this.
+_ALIKE = np.log(30)
 # Positive bounds that are this many times apart are searched in the logarithm.
 _DECADES = 100.0
 
@@ -79,6 +81,19 @@ class Region:
         signed = np.flatnonzero((-x >= lower) & (-x <= upper) & (x != 0)).tolist()
         rows = np.array([x, *islice(self._images(x, signed), most)])[1:]
         return rows[((rows >= lower) & (rows <= upper)).all(axis=1)]
+
+    def exchanges(self, x: Vector, entries: Indices, most: int) -> list[Vector]:
+        """Return x with two of these entries exchanged, for the pairs that are most alike.
+
+        Two rates can often change places if some gain makes up for it, which only a climb shows.
+        """
+        lower, upper = self._parameters.lower[self._free], self._parameters.upper[self._free]
+        pairs = [
+            (abs(np.log(x[i] / x[j])), i, j)
+            for i, j in combinations(entries.tolist(), 2)
+            if x[i] * x[j] > 0 and lower[i] <= x[j] <= upper[i] and lower[j] <= x[i] <= upper[j]
+        ]
+        return [_exchanged(x, [i], [j]) for gap, i, j in sorted(pairs)[:most] if gap < _ALIKE]
 
     def _images(self, x: Vector, signed: list[int]) -> Iterator[Vector]:
         """The likeliest come first."""

@@ -27,6 +27,8 @@ MOST_STARTS, MOST_MODES = 200, 24
 _CONFIRMATIONS, _PLENTY = 3, 12
 # Where all starts agree, so many are tried. Each further optimum calls for so many more.
 _LEAST_STARTS, _STARTS_EACH = 5, 6
+# So many more are tried if a scan has shown another peak, or if no mode at all may be missed.
+_STARTS_IF_WARY = 10
 # An optimum matters if it is within this of the best, and this more for each parameter: a posterior
 # mode that is lower but wider may still hold the most.
 _MARGIN, _MARGIN_EACH = 10.0, 1.0
@@ -37,6 +39,8 @@ _LEAST_SCREENED, _MOST_SCREENED = 6, 48
 _COARSE, _FINE_EACH, _FINE_WORK, _PEAKS = 12, 6, 3e7, 3
 # The images that are tried of an optimum, where values are cheap and where they are not.
 _IMAGES, _DEAR_IMAGES = 128, 16
+# So many exchanges in the best optimum are climbed, however poor they seem.
+_EXCHANGES = 3
 # The most optima that are scanned, where they can be climbed and where they cannot.
 _SCANNED, _DEAR_SCANNED = MOST_MODES, 3
 _TOLERANCE, _MOST_ITERATIONS = 2e-3, 100
@@ -86,7 +90,8 @@ class Surveying(State):
 
     So many drawn starts have been `tried`. `confirmed` and `complete` are the first level's: the
     best optimum was reached often enough, and no more of its rivals are likely to be left.
-    `first` is the height at which the level's first climb ended.
+    `first` is the height at which the level's first climb ended. It is `rough` if a scan has shown
+    another peak.
     """
 
     leads: tuple[Vector, ...]
@@ -97,6 +102,7 @@ class Surveying(State):
     confirmed: bool = False
     complete: bool = False
     first: float = -math.inf
+    rough: bool = False
     done: bool = False
 
 
@@ -199,6 +205,7 @@ class Survey:
             return Restarts(least=2, most=min(2, self._most))
         lost = state.tried > sum(optimum.hits for optimum in state.optima)
         least = _LEAST_STARTS + _STARTS_EACH * (len(state.optima) - 1 + lost)
+        least += _STARTS_IF_WARY * (state.rough or self._exhaustive)
         if len(self._rivals(state)) > MOST_MODES:
             return Restarts()
         if self._exhaustive and not state.complete:
@@ -255,8 +262,11 @@ class Survey:
         optima[place] = replace(optimum, scanned=True)
         images = self._region.images(optimum.x, _IMAGES if self.climbs else _DEAR_IMAGES)
         leads = list(images[level.values(images) > optimum.value - self._margin])
-        for entry in self._shaping.tolist() if place == 0 else []:
-            leads += map(self._with_spreads, self._peaks(optimum, entry))
+        if place == 0:
+            peaks = [x for entry in self._shaping.tolist() for x in self._peaks(optimum, entry)]
+            others = self._region.exchanges(optimum.x, self._shaping, _EXCHANGES * self.climbs)
+            leads += map(self._with_spreads, [*peaks, *others])
+            state = replace(state, rough=state.rough or bool(peaks))
         return replace(state, optima=tuple(optima), leads=tuple(leads))
 
     def _peaks(self, optimum: Optimum, entry: int) -> Matrix:
