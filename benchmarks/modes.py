@@ -55,7 +55,7 @@ def sampling_cost(make, seeds):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--records", type=int, default=40)
-    parser.add_argument("--seed", type=int, default=1000)
+    parser.add_argument("--seed", type=int, default=3000)
     parser.add_argument("--only", nargs="*")
     options = parser.parse_args()
     print("| Problem | Found alone | Found | Twin told rightly | Unconfirmed | ms alone | ms |")

@@ -14,9 +14,11 @@ from core.forms.nonlinear.likelihood import Kind, Likelihood
 from core.methods.optima.landscape import Landscape, LogPrior, standard_errors
 from core.numerics.optimiser.scoring import Box, Quadratic, Scoring
 
-# An excerpt has at least so many rows, and so many for each parameter. The next is this many times
-# as long, and none is over half of the record.
-_LEAST_ROWS, _ROWS_EACH, _GROWTH = 200, 25, 8
+# An excerpt has at least so many rows, and so many for each parameter. None is over half of the
+# record. Each is at most this many times as long as the last, or a frequency could slip to a side
+# lobe; and this many once there are so many rows, which fix it far better.
+_LEAST_ROWS, _ROWS_EACH = 200, 25
+_FIRST_GROWTH, _GROWTH, _MANY_ROWS = 2, 8, 1500
 # The standard error of a frequency falls with this power of the rows, and no other falls faster.
 # An excerpt whose errors are this many times larger than that explains has missed something.
 _FASTEST, _SLACK = 1.5, 3.0
@@ -113,7 +115,7 @@ def _excerpts(form: Nonlinear, unknowns: int) -> list[Nonlinear]:
     while 2 * rows < data.rows:
         heads = tuple(e.head(max(len(e) * rows // data.rows, 2)) for e in data.experiments)
         forms.append(Nonlinear(form.model, replace(data, experiments=heads)))
-        rows *= _GROWTH
+        rows *= _GROWTH if rows > _MANY_ROWS else _FIRST_GROWTH
     return [*forms, form]
 
 
