@@ -58,10 +58,10 @@ class Equations(GraphFamily, Integrated):
         """
         parameters, scale = self.parameters, self.data.output_moments[1]
         low, high = parameters.lower, parameters.upper
-        guess = np.where(
-            low >= 1, 2 * low, np.where(high <= 1, high - np.maximum(np.abs(high), 1), 1.0)
-        )
-        guess = np.where(np.isfinite(low + high), (low + high) / 2, guess)
+        guess = np.where(low >= 1, 2 * low, 1.0)
+        below, between = (low < 1) & (high <= 1), np.isfinite(low) & np.isfinite(high)
+        guess[below] = high[below] - np.maximum(np.abs(high[below]), 1)
+        guess[between] = (low[between] + high[between]) / 2
         for name, size in zip(self.data.outputs, scale, strict=True):
             for entry in map(parameters.index.get, ("noise_variance", f"noise_variance[{name}]")):
                 if entry is not None:
