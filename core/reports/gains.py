@@ -20,7 +20,7 @@ _WIDE_IF_EXTRAPOLATED = 0.05
 # A step response is within 5% of its end after three time constants.
 _SETTLED = 3.0
 # An input with no more moves than this makes a step test.
-_FEW_MOVES = 3
+FEW_MOVES = 3
 # Inputs are collinear if others leave less than this share of one's slow variation, and too
 # collinear if noise then moves its gain by this share of the output's spread.
 _OWN_SHARE, _BLURRED = 0.02, 0.05
@@ -114,7 +114,7 @@ class _Slowest:
             moves = [np.r_[-1, rows] if e.u[0].any() else rows for e, rows in firsts]
         pairs = zip(data.experiments, moves, strict=True)
         self.span = int(max((len(e) - 1 - rows[0] for e, rows in pairs if len(rows)), default=0))
-        self.step_test = 0 < max(map(len, moves)) <= _FEW_MOVES * len(data.inputs)
+        self.step_test = 0 < max(map(len, moves)) <= FEW_MOVES * len(data.inputs)
         distance, std, self.unstable = np.inf, 0.0, False
         for name, real in derived.items():
             if name.startswith("pole[") and name.endswith(".real") and real.value is not None:

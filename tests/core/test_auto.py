@@ -289,3 +289,10 @@ def test_a_controller_that_saturates_is_not_taken_for_feedthrough(local):
         state = 0.95 * state + 0.1 * u[t - 3]
     result = fit(local, {"u": u, "y": y}, AUTO)
     assert result.model.nk == 4 and gain(result).value == pytest.approx(2, rel=0.03)
+
+
+@pytest.mark.parametrize("row", [1, 2, 3])
+def test_a_free_start_does_not_swallow_a_step_in_the_first_rows(local, row):
+    u = 1.0 * (np.arange(500) >= row)
+    y = lag(lag(u, 2, 45, 5), 1, 14, 0) + 0.02 * np.random.default_rng(row).standard_normal(500)
+    assert gain(fit(local, {"u": u, "y": y}, AUTO)).value == pytest.approx(2, rel=0.03)

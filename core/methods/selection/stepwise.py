@@ -18,6 +18,7 @@ from core.methods.selection.polynomials import (
     time_constant,
 )
 from core.methods.selection.space import Space
+from core.reports.gains import FEW_MOVES
 
 # A change must lower the score by this much, so that rounding cannot go round in circles.
 _GAIN = 0.01
@@ -40,6 +41,7 @@ class Stepwise:
         self.output, self._space = output, Space(output.data, output.named)
         self.trials: dict[Hashable, Trial] = {}
         self._tried: set[tuple[Hashable, Start]] = set()
+        self._steady_seeds: list[Trial] = []
         # Trials whose feedthrough may be a controller, and by input the sign that one cannot have.
         self._doubted: list[Trial] = []
         self._plant_signs = np.zeros(len(output.data.inputs))
@@ -54,7 +56,8 @@ class Stepwise:
 
     def run(self, hints: Iterable[Polynomials] = ()) -> Plan[None]:
         for seed in (*hints, *self._seeds()):
-            yield from self._fit(seed)
+            if (trial := (yield from self._fit(seed))) and seed.steady:
+                self._steady_seeds.append(trial)
         if self.trials:
             yield from self._improve(self.ranked[0], rounds=1)
         lags = [signs.first_lags(self.output.data, self._space)]
@@ -70,8 +73,20 @@ class Stepwise:
             if form not in improved and trial.score < self.ranked[0].score + near:
                 improved.add(form)
                 yield from self._improve(trial, _MOST_ROUNDS)
+        if self.trials and not self.ranked[0].model.steady:
+            yield from self._from_rest()
         if self._doubted and self.trials:
             yield from self._readmit()
+
+    def _from_rest(self) -> Plan[None]:
+        """A free start can stand in for the response to an early step. The plant beside it then
+        means nothing, and is no place to start a steady model from: those get a search of their
+        own."""
+        steps = sum(np.count_nonzero(np.diff(u, axis=0)) for u in self.output.inputs)
+        seeds = self._steady_seeds
+        if seeds and steps <= FEW_MOVES * len(self.output.data.inputs):
+            self._tried = set()
+            yield from self._improve(min(seeds, key=lambda trial: trial.score), _MOST_ROUNDS)
 
     def _readmit(self) -> Plan[None]:
         """A controller works against the plant. Feedthrough that works with the best model's
