@@ -37,6 +37,9 @@ def follow_up(database: Database, parent: str) -> None:
     with suppress(Unavailable):
         if parent in (found := pending(database)) or not found:
             finish(database, REQUEST_SECONDS)
+        if not found and room.is_littered(database):
+            room.vacuum(database)
+            room.fill_reserve(database)
 
 
 def pending(database: Database) -> dict[str, str]:

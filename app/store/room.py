@@ -6,6 +6,7 @@ since TRUNCATE is the one way to free its space at once.
 
 import functools
 import logging
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Concatenate, ParamSpec, TypeVar
@@ -13,7 +14,7 @@ from typing import Concatenate, ParamSpec, TypeVar
 import sqlalchemy as sa
 
 from app.store import blobs, schema
-from app.store.database import Database, Full, new_id
+from app.store.database import Database, Full, Now, new_id
 from app.store.sqlite_file import MARGIN, MIB, pages_bytes
 
 P = ParamSpec("P")
@@ -25,7 +26,14 @@ JOB_BYTES = MIB // 2
 SLACK_BYTES, SHRINK_BYTES = MIB, 2 * MIB
 # While the service runs, a file is rewritten only if it holds no more than this.
 REWRITE_BYTES = 128 * MIB
+# After this, what an older transaction holds is left to Postgres's own vacuuming.
+OLDER_SECONDS = 2.0
 _INCREMENTAL = 2
+_REFUSED = sa.select(sa.exists().where(Now() - schema.workers.c.full_at < 60))
+_OLDER = sa.text(
+    "SELECT EXISTS (SELECT FROM pg_stat_activity WHERE datname = current_database() "
+    "AND backend_type = 'client backend' AND xact_start < :deleted)"
+)
 _FILL = sa.text(
     f"INSERT INTO reserve SELECT repeat('0', {schema.FILLER}) "
     f"FROM generate_series(1, {2 * MIB // schema.FILLER}) WHERE NOT EXISTS (SELECT FROM reserve)"
@@ -79,10 +87,22 @@ def for_a_job(database: Database) -> bool:
     return not database.met_full
 
 
+def is_littered(database: Database) -> bool:
+    """Whether Postgres has lately refused a write, whose rows take up room until it vacuums."""
+    return database.file is None and (database.met_full or bool(database.row(_REFUSED)[0]))
+
+
 @freeing
 def vacuum(database: Database) -> None:
-    """Have Postgres free deleted rows now. It reuses their space, or returns it if it is last."""
+    """Have Postgres free deleted rows now. It reuses their space, or returns it if it is last.
+
+    It keeps what any transaction from before the deletion could see, so those are waited for.
+    """
     with database.read() as connection:
+        deleted = connection.scalar(sa.select(sa.func.clock_timestamp()))
+        deadline = time.monotonic() + OLDER_SECONDS
+        while connection.scalar(_OLDER, {"deleted": deleted}) and time.monotonic() < deadline:
+            time.sleep(0.02)
         connection.exec_driver_sql("VACUUM blobs, draws")
 
 

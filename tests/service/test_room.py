@@ -94,6 +94,8 @@ def test_a_job_fills_the_disk_and_deleting_it_restores_the_service(stack, disk, 
         fill(disk)
         refused = service.http.post("/v1/datasets", content=b"y\n" + b"1.5\n" * 500_000)
         assert "Delete" in body(refused, 503)["remedy"]
+        # Clearing away the refused upload may have freed some room.
+        fill(disk)
         assert "full" in body(service.http.get("/readyz"), 503)["cause"]
         (disk / "other").unlink()
         service.ready()
