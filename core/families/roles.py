@@ -13,6 +13,7 @@ from core.forms.bayesian import Bayesian
 from core.problem.problem import Start
 from core.schema.models import Structure
 from core.schema.results import Candidate, Integration, Nonlinearities
+from core.systems.continuous import ContinuousPlants
 from core.systems.delay_states import with_delay_lines
 from core.systems.linear import LinearSystem
 from core.systems.plants import Plants
@@ -46,7 +47,7 @@ class Linear(Family):
 
     def with_delay_states(self, theta: Vector) -> LinearSystem:
         """Return `system` with its delays as states; its plant is a result's `system`."""
-        return with_delay_lines(self.system(theta))
+        return with_delay_lines(self.system(theta).plant)
 
     def delay_states(self, theta: Vector) -> int:
         """Return the number of states that `with_delay_states` adds."""
@@ -54,7 +55,20 @@ class Linear(Family):
 
     def plants(self, thetas: Matrix) -> Plants:
         """Return the linear path of `system` for each row of `thetas`."""
+        if (plants := self.continuous(thetas)) is not None:
+            return plants.sampled(self.data.sample_time)
         return Plants.of([self.system(theta).plant for theta in thetas])
+
+    def continuous(self, thetas: Matrix) -> ContinuousPlants | None:
+        """Return the path from inputs to outputs for each row of `thetas`, if the model is in
+        continuous time. Its gains, poles, responses and margins then come from this."""
+        return None
+
+    @property
+    def is_sampled(self) -> bool:
+        """Whether there is a sample time. With none there is only `continuous`: reports and
+        analyses then never ask for `system`, `plant`, `plants` or `transfer`."""
+        return True
 
     def innovation_covariances(self, thetas: Matrix) -> Array:
         """Return the `noise` of `system` for each row of `thetas`."""

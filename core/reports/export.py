@@ -4,7 +4,7 @@ from typing import Any
 
 from core.arrays import Vector
 from core.families.roles import Linear
-from core.schema.results import DelayedSystem, Result, System
+from core.schema.results import Continuous, DelayedSystem, Result, System
 from core.systems.delay_states import matching_state
 from core.systems.dynamics import Track
 from core.systems.linear import LinearSystem
@@ -20,7 +20,9 @@ def writes_out_delays(family: Linear, theta: Vector) -> bool:
 
 
 def export(result: Result, family: Linear, theta: Vector, simulated: Track) -> None:
-    """Set `system` and `delayed_system`, given the simulation of the first experiment."""
+    """Set `system`, `delayed_system` and `continuous`, given the simulation of the first
+    experiment."""
+    export_continuous(result, family, theta)
     plant, data, state = family.system(theta).plant, family.data, simulated.initial_state
     if plant.longest_delay:
         assert plant.delays is not None
@@ -32,6 +34,14 @@ def export(result: Result, family: Linear, theta: Vector, simulated: Track) -> N
         state = matching_state(plant, others, data.experiments[0], simulated)
     fields = _fields(plant, data.sample_time)
     result.system = System(**fields, initial_state=state[: len(plant.A)].tolist())
+
+
+def export_continuous(result: Result, family: Linear, theta: Vector) -> None:
+    """Set `continuous`, if the model is in continuous time."""
+    if (plants := family.continuous(theta[None])) is not None:
+        fields = {name: getattr(plants, name)[0].tolist() for name in (*"ABCD", "dead_times")}
+        poles = [(pole.real, pole.imag) for pole in plants.poles()[0].tolist()]
+        result.continuous = Continuous(**fields, poles=poles)
 
 
 def _fields(plant: LinearSystem, sample_time: float) -> dict[str, Any]:

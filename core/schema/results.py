@@ -131,6 +131,19 @@ class DelayedSystem(_Matrices):
     """By output and input: the rows by which that channel lags the one that the matrices give."""
 
 
+class Continuous(Part):
+    """dx/dt = A x + B u, y = C x + D u, for deviations from the levels of `system`."""
+
+    A: list[Values]
+    B: list[Values]
+    C: list[Values]
+    D: list[Values]
+    dead_times: list[Values]
+    """By output and input: the time by which that channel lags the one that the matrices give."""
+    poles: list[tuple[Value, Value]]
+    """In s, as real and imaginary parts, slowest first."""
+
+
 class Message(Part):
     code: str
     message: str
@@ -304,6 +317,8 @@ class Result(Part):
     """Left out if a delay is over 500 rows and the delays would make over 1,000 states."""
     delayed_system: DelayedSystem | None = None
     poles: list[tuple[Value, Value]] | None = None
+    continuous: Continuous | None = None
+    """The plant of a model in continuous time, of which `system` is the sampled form."""
     nonlinearities: Nonlinearities | None = None
     operating_point: dict[str, float] | None = None
     """The inputs at which a nonlinear plant has its gains, responses and margins."""

@@ -17,23 +17,28 @@ _ROWS_PER_STATE, _MORE_ROWS = 4, 50
 
 
 def with_delay_lines(plant: LinearSystem) -> LinearSystem:
-    """Return a system that is all plant, and whose delays are by input, as one with none.
+    """Return a system that is all plant, and has delays, as one with none.
 
     After its own states come, for each input in turn, the deviations u[t-1], ..., u[t-delay].
     """
+    if plant.delays is None:
+        return plant
     delays, n = plant.input_delays, len(plant.A)
     more = sum(delays)
     A, C = np.pad(plant.A, (0, more)), np.pad(plant.C, ((0, 0), (0, more)))
     B, D, K = np.pad(plant.B, ((0, more), (0, 0))), plant.D.copy(), plant.K
+    owners = np.zeros(n, int) if plant.owners is None else plant.owners
     first = n
     for i, delay in enumerate(delays):
+        line, late = np.arange(first, first + delay), plant.delays[:, i]
         if delay:
-            line = np.arange(first, first + delay)
-            A[:n, line[-1]], C[:, line[-1]] = plant.B[:, i], plant.D[:, i]
-            B[:n, i], D[:, i] = 0.0, 0.0
             B[first, i], A[line[1:], line[:-1]] = 1.0, 1.0
-            first += delay
-    return replace(plant, A=A, B=B, C=C, D=D, K=np.pad(K, ((0, more), (0, 0))), delays=None)
+        states, outputs = np.flatnonzero(late[owners]), np.flatnonzero(late)
+        A[states, line[late[owners[states]] - 1]], B[states, i] = plant.B[states, i], 0.0
+        C[outputs, line[late[outputs] - 1]], D[outputs, i] = plant.D[outputs, i], 0.0
+        first += delay
+    K = np.pad(K, ((0, more), (0, 0)))
+    return replace(plant, A=A, B=B, C=C, D=D, K=K, delays=None, owners=None)
 
 
 def matching_state(

@@ -17,7 +17,10 @@ Complex = NDArray[np.complex128]
 
 @dataclass(frozen=True)
 class Plants:
-    """x' = A x + B u, y = C x + D u; then output i sees input j later by `delays[i, j]` rows."""
+    """x' = A x + B u, y = C x + D u; then output i sees input j later by `delays[i, j]` rows.
+
+    Delays that differ between the models have a first axis for them.
+    """
 
     A: Array
     B: Array
@@ -28,7 +31,9 @@ class Plants:
     @classmethod
     def of(cls, plants: Sequence[LinearSystem]) -> Self:
         A, B, C, D = (np.array([getattr(plant, name) for plant in plants]) for name in "ABCD")
-        return cls(A, B, C, D, plants[0].delays)
+        each = [np.zeros(D.shape[1:], int) if p.delays is None else p.delays for p in plants]
+        delays = np.array(each)
+        return cls(A, B, C, D, plants[0].delays if (delays == delays[0]).all() else delays)
 
     def gains(self) -> Array:
         """Return the steady-state gains (models, ny, nu), NaN with a pole at exactly 1."""
@@ -49,16 +54,16 @@ class Plants:
         if out.size:
             _responses(dual, z, out)
         if self.delays is not None:
-            out *= z[:, None, None] ** -self.delays
+            out *= z[:, None, None] ** -self.delays[..., None, :, :]
         return out
 
     def steps(self, rows: Indices) -> Array:
         """Return the response to a unit step at the rising `rows`, as (models, rows, ny, nu)."""
         if self.delays is not None and self.delays.any():
-            since = rows[:, None, None] - self.delays
+            since = rows[:, None, None] - self.delays[..., None, :, :]
             needed, places = np.unique(since.clip(0), return_inverse=True)
             early = replace(self, delays=None).steps(needed)
-            found = np.take_along_axis(early, places.reshape(1, *since.shape), axis=1)
+            found = np.take_along_axis(early, places.reshape(-1, *since.shape[-3:]), axis=1)
             return np.where(since < 0, 0.0, found)
         A, B, C = (np.array(matrices, order="C") for matrices in (self.A, self.B, self.C))
         out = np.empty((len(A), len(rows), *self.D.shape[1:]))
@@ -77,9 +82,11 @@ class Plants:
         impulse[:, 0] = self.D[:, output, input]
         for lag in range(order):
             impulse[:, lag + 1], b = np.einsum("mi,mi->m", c, b), np.einsum("mij,mj->mi", self.A, b)
-        delay = 0 if self.delays is None else self.delays[output, input]
-        top = convolve(bottom, impulse)[:, : order + 1]
-        return np.pad(top, ((0, 0), (delay, 0))), np.pad(bottom, ((0, 0), (0, delay)))
+        delays = np.reshape(0 if self.delays is None else self.delays[..., output, input], (-1, 1))
+        bottom, places = np.pad(bottom, ((0, 0), (0, delays.max()))), delays + np.arange(order + 1)
+        top = np.zeros(bottom.shape)
+        np.put_along_axis(top, places, convolve(bottom, impulse)[:, : order + 1], axis=1)
+        return top, bottom
 
 
 def convolve(first: Matrix, second: Matrix) -> Matrix:
