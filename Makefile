@@ -27,7 +27,9 @@ lint: dev
 	$(BIN)/lint-imports
 
 # ARGS='--only mcmc' runs one race. The peers' pins conflict, so each group has an environment.
-bench: dev $(addprefix $(ENVS)/v_,jax/installed particles/installed sysid/installed)
+# AMICI needs a C++ compiler, and CmdStan conda or micromamba: without them those races are left out.
+bench: dev $(patsubst %,$(ENVS)/v_%/installed,jax particles sysid dynesty)
+	-$(MAKE) --no-print-directory $(ENVS)/v_amici/installed
 	$(BIN)/sysid compile
 	$(BIN)/python benchmarks/bench.py --seed $(SEED) --envs $(ENVS) $(ARGS)
 

@@ -1,6 +1,7 @@
 """sysid and the fastest peers in one sitting, on one core, each ratio beside the accuracy reached.
 
 `make bench SEED=1` installs the peers and runs this. It fails if a ratio or an accuracy is missed.
+A race whose peer cannot be installed is left out, and its row says why.
 """
 
 import importlib
@@ -9,11 +10,11 @@ import tempfile
 from pathlib import Path
 
 import harness
-from races.track import Track
+from races.track import LeftOut, Track
 
 from tests.service.harness import Service
 
-RACES = "polynomial state_space em wiener filters smoothers mcmc margins"
+RACES = "polynomial state_space em wiener filters smoothers mcmc pelts evidence margins"
 HEADER = ["task", "estimator", "job", "peer", "its time", "ratio", "of the job", "target"]
 
 
@@ -26,6 +27,13 @@ def figure(value):
     return f"{value:,.0f}" if value >= 100 else f"{value:#.3g}"
 
 
+def laps(name, track):
+    try:
+        yield from importlib.import_module(f"races.{name}").run(track)
+    except LeftOut as reason:
+        harness.row([name, *[None] * (len(HEADER) - 1), reason, "left out"])
+
+
 def main():
     args = harness.options(__doc__, only=RACES, envs=Path(".peers"))
     harness.one_core()
@@ -34,7 +42,7 @@ def main():
     with tempfile.TemporaryDirectory() as folder, Service(folder, workers=1) as service:
         track = Track(args.seed, args.envs, service)
         for name in args.only.split():
-            for lap in importlib.import_module(f"races.{name}").run(track):
+            for lap in laps(name, track):
                 ratio = lap.theirs / lap.estimator
                 verdict = "slow" if ratio < lap.target else "yes" if lap.equal else "inaccurate"
                 missed += verdict != "yes"

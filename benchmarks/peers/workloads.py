@@ -3,6 +3,7 @@
 from types import SimpleNamespace as NS
 
 import numpy as np
+from scipy import stats
 from scipy.signal import lfilter
 
 # ---- W1, W6: nonlinear growth model ----------------------------------------
@@ -162,3 +163,28 @@ def volatility(seed, T=500, mu=-1.0, phi=0.95, sigma=0.25):
     w[0] /= np.sqrt(1 - phi * phi)
     x = mu + lfilter([1], [1, -phi], w)
     return NS(x=x, y=np.exp(x / 2) * rng.standard_normal(T), theta=np.array([mu, phi, sigma]))
+
+
+# ---- W8: regressions whose evidence is known -------------------------------
+EVIDENCE_PRIOR_SD = 3.0
+
+
+def regressions(seed):
+    """y = X gains(θ) + noise. In the bimodal one, the first gain is the square of its parameter."""
+    rng, sd = np.random.default_rng(seed), 0.5
+    X = rng.standard_normal((50, 4))
+    y = X @ [4, 1, -1, 0] + sd * rng.standard_normal(50)
+    gains = {
+        "linear": lambda theta: theta,
+        "bimodal": lambda theta: theta ** np.array([2, 1, 1, 1]),
+    }
+    return {name: NS(X=X, y=y, sd=sd, gains=one) for name, one in gains.items()}
+
+
+def log_evidence(d):
+    """The last three parameters are integrated out exactly, and the first by quadrature."""
+    first, step = np.linspace(-10, 10, 20_001, retstep=True)
+    gain = d.gains(np.pad(first[:, None], ((0, 0), (0, 3))))[:, :1]
+    covariance = EVIDENCE_PRIOR_SD**2 * d.X[:, 1:] @ d.X[:, 1:].T + d.sd**2 * np.eye(len(d.y))
+    logs = stats.multivariate_normal(cov=covariance).logpdf(d.y - gain * d.X[:, 0])
+    return np.logaddexp.reduce(logs + stats.norm.logpdf(first, 0, EVIDENCE_PRIOR_SD)) + np.log(step)

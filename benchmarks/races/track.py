@@ -12,6 +12,10 @@ from core.local import Local
 MANY_RUNS = "many_runs.py"
 
 
+class LeftOut(Exception):
+    """A race cannot be run here, for the reason given."""
+
+
 @dataclass
 class Lap:
     """Seconds for the same work by sysid's estimator, its job over HTTP, and the peer.
@@ -32,13 +36,15 @@ class Lap:
 
 class Track:
     def __init__(self, seed, envs, service):
-        self.seed, self.service, self.local, self._envs = seed, service, Local(), envs
+        self.seed, self.service, self.local, self.envs = seed, service, Local(), envs.absolute()
         self.workloads = harness.workloads()
 
     def peer(self, env, script, *words, budget=10):
         """Run a script in the peers' folder and the environment `v_<env>`; return its rows."""
+        if not (self.envs / f"v_{env}/installed").exists():
+            raise LeftOut(f"peers/{env}.txt could not be installed under {self.envs}")
         printed = subprocess.run(
-            [self._envs.absolute() / f"v_{env}/bin/python", "-B", script, *map(str, words)],
+            [self.envs / f"v_{env}/bin/python", "-B", script, *map(str, words)],
             cwd=harness.PEERS,
             env=os.environ | {"BENCH_SEED": str(self.seed), "BENCH_BUDGET": str(budget)},
             stdout=subprocess.PIPE,

@@ -49,14 +49,15 @@ class Caller:
         self.http = httpx.Client(base_url=url, headers=headers, timeout=PATIENCE, trust_env=False)
         self.url, self.last_job = url, ""
 
-    def upload(self, columns, sample_time=None):
+    def upload(self, columns, sample_time=None, time=None):
         """Store arrays, with NaN for missing, and return the dataset's ID."""
         lists = {
             name: [None if v != v else v for v in np.asarray(values, float).tolist()]
             for name, values in columns.items()
         }
         sent = {"columns": lists, "sample_time": sample_time}
-        return body(self.http.post("/v1/datasets", json=sent), 201)["id"]
+        options = {"time": time} if time else {}
+        return body(self.http.post("/v1/datasets", json=sent, params=options), 201)["id"]
 
     def upload_file(self, path, **options):
         """Store a file as it is saved, and return the dataset's ID."""
