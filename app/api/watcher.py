@@ -11,8 +11,9 @@ from app.store.jobs import Job
 
 BATCH = 500
 # A job that has been waited for t seconds is looked at again after t/100, within these bounds, or
-# after t/10 while there is a CROWD of waiters.
-SOONEST, LATEST, CROWD = 0.001, 0.25, 32
+# after t/10 while there is a CROWD of waiters. The lower bound grows with the first FEW, since looking
+# takes the processor from the jobs that they wait for.
+SOONEST, LATEST, FEW, CROWD = 0.001, 0.25, 8, 32
 
 
 @dataclass(eq=False)
@@ -77,11 +78,12 @@ class Watcher:
             self._wake(waiter)
 
     def _schedule(self, waiter: _Waiter) -> None:
-        now = time.monotonic()
-        delay = max((now - waiter.since) / (10 if len(self._waiters) > CROWD else 100), SOONEST)
-        if delay > LATEST / 10:
-            # Old waiters fall due together, and so share a query.
-            grid = LATEST if delay > LATEST else LATEST / 10
+        now, count = time.monotonic(), len(self._waiters)
+        soonest = SOONEST * min(count, FEW)
+        delay = max((now - waiter.since) / (10 if count > CROWD else 100), soonest)
+        if count > 1 or delay > LATEST / 10:
+            # Waiters fall due together, and so share a query.
+            grid = next(step for step in (LATEST, LATEST / 10, soonest) if delay >= step)
             delay = min(delay, LATEST) - (now + min(delay, LATEST)) % grid + SOONEST
         asyncio.get_running_loop().call_later(max(delay, SOONEST), self._fall_due, waiter)
 

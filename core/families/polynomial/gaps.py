@@ -124,14 +124,20 @@ def bridge_slopes(
             mean[j, columns[d]] = start_changes[d, 0, j]
             for i in range(j + 1):
                 P[d, i, j] = start_changes[d, 1 + i, j]
+    # After n rows with no mean and no variance, the filter changes nothing until the next gap.
+    quiet = 0
     for t in range(len(J)):
         gap, live = np.uint64(missing[t]), trail[t, LIVE]
+        if not live and quiet > polynomials.shape[1]:
+            continue
         head, variance = trail[t, MEAN], trail[t, FIRST]
+        quiet = 0 if live or head else quiet + 1
         w = 1.0 if gap else -1 / (1 + variance)
         v, root = raw[t] + head, np.sqrt(abs(w))
         s = raw[t] if gap else -w * v
         for c in range(count):
             heads[c] = _flushed(mean[0, c])
+            quiet *= heads[c] == 0
             kicks[c] = J[t, c] if gap else -w * (J[t, c] + heads[c])
             J[t, c] = root * (J[t, c] + heads[c])
         for i in range(n):

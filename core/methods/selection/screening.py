@@ -9,8 +9,9 @@ from scipy.special import ndtri
 from core.arrays import Mask, Vector
 
 # Hampel's (1974) identifier: an outlier lies this many robust standard deviations from the median
-# of so many rows about it. Gaussian noise does so in about one row of a million.
-_DEVIATIONS, _WINDOW = 5.0, 11
+# of so many rows about it. Coloured Gaussian noise does so in about one row of 50,000. Beyond so
+# many rows the limit grows like the largest of N Gaussians, √(2 log N), so that chance finds none.
+_DEVIATIONS, _WINDOW, _USUAL_ROWS = 5.0, 11, 2000
 # A jump is so many standard deviations of the usual change from row to row.
 _JUMP = 2.0
 # The scale is read at this quantile, above the zeros that a running median leaves.
@@ -45,7 +46,8 @@ def outliers(y: Vector, residuals: Vector, spans: Sequence[slice]) -> Mask:
     # A coarse sensor's last digit flickers while its other rows are exact.
     least = max(1.5 * resolution(y), _NEGLIGIBLE * np.ptp(np.nanquantile(y, [0.05, 0.95])))
     typical = _scale(jump)
-    far = distance > max(_DEVIATIONS * max(_scale(distance), typical / np.sqrt(2)), least)
+    deviations = _DEVIATIONS * np.sqrt(max(np.log(count) / np.log(_USUAL_ROWS), 1))
+    far = distance > max(deviations * max(_scale(distance), typical / np.sqrt(2)), least)
     for known in parts:
         edges = np.flatnonzero(np.diff(np.r_[False, far[known], False])).reshape(-1, 2)
         jumps = np.r_[np.inf, jump[known[1:]], np.inf]
