@@ -11,8 +11,8 @@ from app.store.jobs import Job
 
 BATCH = 500
 # A job that has been waited for t seconds is looked at again after t/100, within these bounds, or
-# after t/10 while there is a CROWD of waiters. The lower bound grows with the first FEW, since looking
-# takes the processor from the jobs that they wait for.
+# after t/10 while there is a CROWD of waiters. The lower bound grows with the first FEW, since
+# looking takes the processor from the jobs that they wait for.
 SOONEST, LATEST, FEW, CROWD = 0.001, 0.25, 8, 32
 
 

@@ -260,8 +260,6 @@ class Run:
             result.times = problem.data.times.tolist()
         if self._source is not None and not problem.method.estimates:
             result.source = self._source
-        if problem.selection is not None:
-            result.notes = problem.selection.notes + result.notes
         if problem.start is not None:
             result.notes = problem.start.notes + result.notes
         if metadata.findings.search is not None:

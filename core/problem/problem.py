@@ -10,6 +10,7 @@ import numpy as np
 from core.arrays import Indices
 from core.data.delays import DelayedData, from_row, with_delayed_inputs
 from core.data.records import Data, Experiment
+from core.data.steps import UnmeasuredStep, levelled
 from core.errors import SpecError
 from core.problem.source import Fit
 from core.schema.methods import Method
@@ -35,13 +36,16 @@ class Selection:
     """What a search has learnt beyond the structure.
 
     `values` are its estimate, and `gain_stds` the standard errors of the gains, allowing for the
-    rivals. `set_aside` are places in the flattened outputs that count as missing.
+    rivals. `set_aside` are places in the flattened outputs that count as missing, and `steps`
+    what is taken out of each output.
     """
 
     values: dict[str, float]
     gain_stds: dict[str, float]
     set_aside: list[int] = field(default_factory=list)
+    steps: list[list[UnmeasuredStep]] = field(default_factory=list)
     notes: list[Message] = field(default_factory=list)
+    warnings: list[Message] = field(default_factory=list)
     focus: Literal["simulation"] | None = None
 
 
@@ -166,7 +170,7 @@ class Problem:
         return replace(
             self,
             method=method,
-            data=self.data.without(aside),
+            data=levelled(self.data.without(aside), selection.steps),
             parameters=self.parameters.starting_from(theta),
             selection=selection,
         )

@@ -69,6 +69,9 @@ def check(family: Family, result: Result, uncertainty: Uncertainty | None) -> No
         found += [warning for warning in fit.warnings if warning.code not in codes]
         inherited = fit.verdict or verdict((w.code for w in fit.warnings), fit.converged)
     result.notes = result.notes + [message for message in found if message.code in NOTES]
+    if problem.selection is not None:
+        result.notes = problem.selection.notes + result.notes
+        found += problem.selection.warnings
     result.warnings = found = [message for message in found if message.code not in NOTES]
     result.verdict = verdict((warning.code for warning in found), result.converged, inherited)
 

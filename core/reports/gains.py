@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from core.arrays import Mask, Matrix, Vector
+from core.arrays import Indices, Mask, Matrix, Vector
 from core.data.records import Data
 from core.families.base import Family
 from core.numerics.signals import lagged_gram, semidefinite_factor, solve_normal
@@ -20,7 +20,7 @@ _WIDE_IF_EXTRAPOLATED = 0.05
 # A step response is within 5% of its end after three time constants.
 _SETTLED = 3.0
 # An input with no more moves than this makes a step test.
-FEW_MOVES = 3
+_FEW_MOVES = 3
 # Inputs are collinear if others leave less than this share of one's slow variation, and too
 # collinear if noise then moves its gain by this share of the output's spread.
 _OWN_SHARE, _BLURRED = 0.02, 0.05
@@ -103,18 +103,25 @@ def _doubts(data: Data, gains: list[list[Summary]], fits: dict[str, Score]) -> M
     return np.asarray(np.where(halves == 0, 0.0, halves / scales[:, None]))
 
 
+def _moves(data: Data, from_zero: bool) -> list[Indices]:
+    """Return each experiment's rows after which an input moves."""
+    moves = [np.flatnonzero(np.diff(e.u, axis=0).any(axis=1)) for e in data.experiments]
+    # From a state of zero, any other first input is itself a step.
+    pairs = zip(data.experiments, moves, strict=True)
+    return [np.r_[-1, rows] if from_zero and e.u[0].any() else rows for e, rows in pairs]
+
+
+def is_step_test(data: Data, from_zero: bool = False) -> bool:
+    return 0 < max(map(len, _moves(data.with_rest(), from_zero))) <= _FEW_MOVES * len(data.inputs)
+
+
 class _Slowest:
     """The pole nearest to 1, beside the `span` of rows that follow the inputs' first move."""
 
     def __init__(self, data: Data, derived: dict[str, Summary], from_zero: bool) -> None:
-        moves = [np.flatnonzero(np.diff(e.u, axis=0).any(axis=1)) for e in data.experiments]
-        if from_zero:
-            # From a state of zero, any other first input is itself a step.
-            firsts = zip(data.experiments, moves, strict=True)
-            moves = [np.r_[-1, rows] if e.u[0].any() else rows for e, rows in firsts]
-        pairs = zip(data.experiments, moves, strict=True)
+        pairs = zip(data.experiments, _moves(data, from_zero), strict=True)
         self.span = int(max((len(e) - 1 - rows[0] for e, rows in pairs if len(rows)), default=0))
-        self.step_test = 0 < max(map(len, moves)) <= FEW_MOVES * len(data.inputs)
+        self.step_test = is_step_test(data, from_zero)
         distance, std, self.unstable = np.inf, 0.0, False
         for name, real in derived.items():
             if name.startswith("pole[") and name.endswith(".real") and real.value is not None:

@@ -35,6 +35,7 @@ WARNINGS: dict[str, tuple[Level, str]] = {
     "uncertain_gain": ("caution", "a gain is poorly determined"),
     "nonlinear": ("caution", "the plant is not linear"),
     "plant_changed": ("caution", "the plant changed during the record"),
+    "unexplained_step": ("caution", "an output moves when no input does"),
     "outlier": ("caution", "the data have outliers"),
     "validation_worse": ("caution", "the model does worse on the validation data"),
     "fit_worse": ("caution", "the model fits these data worse than its own"),

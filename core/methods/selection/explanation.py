@@ -6,9 +6,11 @@ import numpy as np
 
 from core.arrays import Mask
 from core.data.records import Data
+from core.data.steps import UnmeasuredStep
 from core.methods.selection.polynomials import Channel, Polynomials
 from core.methods.selection.ranking import Ranking
 from core.methods.selection.simulators import Simulator
+from core.reports.gains import is_step_test
 from core.schema.results import Message
 
 # So many outputs and inputs are described one by one.
@@ -69,3 +71,17 @@ def set_aside_notes(data: Data, output: str, held: Mask, outliers: Mask) -> Iter
             f"first in {data.row_name(int(np.argmax(outliers)))}."
         )
         yield Message(code="outliers_set_aside", message=message)
+
+
+def step_messages(data: Data, output: str, steps: Sequence[UnmeasuredStep]) -> Iterator[Message]:
+    for step in steps:
+        message = (
+            f"From {data.row_name(step.row)}, {output!r} moves by "
+            f"{step.response(data.rows)[-1]:.3g} with no move of an input to explain it. That "
+            "has been taken out of the fit and its plots, which keep the later level."
+        )
+        if is_step_test(data):
+            message += " If it may be a late effect of an input, repeat the test."
+            yield Message(code="unexplained_step", message=message)
+        else:
+            yield Message(code="step_taken_out", message=message)

@@ -5,7 +5,7 @@ A candidate cannot predict the rows that depend on inputs before the log, so the
 density that the output's own past gives. A long delay and a free start thus cost what they hide.
 """
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, TypeAlias, cast
@@ -15,6 +15,7 @@ from scipy.signal import lfilter
 
 from core.arrays import Mask, Matrix, Vector
 from core.data.records import Data
+from core.data.steps import UnmeasuredStep, levelled
 from core.errors import JobError
 from core.methods.selection import delays
 from core.methods.selection.plan import Fitted, Plan, Request, fit
@@ -70,6 +71,9 @@ class Output:
         if not rows.any():
             return self
         return Output(self.data.without(rows[:, None]), self.named, self.focus)
+
+    def levelled(self, steps: Sequence[UnmeasuredStep]) -> "Output":
+        return Output(levelled(self.data, [steps]), self.named, self.focus) if steps else self
 
     @cached_property
     def inputs(self) -> list[Matrix]:

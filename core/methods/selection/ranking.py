@@ -1,16 +1,19 @@
 """One output's search, with its outliers set aside, and what the best model's errors show."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from core.arrays import Mask, Vector
 from core.data.records import Data
+from core.data.steps import UnmeasuredStep
 from core.methods.selection import screening
 from core.methods.selection.averaging import WITHIN, gain_stds
+from core.methods.selection.disturbances import unmeasured_steps
 from core.methods.selection.output import Output, Trial
 from core.methods.selection.plan import Plan
-from core.methods.selection.polynomials import roots, time_constant
+from core.methods.selection.polynomials import Polynomials, roots, time_constant
 from core.methods.selection.stepwise import Stepwise
 from core.reports.loops import is_closed_loop
 from core.reports.residuals import Residuals
@@ -26,7 +29,8 @@ _LISTED = 30
 
 @dataclass(frozen=True)
 class Ranking(State):
-    """The best `trials` of so many `tried`, and the rows that were set aside for all of them.
+    """The best `trials` of so many `tried`, with the rows that were set aside and the `steps` that
+    were taken out for all of them.
 
     The best model is `wrong` if its errors show a pattern that a simulation could judge, and
     `looped` if an input reacts to them. `drifting` is a rival that lets the level drift, and that
@@ -37,6 +41,7 @@ class Ranking(State):
     tried: int
     held: Mask
     outliers: Mask
+    steps: tuple[UnmeasuredStep, ...]
     gain_stds: Vector
     wrong: bool
     looped: bool
@@ -44,25 +49,14 @@ class Ranking(State):
 
 
 def rank(whole: Output) -> Plan[Ranking | None]:
-    """Search, set aside what the best model shows to be outliers, and search again.
-
-    The first search sees every row: a poor model's own errors would pass for outliers, and hide
-    the very rows that could correct it.
-    """
     held = screening.held(whole.y, whole.data.spans)
-    measured = whole.without(held)
-    search, outliers = Stepwise(measured), np.zeros(len(held), bool)
-    yield from search.run()
-    for _ in range(_MOST_SCREENINGS if search.trials else 0):
-        best = search.ranked[0].model
-        found = screening.outliers(measured.y, measured.residuals(best), whole.data.spans)
-        if np.count_nonzero(found != outliers) <= _SETTLED * outliers.sum():
-            break
-        again = Stepwise(measured.without(found))
-        yield from again.run([best])
-        if not again.trials:
-            break
-        search, outliers = again, found
+    search, outliers = yield from _screened_search(whole.without(held))
+    if not search.trials:
+        return None
+    if found := (yield from unmeasured_steps(search)):
+        search, outliers = yield from _screened_search(
+            whole.without(held).levelled(found.steps), [found.model]
+        )
     if not (trials := search.ranked):
         return None
     stds = yield from gain_stds(search.output, trials)
@@ -73,11 +67,35 @@ def rank(whole: Output) -> Plan[Ranking | None]:
         tried=len(trials),
         held=held,
         outliers=outliers,
-        gain_stds=stds,
+        steps=found.steps if found else (),
+        gain_stds=np.fmax(stds, found.gain_stds) if found else stds,
         wrong=simulable and not Residuals(data, errors[:, None], 0).tests().passed,
         looped=simulable and is_closed_loop(data, errors),
         drifting=_drifting_rival(trials, data) if simulable else None,
     )
+
+
+def _screened_search(
+    measured: Output, hints: Sequence[Polynomials] = ()
+) -> Plan[tuple[Stepwise, Mask]]:
+    """Search, set aside what the best model shows to be outliers, and search again.
+
+    The first search sees every row: a poor model's own errors would pass for outliers, and hide
+    the very rows that could correct it.
+    """
+    search, outliers = Stepwise(measured), np.zeros(len(measured.y), bool)
+    yield from search.run(hints)
+    for _ in range(_MOST_SCREENINGS if search.trials else 0):
+        best = search.ranked[0].model
+        found = screening.outliers(measured.y, measured.residuals(best), measured.data.spans)
+        if np.count_nonzero(found != outliers) <= _SETTLED * outliers.sum():
+            break
+        again = Stepwise(measured.without(found))
+        yield from again.run([best])
+        if not again.trials:
+            break
+        search, outliers = again, found
+    return search, outliers
 
 
 def _can_be_simulated(trial: Trial) -> bool:

@@ -45,9 +45,9 @@ def outliers(y: Vector, residuals: Vector, spans: Sequence[slice]) -> Mask:
         return found
     # A coarse sensor's last digit flickers while its other rows are exact.
     least = max(1.5 * resolution(y), _NEGLIGIBLE * np.ptp(np.nanquantile(y, [0.05, 0.95])))
-    typical = _scale(jump)
-    deviations = _DEVIATIONS * np.sqrt(max(np.log(count) / np.log(_USUAL_ROWS), 1))
-    far = distance > max(deviations * max(_scale(distance), typical / np.sqrt(2)), least)
+    typical = robust_scale(jump)
+    scale = max(robust_scale(distance), typical / np.sqrt(2))
+    far = distance > max(beyond_chance(count) * scale, least)
     for known in parts:
         edges = np.flatnonzero(np.diff(np.r_[False, far[known], False])).reshape(-1, 2)
         jumps = np.r_[np.inf, jump[known[1:]], np.inf]
@@ -57,7 +57,12 @@ def outliers(y: Vector, residuals: Vector, spans: Sequence[slice]) -> Mask:
     return found if found.sum() <= _MOST_OUTLIERS * count else np.zeros_like(found)
 
 
-def _scale(sizes: Vector) -> float:
+def beyond_chance(rows: int) -> float:
+    """Return a number of standard deviations that noise reaches in none of so many rows."""
+    return float(_DEVIATIONS * np.sqrt(max(np.log(rows) / np.log(_USUAL_ROWS), 1)))
+
+
+def robust_scale(sizes: Vector) -> float:
     """Return the standard deviation of a Gaussian with these absolute values, robustly."""
     return float(np.nanquantile(sizes, _QUANTILE) / ndtri((1 + _QUANTILE) / 2))
 

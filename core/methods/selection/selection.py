@@ -7,7 +7,12 @@ from typing import Any
 import numpy as np
 
 from core.methods.selection.averaging import gain_stds
-from core.methods.selection.explanation import explanation, set_aside_notes, simulation_explanation
+from core.methods.selection.explanation import (
+    explanation,
+    set_aside_notes,
+    simulation_explanation,
+    step_messages,
+)
 from core.methods.selection.orders import search_orders
 from core.methods.selection.output import ZERO, Output, Trial
 from core.methods.selection.plan import Plan, together
@@ -16,11 +21,12 @@ from core.methods.selection.simulators import CrossValidation, Simulator
 from core.methods.stages import Findings
 from core.problem.problem import Problem, Selection
 from core.reports.criteria import information_criteria
+from core.reports.gains import is_step_test
 from core.schema.methods.pe import PeSpec
 from core.schema.models.auto import AutoSpec
 from core.schema.models.polynomial import BY_INPUT, ORDERS, OutputSpec, PolynomialSpec
 from core.schema.models.state_space import StateSpaceSpec
-from core.schema.results import Candidate
+from core.schema.results import Candidate, Message
 
 
 def select(problem: Problem) -> Plan[Findings | None]:
@@ -41,7 +47,8 @@ def select(problem: Problem) -> Plan[Findings | None]:
     if len(rankings := [ranking for ranking in found if ranking]) < len(found):
         return None
     pairs = zip(outputs, rankings, strict=True)
-    choice = _Choice(problem, [one.without(r.held | r.outliers) for one, r in pairs], rankings)
+    outputs = [one.without(r.held | r.outliers).levelled(r.steps) for one, r in pairs]
+    choice = _Choice(problem, outputs, rankings)
     findings = choice.findings()
     if isinstance(model, AutoSpec) and isinstance(problem.method, PeSpec) and focus == "prediction":
         yield from choice.reconsider(findings)
@@ -66,11 +73,16 @@ class _Choice:
         if isinstance(self._problem.model, AutoSpec):
             # A user who names a model and a loss has said how every row is to count.
             masks = [ranking.held | ranking.outliers for ranking in rankings]
-            notes = [explanation(data, rankings)]
+            notes, warnings = [explanation(data, rankings)], list[Message]()
             for output, ranking in zip(data.outputs, rankings, strict=True):
                 notes += set_aside_notes(data, output, ranking.held, ranking.outliers)
+                taken_out = warnings if is_step_test(data) else notes
+                taken_out += step_messages(data, output, ranking.steps)
             aside = np.flatnonzero(np.transpose(masks)).tolist()
-            selection = replace(selection, set_aside=aside, notes=notes)
+            steps = [list(ranking.steps) for ranking in rankings]
+            selection = replace(
+                selection, set_aside=aside, steps=steps, notes=notes, warnings=warnings
+            )
         return Findings(chosen=chosen, search=table, selection=selection)
 
     def reconsider(self, findings: Findings) -> Plan[None]:

@@ -18,7 +18,7 @@ from core.methods.selection.polynomials import (
     time_constant,
 )
 from core.methods.selection.space import Space
-from core.reports.gains import FEW_MOVES
+from core.reports.gains import is_step_test
 
 # A change must lower the score by this much, so that rounding cannot go round in circles.
 _GAIN = 0.01
@@ -82,9 +82,7 @@ class Stepwise:
         """A free start can stand in for the response to an early step. The plant beside it then
         means nothing, and is no place to start a steady model from: those get a search of their
         own."""
-        steps = sum(np.count_nonzero(np.diff(u, axis=0)) for u in self.output.inputs)
-        seeds = self._steady_seeds
-        if seeds and steps <= FEW_MOVES * len(self.output.data.inputs):
+        if (seeds := self._steady_seeds) and is_step_test(self.output.data):
             self._tried = set()
             yield from self._improve(min(seeds, key=lambda trial: trial.score), _MOST_ROUNDS)
 
