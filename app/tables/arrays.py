@@ -4,7 +4,7 @@ import io
 import math
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from importlib import import_module
 from typing import Any
@@ -34,17 +34,20 @@ def read(kind: str, data: bytes, options: Options, admit: Admit) -> Draft:
     tables = {name: _upright(v) for name, v in variables.items() if _is_table(v)}
     objects = [f"{name} ({leaf.kind})" for name, leaf in leaves.items() if isinstance(leaf, Unread)]
     sizes: Counter[int] = Counter()
+    real: Counter[int] = Counter()
     for table in filter(_is_numeric, tables.values()):
-        sizes[len(table.values)] += _size(table)
+        sizes[len(table.values)] += _size(table) * (1 + _is_complex(table))
+        real[len(table.values)] += _size(table) * (not _is_complex(table))
     if not sizes:
         shapes = [f"{name} {np.shape(v.values)}".strip() for name, v in variables.items()]
         held = listed([*objects, *shapes]) or "empty ones"
         raise unreadable(
-            f"It holds no vector or matrix of real numbers, only {held}.",
+            f"It holds no vector or matrix of numbers, only {held}.",
             "Save plain arrays, or in MATLAB a table, timetable, timeseries or iddata.",
         )
-    rows, values = sizes.most_common(1)[0]
-    admit(rows, values // rows)
+    # A record's spectra must not outweigh the record itself.
+    rows, _ = (+real or sizes).most_common(1)[0]
+    admit(rows, sizes[rows] // rows)
     axis, together, apart = _record(tables, rows, asked=bool(options.variables))
     used = together | {name: table for _, others in apart for name, table in others.items()}
     if apart and axis:
@@ -62,7 +65,7 @@ def read(kind: str, data: bytes, options: Options, admit: Admit) -> Draft:
     if unused or objects:
         draft.warn(
             "other_variables",
-            f"Left out, as not {rows} rows of real numbers at the same times: "
+            f"Left out, as not {rows} rows of numbers at the same times: "
             f"{listed([*unused, *objects])}. Set `variables` to read others.",
         )
     return draft
@@ -80,7 +83,11 @@ def _size(leaf: Variable | Unread) -> int:
 
 
 def _is_numeric(variable: Variable) -> bool:
-    return isinstance(variable.values, np.ndarray) and variable.values.dtype.kind in "biufMm"
+    return isinstance(variable.values, np.ndarray) and variable.values.dtype.kind in "biufcMm"
+
+
+def _is_complex(variable: Variable) -> bool:
+    return _is_numeric(variable) and variable.values.dtype.kind == "c"
 
 
 def _is_table(variable: Variable) -> bool:
@@ -88,19 +95,23 @@ def _is_table(variable: Variable) -> bool:
     if _size(variable) < 2 or not isinstance(values, np.ndarray):
         return _size(variable) > 1
     return (
-        values.ndim <= 2
+        values.ndim <= (3 if _is_complex(variable) else 2)
         if _is_numeric(variable)
         else values.ndim == 1 and values.dtype.kind in "UT"
     )
 
 
 def _upright(variable: Variable) -> Variable:
-    """Return numbers as (rows, channels), with time along their axis, or else the longer side."""
+    """Return numbers as (rows, channels), with time along their axis, or else the longest side.
+
+    A complex array may have two axes of channels, for the outputs and inputs of a response.
+    """
     if not _is_numeric(variable):
         return variable
     matrix, axis = np.atleast_2d(variable.values), variable.axis
     rows = len(axis.times) if axis and axis.times is not None else max(matrix.shape)
-    return replace(variable, values=matrix if len(matrix) == rows else matrix.T)
+    along = matrix.shape.index(rows) if rows in matrix.shape else -1
+    return replace(variable, values=np.moveaxis(matrix, along, 0))
 
 
 def _record(
@@ -138,12 +149,24 @@ def _signals(tables: Variables) -> set[str]:
     return {name for name in names if not _NAMELESS.fullmatch(name)}
 
 
+def _parts(name: str, table: Variable) -> Iterator[tuple[str, Any]]:
+    """Yield a table's columns with their names. A complex one is two, and missing if infinite."""
+    if not _is_numeric(table):
+        yield name, table.values
+        return
+    several = table.values.size > len(table.values)
+    for place in np.ndindex(table.values.shape[1:]):
+        column, numbers = table.values[:, *place], "_".join(str(i + 1) for i in place)
+        if _is_complex(table):
+            own = f"{name or 'column'}_{numbers}" if several or not name else name
+            column = np.where(np.isfinite(column), column, complex(np.nan, np.nan))
+            yield from ((f"{own}.real", column.real), (f"{own}.imag", column.imag))
+        else:
+            yield f"{name}_{numbers}" if name and several else name, column
+
+
 def _add_columns(draft: Draft, tables: Variables, options: Options) -> None:
-    named = []
-    for name, table in tables.items():
-        parts = list(table.values.T) if _is_numeric(table) else [table.values]
-        for i, part in enumerate(parts, 1):
-            named.append((f"{name}_{i}" if name and len(parts) > 1 else name, table, part))
+    named = [(n, table, part) for name, table in tables.items() for n, part in _parts(name, table)]
     draft.named &= len(tables) > 1 or len(named) == 1
     for name, (_, table, part) in zip(distinct([n for n, *_ in named], draft), named, strict=True):
         if table.unit is not None:
@@ -189,7 +212,7 @@ def _add_constants(draft: Draft, variables: Variables, used: Variables, timed: b
     """Note single numbers. A sample time among them is the signals' if it stands beside them or
     above them, and no more than a hint if it is in another structure, such as a controller's."""
     single = {n: v.values for n, v in variables.items() if _is_numeric(v) and v.values.size == 1}
-    numbers = {n: float(x.item()) for n, x in single.items() if x.dtype.kind not in "Mm"}
+    numbers = {n: float(x.item()) for n, x in single.items() if x.dtype.kind not in "cMm"}
     numbers = {name: x for name, x in numbers.items() if math.isfinite(x)}
     if numbers:
         draft.how["constants"] = dict(list(numbers.items())[:50])

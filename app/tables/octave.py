@@ -53,13 +53,17 @@ def _value(kind: str, text: str, blocks: Blocks, admit: Admit) -> Any:
         members(int(keywords.get("length", 0)))
         return np.empty(0) if "function" in kind else Unread(kind)
     if "complex" in kind:
-        return Unread(kind)
+        if "sparse" in kind or "matrix" not in kind:
+            return Unread(kind)
+        body = re.sub(r"[(,)]", " ", body)
     numbers = np.array(body.replace("NA", "NaN").split(), float)
     if "ndims" in keywords:
         dimensions = int(keywords["ndims"])
         shape, numbers = tuple(map(int, numbers[:dimensions])), numbers[dimensions:]
     else:
         shape = int(keywords.get("rows", 1)), int(keywords.get("columns", 1))
+    if "complex" in kind:
+        return _matrix(kind, numbers.view(complex), shape, "ndims" in keywords, admit)
     if kind == "cell":
         return matlab_objects.cell([value for _, value in members(math.prod(shape))], shape)
     return matlab_objects.array(_matrix(kind, numbers, shape, "ndims" in keywords, admit))

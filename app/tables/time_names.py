@@ -30,6 +30,7 @@ _TIME = re.compile(
     r"|t_?stamp|tout|x_value|x-axis|millis|micros|seconds|secs|minutes|hours"
 )
 _MENTION = re.compile(rf"(?<![^\W_])(?:t|{_WORDS})\d*(?![^\W_])")
+_FREQUENCY = re.compile(r"(?<![^\W_])(?:[fwω]|omega|freq[^\W_]*|[kmg]?hz|rad/s)(?![^\W_])")
 _COUNTER = re.compile(r"column1|unnamed.*|index|idx|samples?|sequence|rows?|[kni#]|no\.?|nr\.?")
 
 # A sample time, or a rate, under one of its usual names.
@@ -74,6 +75,10 @@ def is_time(name: str) -> bool:
 
 def is_counter(name: str) -> bool:
     return bool(_COUNTER.fullmatch(name.lower()))
+
+
+def is_frequency(name: str) -> bool:
+    return bool(_FREQUENCY.search(name.lower()))
 
 
 def words(name: str) -> set[str]:

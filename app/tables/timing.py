@@ -242,6 +242,8 @@ def _unnamed(draft: Draft, options: Options) -> str | None:
     if len(draft.columns) < 2 or not _always_rises(values):
         return None
     if draft.named:
+        if time_names.is_frequency(f"{name} {draft.units.get(name, '')}"):
+            return None
         even = clocks.first_break(values) is None
         if time_names.is_counter(name) or time_names.is_counter(draft.units.get(name, "")):
             # A count of samples is no time, but it shows where some are missing.

@@ -132,7 +132,7 @@ def _columns(source: Any) -> tuple[dict[str, Vector], str | None]:
         matrix = np.ma.asarray(source).reshape(len(source), -1)
         pairs = [(f"column{i + 1}", values) for i, values in enumerate(matrix.T)]
     columns, time = {}, None
-    for name, values in pairs:
+    for name, values in _real(pairs):
         if name in columns:
             raise ValueError(f"Two columns are named {name!r}. Rename one.")
         if (seconds := _seconds(values)) is not None:
@@ -140,11 +140,21 @@ def _columns(source: Any) -> tuple[dict[str, Vector], str | None]:
         elif (numbers := _numbers(name, values)) is not None:
             columns[name] = numbers
         elif isinstance(source, Mapping):
-            raise ValueError(f"The column {name!r} does not hold real numbers.")
+            raise ValueError(f"The column {name!r} does not hold numbers.")
         else:
             advice = "If it holds the time, use pandas.to_datetime; if tags, DataFrame.pivot."
             warnings.warn(f"The column {name!r} is left out as text. {advice}", stacklevel=5)
     return columns, time
+
+
+def _real(pairs: list[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
+    """Yield the columns, with two for each complex one, named as the service would name them."""
+    for name, values in pairs:
+        if np.iscomplexobj(values):
+            array = np.ma.filled(np.ma.masked_invalid(values), complex(np.nan, np.nan))
+            yield from ((f"{name}.real", array.real.copy()), (f"{name}.imag", array.imag.copy()))
+        else:
+            yield name, values
 
 
 def _index(frame: Any) -> list[tuple[str, Any]]:
@@ -170,8 +180,6 @@ def _seconds(values: Any) -> Vector | None:
 
 def _numbers(name: str, values: Any) -> Vector | None:
     """Return None for a column of text."""
-    if np.iscomplexobj(values):
-        return None
     try:
         if hasattr(values, "isna"):
             values = values.to_numpy(float, na_value=np.nan)
