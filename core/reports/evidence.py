@@ -131,6 +131,13 @@ def grain(signal: Vector) -> float:
     return float(steps[len(steps) // 10]) if len(steps) > 1 else 0.0
 
 
+def usual_size(errors: Vector) -> float:
+    """Return the size that nine in ten of the known errors stay within; NaN if none is known."""
+    sizes = np.abs(errors[~np.isnan(errors)])
+    rank = 9 * len(sizes) // 10
+    return float(np.partition(sizes, rank)[rank]) if len(sizes) else np.nan
+
+
 def _runs(known: Mask, longer_than: int) -> Iterator[slice]:
     starts, stops = np.flatnonzero(np.diff(known, prepend=False, append=False)).reshape(-1, 2).T
     long = stops - starts > longer_than

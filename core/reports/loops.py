@@ -13,7 +13,7 @@ from core.arrays import Matrix, Vector
 from core.data.records import Data
 from core.families.roles import Linear
 from core.numerics.regression import LEVEL, f_test
-from core.reports.evidence import Evidence, Lagged, grain
+from core.reports.evidence import Evidence, Lagged, grain, usual_size
 from core.schema.results import Message, ResidualTests, Summary
 
 # Enough for a PID controller with a filter, or one that acts a row or two late.
@@ -147,7 +147,7 @@ class Loops:
     def _errors(self) -> list[Lagged]:
         """They are clipped, or one outlier just before a step would seem to have caused it."""
         errors = self._evidence.errors
-        limits = 2 * np.nanquantile(np.abs(errors), 0.9, axis=0)
+        limits = 2 * np.array([usual_size(column) for column in errors.T])
         return _beside_inputs(self._evidence.data, errors.clip(-limits, limits))
 
     @cached_property
@@ -248,6 +248,6 @@ def _is_one_event(moves: Vector) -> bool:
 
 def _is_past_output(u: Vector, y: Matrix) -> bool:
     """Whether an input is a copy of an output, as a regressor of the user's own making is."""
-    head = slice(_LAGS, _LAGS + 50)
-    copies = (u[head, None] == np.roll(y[: head.stop], lag, 0)[head] for lag in range(1, _LAGS))
-    return any((same.mean(axis=0) > 0.9).any() for same in copies)
+    rows = np.arange(_LAGS, min(_LAGS + 50, len(u)))
+    same = u[rows, None] == y[rows - np.arange(1, _LAGS)[:, None]]
+    return bool((same.mean(axis=1) > 0.9).any())

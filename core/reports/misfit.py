@@ -8,7 +8,7 @@ from scipy.ndimage import maximum_filter1d
 
 from core.arrays import Mask
 from core.data.delays import with_delayed_inputs
-from core.reports.evidence import Evidence
+from core.reports.evidence import Evidence, usual_size
 from core.reports.residuals import Residuals
 from core.schema.results import Message, ResidualTests, Summary
 from core.wording import listed
@@ -114,7 +114,7 @@ def about_outliers(evidence: Evidence, nonlinear: bool) -> Iterator[Message]:
             continue
         # One step of a coarse sensor is no outlier, however seldom it is taken.
         step = evidence.grains[i] * np.sqrt(np.mean(sizes**2)) / (fit.prediction_rmse or np.inf)
-        scale = max(np.quantile(sizes, 0.9) / 1.645, step / np.sqrt(12))
+        scale = max(usual_size(sizes) / 1.645, step / np.sqrt(12))
         large = sizes > _OUTLIER * scale
         if nonlinear and _are_misfit(evidence, i, large):
             continue
