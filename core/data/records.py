@@ -134,6 +134,18 @@ class Data:
         parts = (replace(e, y=np.where(values[span], np.nan, e.y)) for e, span in pairs)
         return replace(self, experiments=tuple(parts))
 
+    def with_inputs_held(self, values: Mask) -> "Data":
+        """Return the data with each input marked in `values`, laid out like `u`, kept at its last
+        unmarked value; at an experiment's start, at the first."""
+        if not values.any():
+            return self
+        parts = []
+        for experiment, span in zip(self.experiments, self.spans, strict=True):
+            marked, rows = values[span], np.arange(len(experiment))[:, None]
+            sources = np.maximum.accumulate(np.where(marked, marked.argmin(axis=0), rows))
+            parts.append(replace(experiment, u=np.take_along_axis(experiment.u, sources, 0)))
+        return replace(self, experiments=tuple(parts))
+
     def row_name(self, row: int) -> str:
         """Return how a message names a row of `u` and `y`."""
         i = next(i for i, span in enumerate(self.spans) if row < span.stop)

@@ -36,13 +36,14 @@ class Selection:
     """What a search has learnt beyond the structure.
 
     `values` are its estimate, and `gain_stds` the standard errors of the gains, allowing for the
-    rivals. `set_aside` are places in the flattened outputs that count as missing, and `steps`
-    what is taken out of each output.
+    rivals. `set_aside` are places in the flattened outputs that count as missing, `glitches`
+    places in the flattened inputs that are replaced, and `steps` what leaves each output.
     """
 
     values: dict[str, float]
     gain_stds: dict[str, float]
     set_aside: list[int] = field(default_factory=list)
+    glitches: list[int] = field(default_factory=list)
     steps: list[list[UnmeasuredStep]] = field(default_factory=list)
     notes: list[Message] = field(default_factory=list)
     warnings: list[Message] = field(default_factory=list)
@@ -163,6 +164,8 @@ class Problem:
         theta = np.array([selection.values.get(name, np.nan) for name in self.parameters.names])
         aside, method = np.zeros(self.data.y.shape, bool), self.method
         aside.flat[selection.set_aside] = True
+        glitches = np.zeros(self.data.u.shape, bool)
+        glitches.flat[selection.glitches] = True
         if isinstance(method, OptimiserSpec) and selection.values:
             method = method.model_copy(update={"restarts": 0})
         if isinstance(method, PeSpec) and selection.focus:
@@ -170,7 +173,7 @@ class Problem:
         return replace(
             self,
             method=method,
-            data=levelled(self.data.without(aside), selection.steps),
+            data=levelled(self.data.without(aside).with_inputs_held(glitches), selection.steps),
             parameters=self.parameters.starting_from(theta),
             selection=selection,
         )

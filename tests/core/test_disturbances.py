@@ -1,4 +1,4 @@
-"""`auto` on records with a step that no input explains."""
+"""`auto` on records with a step that no input explains, or an input that nothing answers."""
 
 import numpy as np
 import pytest
@@ -74,3 +74,15 @@ def test_long_coloured_noise_has_no_outlier():
     y = noise + 0.4 * np.random.default_rng(1).standard_normal(len(noise))
     y[1000] += 15
     assert np.flatnonzero(outliers(y, y, [slice(0, len(y))])).tolist() == [1000]
+
+
+@pytest.mark.parametrize("real", [False, True])
+def test_a_wild_input_is_a_glitch_unless_the_plant_answers_it(local, real):
+    rng = np.random.default_rng(0)
+    logged = (usual := situations.telegraph(rng, 600, 20)).copy()
+    logged[[0, 200, 201, 450]] = -30
+    y = lfilter(*PLANT, logged if real else usual) + rng.normal(0, 0.05, 600)
+    result = fit(local, {"u": logged, "y": y}, AUTO)
+    assert result.derived["gain[y,u]"].value == pytest.approx(GAIN, rel=0.02)
+    assert ("input_glitches" in codes(result.notes)) != real
+    assert result.verdict.level == "good"

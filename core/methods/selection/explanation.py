@@ -85,3 +85,14 @@ def step_messages(data: Data, output: str, steps: Sequence[UnmeasuredStep]) -> I
             yield Message(code="unexplained_step", message=message)
         else:
             yield Message(code="step_taken_out", message=message)
+
+
+def glitch_notes(data: Data, glitches: Mask) -> Iterator[Message]:
+    for name, rows in zip(data.inputs, glitches.T, strict=True):
+        if rows.any():
+            message = (
+                f"The input {name!r} is far from its other values in "
+                f"{_counted(int(rows.sum()), 'row')}, the first {data.row_name(int(rows.argmax()))}"
+                ", and no output responds. It is taken to have kept its last value."
+            )
+            yield Message(code="input_glitches", message=message)

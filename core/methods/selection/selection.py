@@ -6,13 +6,16 @@ from typing import Any
 
 import numpy as np
 
+from core.arrays import Mask
 from core.methods.selection.averaging import gain_stds
 from core.methods.selection.explanation import (
     explanation,
+    glitch_notes,
     set_aside_notes,
     simulation_explanation,
     step_messages,
 )
+from core.methods.selection.glitches import input_glitches
 from core.methods.selection.orders import search_orders
 from core.methods.selection.output import ZERO, Output, Trial
 from core.methods.selection.plan import Plan, together
@@ -38,7 +41,10 @@ def select(problem: Problem) -> Plan[Findings | None]:
         return (yield from search_orders(problem.with_model(model)))
     if not isinstance(model, AutoSpec | PolynomialSpec):
         return (yield from search_orders(problem))
-    problem = problem.original
+    problem, glitches = problem.original, np.zeros(problem.original.data.u.shape, bool)
+    if isinstance(model, AutoSpec):
+        glitches = input_glitches(problem.data)
+        problem = replace(problem, data=problem.data.with_inputs_held(glitches))
     outputs, focus = [], getattr(problem.method, "focus", "prediction")
     for i, name in enumerate(problem.data.outputs):
         named = model.of_output(name) if isinstance(model, PolynomialSpec) else None
@@ -49,7 +55,7 @@ def select(problem: Problem) -> Plan[Findings | None]:
     pairs = zip(outputs, rankings, strict=True)
     outputs = [one.without(r.held | r.outliers).levelled(r.steps) for one, r in pairs]
     choice = _Choice(problem, outputs, rankings)
-    findings = choice.findings()
+    findings = choice.findings(glitches)
     if isinstance(model, AutoSpec) and isinstance(problem.method, PeSpec) and focus == "prediction":
         yield from choice.reconsider(findings)
     return findings
@@ -62,7 +68,7 @@ class _Choice:
         self._problem, self._outputs, self._rankings = problem, outputs, rankings
         self._best = [ranking.trials[0] for ranking in rankings]
 
-    def findings(self) -> Findings:
+    def findings(self, glitches: Mask) -> Findings:
         data, best, rankings = self._problem.data, self._best, self._rankings
         table = [self._row(best)]
         for i, ranking in enumerate(rankings):
@@ -73,15 +79,19 @@ class _Choice:
         if isinstance(self._problem.model, AutoSpec):
             # A user who names a model and a loss has said how every row is to count.
             masks = [ranking.held | ranking.outliers for ranking in rankings]
-            notes, warnings = [explanation(data, rankings)], list[Message]()
+            notes = [explanation(data, rankings), *glitch_notes(data, glitches)]
+            warnings = list[Message]()
             for output, ranking in zip(data.outputs, rankings, strict=True):
                 notes += set_aside_notes(data, output, ranking.held, ranking.outliers)
                 taken_out = warnings if is_step_test(data) else notes
                 taken_out += step_messages(data, output, ranking.steps)
-            aside = np.flatnonzero(np.transpose(masks)).tolist()
-            steps = [list(ranking.steps) for ranking in rankings]
             selection = replace(
-                selection, set_aside=aside, steps=steps, notes=notes, warnings=warnings
+                selection,
+                set_aside=np.flatnonzero(np.transpose(masks)).tolist(),
+                glitches=np.flatnonzero(glitches).tolist(),
+                steps=[list(ranking.steps) for ranking in rankings],
+                notes=notes,
+                warnings=warnings,
             )
         return Findings(chosen=chosen, search=table, selection=selection)
 
