@@ -33,10 +33,14 @@ class Experiment:
         return replace(self, u=self.u[:rows], y=self.y[:rows], times=times)
 
     def earlier(self, channel: int, rows: int) -> Vector:
-        """Return an input, or past those an output, so many rows ago; at first, its first value."""
+        """Return an input, or past those an output, so many rows ago; at first, its first value
+        or the one known from `before`."""
         inputs = self.u.shape[1]
         signal = self.u[:, channel] if channel < inputs else self.y[:, channel - inputs]
-        return signal[np.maximum(np.arange(len(signal)) - rows, 0)]
+        found = signal[np.maximum(np.arange(len(signal)) - rows, 0)]
+        if channel < inputs and self.before is not None:
+            found[:rows] = self.before[channel]
+        return found
 
     def row_times(self, sample_time: float) -> Vector:
         return sample_time * np.arange(float(len(self))) if self.times is None else self.times

@@ -17,6 +17,7 @@ from core.language.graph import (
     total,
     where,
 )
+from core.language.lookup import Lookup
 
 
 def digamma(x: Node) -> Node:
@@ -53,7 +54,8 @@ _SLOPES: dict[str, Callable[[Node, Node], Node]] = {
 
 def _slope(node: Node, i: int) -> Node:
     if node.op == "solved":
-        return solved(node.value.differentiated(i), node.args)
+        flat = isinstance(node.value.routine, Lookup)
+        return ZERO if flat else solved(node.value.differentiated(i), node.args)
     a, b = node.args[0], node.args[-1]
     match node.op:
         case "*" | "chain":

@@ -15,8 +15,8 @@ _LARGEST_UNROLLED_POWER = 32
 
 
 class Node:
-    """An operation on `args`. `value` is a constant's number, a variable's name, a `Table`, or
-    the `routines.Entry` of a node that is `solved`.
+    """An operation on `args`. `value` is a constant's number, the name of a variable or of a
+    delayed input, a `Table`, or the `routines.Entry` of a node that is `solved`.
 
     Build nodes with the operators and the functions of this module; compare them with `is`.
     """
@@ -158,6 +158,11 @@ def solved(entry: Any, args: tuple[Node, ...]) -> Node:
     return _node("solved", args, entry)
 
 
+def delayed(name: str, time: Node) -> Node:
+    """Return an input that long ago, which `core.language.delays` must yet write out."""
+    return _node("delay", (time,), name)
+
+
 def where(condition: Operand, a: Operand, b: Operand) -> Node:
     return apply("where", condition, a, b)
 
@@ -280,3 +285,10 @@ def is_affine(roots: Sequence[Node], unknowns: Iterable[Node]) -> bool:
 
 def is_comparison(node: Node) -> bool:
     return node.op in COMPARISONS
+
+
+def is_corner(node: Node) -> bool:
+    """Whether it is the lesser or the greater of two values."""
+    if node.op != "where" or node.args[0].op not in ("<", "<="):
+        return False
+    return set(node.args[0].args) == set(node.args[1:])

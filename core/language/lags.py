@@ -24,6 +24,11 @@ def lag_key(name: str) -> str:
     return f"#channel {name}"
 
 
+def delay_key(name: str) -> str:
+    """Return the key under which a parser's names hold an input, which may be delayed."""
+    return f"#input {name}"
+
+
 def lags_in(roots: Iterable[Node]) -> tuple[Lag, ...]:
     names = [node.value for node in variables(roots) if node.value.startswith(_PREFIX)]
     return tuple(sorted(Lag(*map(int, name.removeprefix(_PREFIX).split())) for name in names))

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, Self, TypeAlias
 
+from core.language.distributions import DISTRIBUTIONS
 from core.language.graph import Node, depends, is_affine, ordered, substitute, variable, variables
 from core.language.lags import Lag
 from core.language.laws import Law, substituted
@@ -22,6 +23,9 @@ SAMPLE_TIME, STEP_TIME = variable("#dt"), variable("#h")
 # The same two where rows have times of their own. After the last row, they are as before it.
 ROW_GAP, STEP_GAP = variable("#row gap"), variable("#step gap")
 
+# The names of the hidden states that hold random draws begin with this.
+DRAW = "#draw "
+
 # How an input moves between rows.
 Intersample: TypeAlias = Literal["hold", "linear", "band_limited"]
 
@@ -29,6 +33,11 @@ Intersample: TypeAlias = Literal["hold", "linear", "band_limited"]
 def within_step(u: Node) -> tuple[Node, Node]:
     """Return an input that is not held, at the middle of a step and at its end."""
     return variable(f"#middle {u.value}"), variable(f"#end {u.value}")
+
+
+def past_of(u: Node, kind: Intersample) -> Node:
+    """Return the address of the record of an input that moves between rows in that way."""
+    return variable(f"#past {kind} {u.value}")
 
 
 @dataclass(frozen=True)
@@ -42,6 +51,7 @@ class Model:
     bend little over one step's noise, so that their tangents can guide particles. `fading` is the
     number of steps in which deterministic states that feed themselves all but forget. `moving` are
     the inputs that are not held between rows, which transitions may also read `within_step`.
+    `pasts` are the inputs of which laws read the `past_of`.
 
     A model that is `uneven` reads the lengths of its rows and steps from the data. `covariances`
     are those between the noises of transitions i < j. Only Kalman filters read them, so a model
@@ -60,6 +70,7 @@ class Model:
     fading: int | None = None
     moving: tuple[tuple[Node, Intersample], ...] = ()
     lags: tuple[Lag, ...] = ()
+    pasts: tuple[tuple[Node, Intersample], ...] = ()
     uneven: bool = False
     covariances: tuple[tuple[int, int, Node], ...] = ()
 
@@ -68,7 +79,8 @@ class Model:
         """All that a step reads of the inputs, of earlier rows, and of the rows' times."""
         later = [value for u, _ in self.moving for value in within_step(u)]
         gaps = [ROW_GAP, STEP_GAP] if self.uneven else []
-        return [*self.inputs, *later, *(lag.node for lag in self.lags), *gaps]
+        earlier = [*(lag.node for lag in self.lags), *(past_of(*past) for past in self.pasts)]
+        return [*self.inputs, *later, *earlier, *gaps]
 
     @property
     def laws(self) -> tuple[Law, ...]:
@@ -100,6 +112,17 @@ class Model:
     @property
     def has_random_start(self) -> bool:
         return any(law.random for law in self.initial)
+
+    @property
+    def has_counts(self) -> bool:
+        """Whether some state is drawn from the whole numbers."""
+        laws = self.initial + self.transition
+        return any(law.random and DISTRIBUTIONS[law.name].discrete for law in laws)
+
+    @property
+    def has_draws(self) -> bool:
+        """Whether the states that the user knows of are functions of hidden random ones."""
+        return any(x.value.startswith(DRAW) for x in self.states)
 
     @property
     def is_gaussian(self) -> bool:

@@ -11,7 +11,7 @@ from core.errors import SpecError
 from core.language import graph
 from core.language.distributions import SPELLINGS
 from core.language.graph import Node, apply, constant
-from core.language.lags import Lag, lag_key
+from core.language.lags import Lag, delay_key, lag_key
 from core.language.laws import Law, law, point
 from core.language.operations import Table
 from core.wording import suggest
@@ -160,7 +160,7 @@ class _Parser:
             name,
             f"the distribution {name.text} cannot be part of an expression.",
             "A distribution is the whole of an equation: write normal(a*x, s) and not "
-            "a*x + normal(0, s).",
+            "a*x + normal(0, s). Or give it a name in `define`, which any `next` may use.",
         )
 
     def expression(self, weakest: int = _COMPARISON) -> Node:
@@ -235,8 +235,26 @@ class _Parser:
             self.fail(name, f"the rows of a lag are a whole number from 1 to {MAX_LAG}.", usage)
         return Lag(int(self.names[lag_key(channel.text)].value), int(rows.value)).node
 
+    def delay(self, name: _Token) -> Node:
+        self.tokens.pop()
+        channel, usage = self.tokens[-1], "Write delay(name, time), as in delay(u, 2.5)."
+        if channel.kind not in ("name", "quoted") or delay_key(channel.text) not in self.names:
+            cause = f"delay takes an input, and {channel.text!r} is none."
+            self.fail(channel, cause, f"{usage} For a measured output, use lag.")
+        self.tokens.pop()
+        if not self.next_is(","):
+            self.fail(self.tokens[-1], "delay takes a name and a time.", usage)
+        self.tokens.pop()
+        time = self.expression()
+        self.close()
+        if time.op == "constant" and time.value < 0:
+            self.fail(name, "the time of a delay cannot be negative.", usage)
+        return graph.delayed(channel.text, time)
+
     def call(self, name: _Token) -> Node:
         build: Callable[..., Node]
+        if name.text == "delay" and name.text not in self.tables:
+            return self.delay(name)
         if name.text == "lag" and name.text not in self.tables:
             return self.lag(name)
         if name.text in self.tables:

@@ -12,8 +12,11 @@ from functools import cached_property
 from itertools import combinations
 from typing import NamedTuple, TypeAlias
 
+from core.language.calculus import tangents
 from core.language.graph import (
+    ONE,
     Node,
+    depends,
     is_affine,
     is_comparison,
     ordered,
@@ -23,6 +26,7 @@ from core.language.graph import (
     symbols,
     variable,
 )
+from core.language.lookup import Lookup
 
 # The time of a `Flow`, which runs from 0 to 1.
 PROGRESS = variable("#progress")
@@ -32,8 +36,8 @@ Partials: TypeAlias = tuple[int, ...]
 
 
 @dataclass(frozen=True)
-class Flow:
-    """y(1), where dy/ds = `rates`(y, s, c) and s is `PROGRESS`. Its arguments are y(0), then c."""
+class System:
+    """Right-hand sides `rates`(y, c) for some states y. The arguments are the first y, then c."""
 
     rates: tuple[Node, ...]
     states: tuple[Node, ...]
@@ -47,8 +51,14 @@ class Flow:
     def signature(self) -> str:
         """A text that is the same for equal routines, in any process."""
         index = {node: i for i, node in enumerate(ordered(self.rates))}
-        parts = [(node.op, node.value, [index[arg] for arg in node.args]) for node in index]
-        return hashlib.sha256(repr((parts, [index[f] for f in self.rates])).encode()).hexdigest()
+        parts = [(node.op, identity(node), [index[arg] for arg in node.args]) for node in index]
+        text = repr((type(self).__name__, parts, [index[f] for f in self.rates]))
+        return hashlib.sha256(text.encode()).hexdigest()
+
+
+@dataclass(frozen=True)
+class Flow(System):
+    """y(1), where dy/ds = `rates`(y, s, c) and s is `PROGRESS`."""
 
     @cached_property
     def _is_linear(self) -> bool:
@@ -56,6 +66,19 @@ class Flow:
 
     def is_affine_in(self, moves: Sequence[bool]) -> bool:
         return self._is_linear and not any(moves[self.rows :])
+
+
+@dataclass(frozen=True)
+class Repetition(System):
+    """y after y ← `rates`(y, c) has been applied once, and then until its last entry is zero."""
+
+    def is_affine_in(self, moves: Sequence[bool]) -> bool:
+        moving = {y for y, moved in zip(self.states, moves, strict=False) if moved}
+        for _ in self.states:
+            pairs = zip(self.states, self.rates, strict=True)
+            moving |= {y for y, rule in pairs if depends([rule], moving)}
+        counted = self.states[-1] not in moving
+        return counted and not any(moves[self.rows :]) and is_affine(self.rates, moving)
 
 
 @dataclass(frozen=True)
@@ -81,7 +104,7 @@ class Exponential:
         return False
 
 
-Routine: TypeAlias = Flow | Exponential
+Routine: TypeAlias = Flow | Repetition | Exponential | Lookup
 
 
 class Entry(NamedTuple):
@@ -95,6 +118,29 @@ class Entry(NamedTuple):
         return self._replace(partials=tuple(sorted((*self.partials, argument))))
 
 
+def identity(node: Node) -> object:
+    """Return a node's `value` in a form whose text is the same in any process."""
+    if isinstance(entry := node.value, Entry):
+        return entry.routine.signature, entry.row, entry.partials
+    return node.value
+
+
+def variational(flow: System, columns: Sequence[Partials]) -> tuple[list[Node], list[Node]]:
+    """Return variables for the entries of Y (states, columns), and their right-hand sides."""
+    n = flow.rows
+    Y = {one: symbols(f"by {one} ", n) if one else list(flow.states) for one in columns}
+    rates = {columns[0]: list(flow.rates)}
+    for column in columns[1:]:
+        last = column[-1]
+        seeds = {flow.coefficients[last - n]: ONE} if last >= n else {}
+        for lower in columns:
+            if (higher := tuple(sorted((*lower, last)))) in Y:
+                seeds |= dict(zip(Y[lower], Y[higher], strict=True))
+        rates[column] = tangents(rates[column[:-1]], seeds)
+    places = [(column, i) for i in range(n) for column in columns]
+    return [Y[column][i] for column, i in places], [rates[column][i] for column, i in places]
+
+
 def with_lower_orders(wanted: set[Partials]) -> tuple[Partials, ...]:
     """Return the derivatives with all that they are computed from, the value itself first."""
     found = {lower for one in wanted for k in range(len(one) + 1) for lower in combinations(one, k)}
@@ -102,17 +148,24 @@ def with_lower_orders(wanted: set[Partials]) -> tuple[Partials, ...]:
 
 
 def flow(rates: Mapping[Node, Node]) -> list[Node]:
-    """Return each state at `PROGRESS` 1, as a function of the states at 0.
+    """Return each state at `PROGRESS` 1, as a function of the states at 0."""
+    return _solved_by(Flow, rates)
 
-    Each largest part of the rates that stays the same meanwhile becomes one coefficient.
-    """
+
+def repetition(rules: Mapping[Node, Node]) -> list[Node]:
+    """Return each state at the end of a `Repetition`, as a function of the states before it."""
+    return _solved_by(Repetition, rules)
+
+
+def _solved_by(kind: type[Flow | Repetition], rates: Mapping[Node, Node]) -> list[Node]:
+    """Each largest part of the rates that stays the same meanwhile becomes one coefficient."""
     order = ordered(rates.values())
     moving = reached_from([*rates, PROGRESS], order)
     read = [*(arg for node in order if node in moving for arg in node.args), *rates.values()]
     held = list(dict.fromkeys(n for n in read if n not in moving and n.op != "constant"))
     states, coefficients = symbols("state", len(rates)), symbols("coefficient", len(held))
     own = dict(zip([*rates, *held], [*states, *coefficients], strict=True))
-    routine = Flow(tuple(substitute([*rates.values()], own)), tuple(states), tuple(coefficients))
+    routine = kind(tuple(substitute([*rates.values()], own)), tuple(states), tuple(coefficients))
     return [solved(Entry(routine, i), tuple(own)) for i in range(len(rates))]
 
 

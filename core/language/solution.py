@@ -4,7 +4,7 @@ Linear equations with constant coefficients have theirs in matrix exponentials (
 "Computing integrals involving the matrix exponential"). Any others are left to a `Flow`.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import TypeAlias
 
@@ -14,6 +14,7 @@ from core.language.graph import (
     ZERO,
     Node,
     apply,
+    constant,
     depends,
     dot,
     is_affine,
@@ -29,20 +30,36 @@ from core.language.routines import PROGRESS, Entry, Exponential, flow
 # The derivatives of an exponential grow as states⁴, and beyond this cost more than a `Flow`.
 MAX_EXACT_STATES = 8
 # A step is cut at so many switches at most. Any more are left to the solver's control of its error.
-_MOST_SWITCHES = 12
+MOST_SWITCHES = 12
 
 Square: TypeAlias = list[list[Node]]
 # The slope of each state in `PROGRESS`, which is the share of the step that has passed.
 Slopes: TypeAlias = Mapping[Node, Node]
 
 
-def at_end(slopes: Slopes) -> list[Node]:
+def solve(piece: Slopes) -> list[Node]:
+    """Return the states at the end of a piece in which nothing switches."""
+    matrix = linear_part(piece)
+    return flow(piece) if matrix is None else _exact(piece, matrix)
+
+
+def runge_kutta(piece: Slopes) -> list[Node]:
+    """Return the same by one step of the classical method."""
+    rates = [*piece.values()]
+    stages = [substitute(rates, {PROGRESS: ZERO})]
+    for reach in map(constant, (0.5, 0.5, 1.0)):
+        ahead = {x: x + reach * slope for x, slope in zip(piece, stages[-1], strict=True)}
+        stages.append(substitute(rates, ahead | {PROGRESS: reach}))
+    return [
+        x + (a + 2 * (b + c) + d) * (1 / 6) for x, a, b, c, d in zip(piece, *stages, strict=True)
+    ]
+
+
+def at_end(slopes: Slopes, method: Callable[[Slopes], list[Node]] = solve) -> list[Node]:
     """Return the states at the end of the step."""
     states = list(slopes)
     for piece in pieces(slopes):
-        matrix = linear_part(piece)
-        moved = flow(piece) if matrix is None else _exact(piece, matrix)
-        states = substitute(moved, dict(zip(slopes, states, strict=True)))
+        states = substitute(method(piece), dict(zip(slopes, states, strict=True)))
     return states
 
 
@@ -56,7 +73,7 @@ def switches(slopes: Slopes) -> list[Node]:
         and not depends([node], slopes)
         and is_affine(node.args, [PROGRESS])
     ]
-    return found[:_MOST_SWITCHES]
+    return found[:MOST_SWITCHES]
 
 
 def pieces(slopes: Slopes) -> Iterator[Slopes]:

@@ -16,6 +16,7 @@ from core.schema.methods.base import OptimiserSpec
 from core.schema.methods.em import EmSpec
 from core.schema.methods.pe import PeSpec
 from core.schema.methods.states import FilterSpec, SmoothSpec
+from core.schema.models.graph_checks import sums_regimes
 
 if TYPE_CHECKING:
     from core.forms.nonlinear.form import Nonlinear
@@ -29,6 +30,12 @@ _PARTICLE_EM, _PARTICLE_PREDICTOR = (
     "particle.predictor:ParticlePrediction",
 )
 _SCORING = "maximum_likelihood.scoring:FisherScoring"
+_ON_A_CHAIN = {
+    "pe": "maximum_likelihood.chain:ChainLikelihood",
+    "em": "maximum_likelihood.chain:ChainLikelihood",
+    "filter": "analyses.chain:ChainFilter",
+    "smooth": "analyses.chain:ChainSmoother",
+}
 _ONLY_ONE = {
     "mcmc": "mcmc.method:Mcmc",
     "simulate": "analyses.outputs:Outputs",
@@ -103,6 +110,10 @@ def choose(problem: Problem, family: Family) -> Choice:
     if isinstance(spec, PeSpec) and isinstance(family, ByOutput):
         reason = "The outputs share no parameter, so each is fitted alone."
         return Choice("by_output:EachOutput", reason)
+    graph = family.nonlinear() if spec.type in _ON_A_CHAIN else None
+    if graph is not None and sums_regimes(graph.model, spec):
+        reason = "The states take only a few values, so the forward filter is exact."
+        return Choice(_ON_A_CHAIN[spec.type], reason)
     if isinstance(spec, PeSpec):
         return _for_prediction_error(problem, family, spec)
     if not isinstance(spec, EmSpec | FilterSpec | SmoothSpec):
@@ -115,7 +126,6 @@ def choose(problem: Problem, family: Family) -> Choice:
         if exact.has_m_step:
             return Choice("maximum_likelihood.em:ExpectationMaximisation", reason)
         return Choice(_QUASI_NEWTON, f"{reason} Its M-step has no closed form.")
-    graph = family.nonlinear()
     assert graph is not None
     reason = "Particles were asked for." if spec.particles else "No Kalman filter is exact here."
     if isinstance(spec, EmSpec):

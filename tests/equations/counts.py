@@ -54,8 +54,33 @@ def grid_maximum(y, near):
     return -best.fun, np.sqrt(-np.linalg.inv(hessian).diagonal())
 
 
+def daily_influenza(beta=0.005, mu=2.0, rho=0.9):
+    """Return the record, from the day before it, and a binomial epidemic model."""
+    model = equations(
+        {
+            "beta": free(beta, 0, 0.02),
+            "mu": free(mu, 0, 5),
+            "rho": free(rho, 0, 1),
+            "nu": fixed(512 / sum(IN_BED)),
+        },
+        {
+            "S": ("762", "S - infected"),
+            "I": ("1", "I + infected - confined"),
+            "B": ("0", "B + confined - risen"),
+        },
+        {"y": "poisson(rho*B + 1e-6)"},
+        define={
+            "infected": "binomial(S, 1 - exp(-beta*I*dt))",
+            "confined": "binomial(I, 1 - exp(-mu*dt))",
+            "risen": "binomial(B, 1 - exp(-nu*dt))",
+        },
+        substeps=12,
+    )
+    return {"y": [np.nan, *IN_BED]}, model
+
+
 def influenza(beta=0.005, mu=2.0, rho=0.9):
-    """Return the record, at twelve rows a day, and a binomial epidemic model."""
+    """Return the same at twelve rows a day, with the draws written as states."""
     y = np.full(12 * len(IN_BED) + 1, np.nan)
     y[12::12] = IN_BED
     model = equations(

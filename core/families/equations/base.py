@@ -18,6 +18,7 @@ from core.forms.nonlinear.pieces import Cuts, Pieces
 from core.forms.nonlinear.shooting import PlainNoise, Shooting
 from core.forms.nonlinear.skeleton import own_state
 from core.forms.predictor import Predictor
+from core.language.chain import chain_of
 from core.language.model import Model
 from core.problem.problem import Problem
 from core.schema.methods.pe import PeSpec
@@ -65,6 +66,8 @@ class GraphFamily(WithPriors):
     def dynamics(self, theta: Vector) -> Dynamics:
         def kalman_predicts() -> bool:
             # The first θ decides, so that bands do not straddle two predictors.
+            if chain_of(self.form.model):
+                return False
             if self._kalman_predicts is None:
                 asked = getattr(self.problem.method, "predictor", None)
                 suffices = asked != "particle" and kalman_suffices(self.form, theta, TO_PREDICT)
@@ -76,7 +79,8 @@ class GraphFamily(WithPriors):
 
     @property
     def smooth(self) -> bool:
-        return not self.form.model.has_process_noise or self.form.model.is_linear_gaussian
+        model = self.form.model
+        return not model.has_process_noise or model.is_linear_gaussian or bool(chain_of(model))
 
     def check_overflow(self, theta: Vector) -> None:
         self.form.check_overflow(theta)

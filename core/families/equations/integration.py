@@ -28,6 +28,7 @@ from core.families.equations.discrepancy import (
 from core.families.roles import Refinement
 from core.forms.nonlinear.form import Nonlinear
 from core.forms.nonlinear.likelihood import TO_PREDICT, kalman_suffices
+from core.language.delays import undelayed
 from core.language.evaluate import evaluate
 from core.language.graph import variables
 from core.language.model import EXPERIMENT, ROW, SAMPLE_TIME, TIME, Model
@@ -285,9 +286,9 @@ class Integrator:
         values = {node.value: value for node, value in zip(nodes, known, strict=True)}
         first = data.experiments[0]
         values |= {lag.node.value: first.earlier(*lag)[0] for lag in written.lags}
-        means = evaluate([law.mean for law in written.initial.values()], values)
+        means = evaluate(undelayed([law.mean for law in written.initial.values()]), values)
         values |= {x.value: mean for x, mean in zip(written.initial, means, strict=True)}
-        J = np.array([evaluate(slopes, values) for slopes in self._rates.jacobian])
+        J = np.array([evaluate(undelayed(slopes), values) for slopes in self._rates.jacobian])
         speed = np.abs(np.linalg.eigvals(np.nan_to_num(J, posinf=0, neginf=0))).max()
         return max(
             math.ceil(min(float(row * speed) / _NOISY_TURN, _MOST_NOISY_SUBSTEPS)), _LEAST_SUBSTEPS

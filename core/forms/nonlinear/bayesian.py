@@ -14,11 +14,13 @@ from core.forms.linear_gaussian.form import LinearGaussian
 from core.forms.linear_gaussian.sampling import likelihood_of
 from core.forms.nonlinear import conditional, densities
 from core.forms.nonlinear.form import Nonlinear
+from core.forms.nonlinear.forward_density import chain_likelihood
 from core.forms.nonlinear.joint import has_joint, inverse, joint
 from core.forms.nonlinear.paths import draw_paths
 from core.forms.nonlinear.proposal import proposal
 from core.forms.nonlinear.pulls import fitted_tuning, untuned
 from core.forms.nonlinear.timeline import constants
+from core.language.chain import chain_of
 from core.language.distributions import Prior
 from core.language.graph import Node, ordered
 from core.language.model import Model, arguments
@@ -38,6 +40,8 @@ class NonlinearBayesian(Bayesian):
     def __init__(self, form: Nonlinear, parameters: Parameters, linear: LinearGaussian | None):
         super().__init__(parameters)
         self._form, self._model, self._linear = form, form.model, linear
+        # Whether the states can be summed over, or have no noise.
+        self._exact = bool(linear or not form.model.has_process_noise or chain_of(form.model))
         # Compiled code is valid only while these live.
         self._code: list[Any] = []
 
@@ -54,7 +58,7 @@ class NonlinearBayesian(Bayesian):
 
     def optimiser(self, sampler: str) -> Method | None:
         p = self.parameters
-        if self._linear or not self._model.has_process_noise:
+        if self._exact:
             return PeSpec(type="pe")
         stated = np.isin(np.arange(p.size), list(p.priors)) | np.isfinite(p.upper - p.lower)
         # NUTS finds a single mode sooner than EM, which would then only scale default priors.
@@ -70,7 +74,7 @@ class NonlinearBayesian(Bayesian):
         return [weak_normal(0.0, size or 1.0, 0.0) for size in sizes]
 
     def preferred(self, theta: Vector) -> tuple[str, ...]:
-        if self._linear or not self._model.has_process_noise:
+        if self._exact:
             return ("metropolis",) if self._edged else ("metropolis", "nuts")
         particles = ("pmmh",) if self._edged or self._model.memory is None else ("pmmh", "pgas")
         return ("nuts", *particles) if self._one_mode else particles
@@ -89,6 +93,11 @@ class NonlinearBayesian(Bayesian):
     def exact(self, theta: Vector) -> Likelihood | None:
         if self._linear:
             return likelihood_of(self._linear)
+        if chain_of(self._model):
+            free = np.flatnonzero(self.parameters.free)
+            found, code = chain_likelihood(self._form, theta, free, not self._edged)
+            self._code.append(code)
+            return found
         return None if self._model.has_process_noise else self._joint(theta)
 
     def differentiable(self, theta: Vector) -> Likelihood | None:
@@ -97,7 +106,7 @@ class NonlinearBayesian(Bayesian):
 
     def log_likelihood(self, theta: Vector) -> float | None:
         known = self._linear or not (self._model.has_process_noise or self._model.has_random_start)
-        return super().log_likelihood(theta) if known else None
+        return super().log_likelihood(theta) if known or chain_of(self._model) else None
 
     def _joint(self, theta: Vector) -> Likelihood | None:
         model, form, signals = self._model, self._form, self._form.timeline.signals

@@ -10,6 +10,7 @@ from core.arrays import Array, Matrix, Vector
 from core.data.records import Experiment
 from core.forms.nonlinear.extended import carry_at, forecaster
 from core.forms.nonlinear.form import Nonlinear
+from core.forms.nonlinear.forward import forward
 from core.forms.nonlinear.skeleton import (
     by_state,
     carry_of,
@@ -18,6 +19,7 @@ from core.forms.nonlinear.skeleton import (
     own_state,
     skeleton,
 )
+from core.language.chain import chain_of
 from core.language.graph import symbols
 from core.language.laws import point
 from core.schema.models.graph_checks import MAX_EXTENDED_STATES
@@ -34,8 +36,9 @@ Pass: TypeAlias = Callable[[Array | None, Matrix, slice], tuple[Array, Array]]
 
 @dataclass(frozen=True)
 class NonlinearDynamics:
-    """Outputs are means over the noise: exact for linear or deterministic models, and otherwise
-    over particles with fixed random numbers, or by the extended Kalman filter if `extended`.
+    """Outputs are means over the noise: exact for linear or deterministic models and for hidden
+    Markov chains, and otherwise over particles with fixed random numbers, or by the extended Kalman
+    filter if `extended`.
 
     A random initial state keeps its own distribution in the form's own experiments if `own`.
     """
@@ -63,7 +66,7 @@ class NonlinearDynamics:
     ) -> Track:
         form, model = self._on(experiment), self.form.model
         (start, known), signals = self._start(form, state), form.timeline.signals
-        if model.has_process_noise:
+        if model.has_process_noise or (model.has_counts and not known):
             keeps = state is None and model.has_random_start and self._is_own(experiment)
             run = self._pass(
                 form, start if known and not keeps else None, self.extended(), horizon=horizon
@@ -90,7 +93,8 @@ class NonlinearDynamics:
             return np.concatenate([state, guess[len(state) :]]), True
         rows = line.experiments[0].settle or (_REMEMBERED if model.has_process_noise else len(line))
         head = line.signals[: (rows - 1) * line.substeps + 1]
-        if np.isnan(line.y[: len(head)]).all():
+        # A fitted state would be no whole number.
+        if model.has_counts or np.isnan(line.y[: len(head)]).all():
             return guess, False
         if id(experiment := line.experiments[0]) not in self._fitted:
             state = fit_state(model, constants, head, guess, self.form.data.output_moments[1])
@@ -127,6 +131,8 @@ class NonlinearDynamics:
         horizon: int = 1,
     ) -> Pass:
         model, theta = form.model, self.theta
+        if chain_of(model) and (start is None or _is_sure(form, theta, start)):
+            return _by_regimes(form, theta)
         if kalman:
             recursion, constants = forecaster(model), form.constants(theta)
             first = np.zeros(recursion.size)
@@ -161,6 +167,25 @@ class NonlinearDynamics:
     def _track(form: Nonlinear, forecasts: Array, start: Vector) -> Track:
         rows = forecasts[:: form.timeline.substeps]
         return Track(rows[:, 0].copy(), start[: len(form.reported)], rows[:, 1].copy())
+
+
+def _is_sure(form: Nonlinear, theta: Vector, start: Vector) -> bool:
+    """Whether the model itself always begins at that state."""
+    own = own_state(form.model, form.constants(theta), form.timeline.signals)
+    return not form.model.has_random_start and np.array_equal(start, own)
+
+
+def _by_regimes(form: Nonlinear, theta: Vector) -> Pass:
+    recursion, constants = forward(form.model).forecaster, form.constants(theta)
+
+    def run(carry: Array | None, signals: Matrix, steps: slice) -> tuple[Array, Array]:
+        carry, part = np.zeros(recursion.size) if carry is None else carry.copy(), signals[steps]
+        forecasts = np.full((len(part), 2, len(form.model.outputs)), np.nan)
+        rows = slice(-(steps.start or 0) % form.model.substeps, None, form.model.substeps)
+        forecasts[rows] = recursion.run(constants, part[rows], carry).reshape(forecasts[rows].shape)
+        return forecasts, carry
+
+    return run
 
 
 def _ahead(form: Nonlinear, run: Pass, horizon: int) -> Array:

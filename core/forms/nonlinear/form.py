@@ -21,6 +21,7 @@ from core.language.model import EXPERIMENT, ROW, SAMPLE_TIME, STEP_TIME, TIME, M
 from core.numerics.codegen.native import padded
 from core.numerics.optimiser.scoring import Box
 from core.numerics.random import draw, split
+from core.numerics.solvers.linking import solve
 from core.schema.results import Message
 from core.schema.theta import Parameters
 
@@ -107,7 +108,9 @@ class Nonlinear:
             line = self.timeline
             signals = line.signals[line.spans[i]]
             measured, span = np.arange(0, len(signals), line.substeps), slice(0, len(signals))
-            form.timeline = Timeline(signals, measured, (span,), (experiment,), line.substeps)
+            form.timeline = replace(
+                line, signals=signals, measured=measured, spans=(span,), experiments=(experiment,)
+            )
         return form
 
     def head(self, steps: int) -> "Nonlinear":
@@ -126,7 +129,9 @@ class Nonlinear:
         values = self.values(theta) | {n.value: x for n, x in zip(nodes, rows.T, strict=True)}
         y = experiment.y.copy()
         for j, law in enumerate(self.model.outputs):
-            args = np.broadcast_arrays(*evaluate(law.args, values), *np.zeros((2, len(y))))[:3]
+            args = np.broadcast_arrays(*evaluate(law.args, values, solve), *np.zeros((2, len(y))))[
+                :3
+            ]
             for t in np.flatnonzero(~np.isnan(y[:, j])).tolist():
                 y[t, j] = draw(CODES[law.name], split(2, j), t, *(float(a[t]) for a in args))
         return Nonlinear(self.model, replace(self.data, experiments=(replace(experiment, y=y),)))
@@ -244,7 +249,7 @@ class Nonlinear:
         values = self.values(theta) | {node.value: value for node, value in known}
         others = range(len(model.outputs))
         alone = [symbolic.measured(model.outputs, [j for j in others if j != i]) for i in others]
-        densities = evaluate(alone, values)
+        densities = evaluate(alone, values, solve)
         for i, density in enumerate(densities):
             if not (density < np.inf).all():
                 return model.field(2 * n + i), True

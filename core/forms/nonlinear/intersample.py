@@ -3,12 +3,14 @@
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from core.arrays import Vector
+from core.arrays import Matrix, Vector
 from core.language.model import Intersample
 
 # The rows on each side that a sinc takes in, and the shape of its Kaiser window. A sine of up to
 # 0.4 cycles a row comes out within 0.01% of its amplitude.
 _REACH, _BETA = 16, 9.5
+# The parabolas in a row that stand for such a signal's past.
+_PARABOLAS = 8
 
 
 def refined(signal: Vector, parts: int, kind: Intersample) -> Vector:
@@ -26,3 +28,27 @@ def refined(signal: Vector, parts: int, kind: Intersample) -> Vector:
     longer = np.pad(signal, (reach - 1, reach + 1), "reflect", reflect_type="odd")
     fine: Vector = (sliding_window_view(longer, 2 * reach) @ (taps / taps.sum(axis=0))).ravel()
     return fine[: len(signal) * parts + 1]
+
+
+def stretches(signal: Vector, times: Vector, before: float, kind: Intersample) -> Matrix:
+    """Return what a `Lookup` gives for each stretch on which the signal is one polynomial.
+
+    It is `before` until the first row, and keeps its last value after the last.
+    """
+    if kind == "band_limited" and len(times) > 1:
+        halves = refined(signal, 2 * _PARABOLAS, kind)[: 2 * _PARABOLAS * (len(times) - 1) + 1]
+        signal, times = halves[::2], np.linspace(0.0, times[-1], len(halves) // 2 + 1)
+        bulges = 4 * halves[1::2] - 2 * (signal[:-1] + signal[1:])
+    else:
+        bulges = np.zeros(len(times) - 1)
+    lengths = np.diff(times)
+    rises = np.diff(signal) * (kind != "hold")
+    # Of rows at one time only the last begins a stretch.
+    kept = lengths > 0
+    lengths, rises, bulges = lengths[kept], rises[kept], bulges[kept]
+    begins = np.r_[0.0, times[:-1][kept], times[-1]]
+    shapes = np.column_stack([signal[:-1][kept], (rises + bulges) / lengths, -bulges / lengths**2])
+    shapes = np.vstack([[before, 0.0, 0.0], shapes, [signal[-1], 0.0, 0.0]])
+    new = np.r_[True, (shapes[1:] != shapes[:-1]).any(axis=1) | shapes[1:, 1:].any(axis=1)]
+    begins = begins[new]
+    return np.column_stack([begins, np.append(begins[1:], np.inf), shapes[new]])

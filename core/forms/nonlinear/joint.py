@@ -62,8 +62,7 @@ class Joint:
 
 
 def has_joint(model: Model) -> bool:
-    laws = model.initial + model.transition
-    return not any(law.random and DISTRIBUTIONS[law.name].discrete for law in laws)
+    return not model.has_counts
 
 
 def _from_latent(law: Law, z: Node, stiffness: Node, pull: Node) -> tuple[Node, Node]:

@@ -9,6 +9,7 @@ import numpy as np
 from core.arrays import Indices, Matrix, Vector
 from core.forms.nonlinear.extended import extended
 from core.forms.nonlinear.form import Nonlinear
+from core.forms.nonlinear.forward import forward
 from core.forms.nonlinear.recursion import Recursion
 from core.forms.nonlinear.skeleton import HOLD, noiseless
 from core.forms.nonlinear.timeline import Symbolic, by_structure
@@ -30,8 +31,9 @@ from core.numerics.codegen.native import padded
 from core.numerics.optimiser.scoring import Quadratic
 from core.schema.models.graph_checks import MAX_EXTENDED_STATES
 
-# Exact for deterministic states; the extended Kalman filter; and that filter about a given path.
-Kind: TypeAlias = Literal["deterministic", "extended", "anchored"]
+# Exact for deterministic states; exact for a hidden Markov chain; the extended Kalman filter; and
+# that filter about a given path.
+Kind: TypeAlias = Literal["deterministic", "forward", "extended", "anchored"]
 
 # Steps at a time, so that their sensitivities stay in the cache.
 _CHUNK = 4096
@@ -42,6 +44,9 @@ _ROBUST = {"huber": (1.345, 0.82137, 1.345), "absolute": (0.003, 0.0023937, 0.4)
 # extended Kalman filter does: to estimate from a start, and to predict at an estimate.
 _TO_ESTIMATE, TO_PREDICT = 0.25, 0.05
 _PROBE_STEPS, _PROBE_PARTICLES = 2000, 500
+# The least eigenvalue of a complete information's correlation form, and the least share of that
+# information that a step counts on.
+_FLAT, _LEAST_SHARE = 1e-14, 1e-3
 
 
 def _robust(law: Law, y: Node, loss: str) -> tuple[Node, Terms, list[Node]]:
@@ -77,6 +82,8 @@ def scored(ys: Sequence[Node], laws: Sequence[Law], loss: str) -> tuple[list[Nod
 
 @by_structure
 def _recursion(model: Model, kind: Kind, loss: str) -> Recursion:
+    if kind == "forward":
+        return forward(model).informed
     step = Symbolic(model)
     if kind == "deterministic":
         results, weights = scored(step.y, step.outputs(states := noiseless(step)), loss)
@@ -95,9 +102,13 @@ class Likelihood:
     kind: Kind
     loss: str = "quadratic"
 
+    @property
+    def _signals(self) -> Matrix:
+        return self.form.timeline.rows if self.kind == "forward" else self.form.timeline.signals
+
     def value(self, theta: Vector) -> float:
         recursion = _recursion(self.form.model, self.kind, self.loss)
-        signals, carry = self.form.timeline.signals, np.zeros(recursion.size)
+        signals, carry = self._signals, np.zeros(recursion.size)
         value = float(recursion.run(self.form.constants(theta), signals, carry)[:, 0].sum())
         return value if np.isfinite(value) else -np.inf
 
@@ -106,10 +117,13 @@ class Likelihood:
         if not len(thetas):
             return np.empty(0)
         recursion = _recursion(self.form.model, self.kind, self.loss)
-        return recursion.totals(self.form.constants(thetas[0]), self.form.timeline.signals, thetas)
+        return recursion.totals(self.form.constants(thetas[0]), self._signals, thetas)
 
     def evaluate(self, theta: Vector, path: Matrix | None = None) -> Quadratic:
-        return self._sums(theta, path, False)[0]
+        model, outer = self._sums(theta, path, self.kind == "forward")
+        if self.kind == "forward" and model.finite and len(self.free):
+            return model._replace(information=_at_most(outer, model.information))
+        return model
 
     def sandwich(self, theta: Vector) -> tuple[Matrix, Matrix]:
         """Return the mean curvature, and the sum of the outer products of each step's score."""
@@ -118,7 +132,7 @@ class Likelihood:
 
     def _sums(self, theta: Vector, path: Matrix | None, bends: bool) -> tuple[Quadratic, Matrix]:
         recursion, size = _recursion(self.form.model, self.kind, self.loss), len(self.free)
-        constants, signals = self.form.constants(theta), self.form.timeline.signals
+        constants, signals = self.form.constants(theta), self._signals
         series = signals if path is None else np.hstack([np.roll(path, 1, axis=0), path])
         by_theta = np.zeros((len(theta), padded(size)))
         by_theta[self.free, np.arange(size)] = 1.0
@@ -138,6 +152,21 @@ class Likelihood:
             value, score = value + results[:, 0].sum(), score + scores.sum(axis=0)
             outer += scores.T @ scores if bends else 0.0
         return Quadratic(float(value), score, information), outer
+
+
+def _at_most(outer: Matrix, complete: Matrix) -> Matrix:
+    """Return the outer products of the rows' scores, but nowhere above the complete information.
+
+    Near a maximum those are the information (Berndt, Hall, Hall and Hausman, 1974). Far from it
+    they are far too large, and steps on the complete information go as fast as EM's.
+    """
+    scale = np.sqrt(complete.diagonal())
+    scale = np.outer(scale := np.where(scale > 0, scale, 1.0), scale)
+    sizes, axes = np.linalg.eigh(complete / scale)
+    roots = np.sqrt(sizes.clip(_FLAT))
+    shares, turn = np.linalg.eigh((axes / roots).T @ (outer / scale) @ (axes / roots))
+    factor = (axes * roots) @ turn
+    return np.asarray((factor * shares.clip(_LEAST_SHARE, 1.0)) @ factor.T * scale)
 
 
 def kalman_suffices(form: Nonlinear, theta: Vector, margin: float) -> bool:

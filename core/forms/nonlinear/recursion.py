@@ -54,6 +54,11 @@ class Recursion:
             Slot(writes=changes[self.size :], lanes=True, moves=True),
         )
 
+    @property
+    def functions(self) -> tuple[Function, Function]:
+        """Those behind `run` and `differentiate`, for a kernel to call."""
+        return self._values, self._tangents
+
     def run(
         self, constants: Vector, signals: Matrix, carry: Vector, series: Matrix | None = None
     ) -> Matrix:

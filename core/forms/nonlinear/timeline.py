@@ -10,7 +10,7 @@ import numpy as np
 
 from core.arrays import Indices, Matrix, Vector
 from core.data.records import Experiment
-from core.forms.nonlinear.intersample import refined
+from core.forms.nonlinear.intersample import refined, stretches
 from core.language.graph import Node, is_known, substitute, symbols, total, variable, where
 from core.language.laws import Law, substituted
 from core.language.model import EXPERIMENT, PHASE, ROW, SAMPLE_TIME, STEP_TIME, TIME, Model
@@ -18,6 +18,7 @@ from core.numerics.codegen.loops import Loops, Slot
 from core.numerics.codegen.native import Function
 from core.numerics.compiled import bare
 from core.numerics.solvers.linking import compile_linked
+from core.numerics.solvers.lookup import record
 
 F = TypeVar("F", bound=Callable[..., object])
 
@@ -41,12 +42,13 @@ class Symbolic:
         self._earlier = dict(zip(self.now, before, strict=True))
         self.transition = substituted(model.transition, self._earlier)
 
+    def earlier(self, roots: Sequence[Node]) -> list[Node]:
+        """Return the roots as a transition reads them: with the signals of the step before."""
+        return substitute(roots, self._earlier)
+
     def covariances(self) -> dict[tuple[int, int], Node]:
         """Return those between the noises that enter states i < j in this step."""
-        return {
-            (i, j): where(FIRST, 0, *substitute([c], self._earlier))
-            for i, j, c in self.model.covariances
-        }
+        return {(i, j): where(FIRST, 0, *self.earlier([c])) for i, j, c in self.model.covariances}
 
     def entering(self, part: Callable[[Law, int], Node]) -> list[Node]:
         """Return `part(law, i)` for each state i, of its initial law or its transition."""
@@ -85,6 +87,7 @@ class Timeline:
     """`signals` (steps, columns) of all experiments, end to end, with the outputs last.
 
     `measured` is the step of each row of data, and `spans` are the steps of each experiment.
+    The signals hold the addresses of the `pasts`, and so must not outlive this object.
     """
 
     signals: Matrix
@@ -92,9 +95,15 @@ class Timeline:
     spans: tuple[slice, ...]
     experiments: Sequence[Experiment]
     substeps: int
+    pasts: Sequence[Sequence[Vector]]
 
     def __len__(self) -> int:
         return len(self.signals)
+
+    @functools.cached_property
+    def rows(self) -> Matrix:
+        """The signals of the `measured` steps alone."""
+        return self.signals if self.substeps == 1 else self.signals[self.measured]
 
     @property
     def y(self) -> Matrix:
@@ -115,15 +124,27 @@ class Timeline:
 
 def timeline(experiments: Sequence[Experiment], sample_time: float, model: Model) -> Timeline:
     substeps = model.substeps
-    parts = [_signals(one, i, sample_time, model) for i, one in enumerate(experiments)]
+    pasts = [_pasts(one, sample_time, model) for one in experiments]
+    parts = [_signals(one, i, sample_time, model, pasts[i]) for i, one in enumerate(experiments)]
     ends = list(accumulate(map(len, parts)))
     spans = tuple(slice(end - len(part), end) for part, end in zip(parts, ends, strict=True))
     measured = np.concatenate([np.arange(span.start, span.stop, substeps) for span in spans])
     signals = parts[0] if len(parts) == 1 else np.concatenate(parts)
-    return Timeline(signals, measured, spans, experiments, substeps)
+    return Timeline(signals, measured, spans, experiments, substeps, pasts)
 
 
-def _signals(experiment: Experiment, number: int, sample_time: float, model: Model) -> Matrix:
+def _pasts(experiment: Experiment, sample_time: float, model: Model) -> list[Vector]:
+    records = []
+    for u, kind in model.pasts if len(experiment) else ():
+        i, times = model.inputs.index(u), experiment.row_times(sample_time)
+        before = experiment.inputs_at_rest[i]
+        records.append(record(stretches(experiment.u[:, i], times, before, kind)))
+    return records
+
+
+def _signals(
+    experiment: Experiment, number: int, sample_time: float, model: Model, pasts: Sequence[Vector]
+) -> Matrix:
     substeps, nu = model.substeps, experiment.u.shape[1]
     steps, width = max((len(experiment) - 1) * substeps + 1, 0), 4 + len(model.drives)
     signals = np.empty((steps, 1 + 2 * width + experiment.y.shape[1]))
@@ -141,6 +162,8 @@ def _signals(experiment: Experiment, number: int, sample_time: float, model: Mod
             write(column, halves[ahead::2])
     for column, lag in enumerate(model.lags, 5 + nu + 2 * len(model.moving)):
         write(column, experiment.earlier(*lag).repeat(substeps))
+    for column, past in enumerate(pasts, 5 + nu + 2 * len(model.moving) + len(model.lags)):
+        write(column, np.full(steps, float(past.ctypes.data)))
     assert model.uneven or experiment.times is None
     if model.uneven and steps:
         gaps = np.diff(times := experiment.row_times(sample_time))

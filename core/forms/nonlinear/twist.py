@@ -38,6 +38,7 @@ from core.language.graph import (
     dot,
     exp,
     is_comparison,
+    is_corner,
     is_known,
     log,
     sqrt,
@@ -208,20 +209,13 @@ def can_twist(form: Nonlinear) -> bool:
     return n <= MAX_EXTENDED_STATES and len(form.timeline) * 2 * n * (n + 2) <= _MOST_ENTRIES
 
 
-def _is_corner(node: Node) -> bool:
-    """Whether it is the lesser or the greater of two values."""
-    if node.op != "where" or node.args[0].op not in ("<", "<="):
-        return False
-    return set(node.args[0].args) == set(node.args[1:])
-
-
 @by_structure
 def is_differentiable(model: Model) -> bool:
     """Whether the states are normal and no density jumps as they move, as `Twist.score` needs.
 
     The corner of a `min` or `max` is no jump.
     """
-    used = [arg for node in model.nodes if not _is_corner(node) for arg in node.args]
+    used = [arg for node in model.nodes if not is_corner(node) for arg in node.args]
     used += arguments(model.laws)
     jumps = [n for n in used if is_comparison(n) or n.op in ("floor", "sign")]
     edged = [a for law in model.outputs if law.name in ("uniform", "binomial") for a in law.args]

@@ -32,7 +32,7 @@ _HEAD_TOLERANCE, _HEAD_ITERATIONS, _HEAD_REACH = 0.5, 20, 0.5
 _PARTICLES_TO_EXPLAIN = 100
 
 
-class _Phase(DescentPhase):
+class ScoringPhase(DescentPhase):
     """Points are the free entries of θ; the others are `held`, and the same for every start."""
 
     name = "scoring"
@@ -71,11 +71,14 @@ class FisherScoring(MaximumLikelihood):
         box, phases, rows = form.box(family.parameters, free), [], _HEAD_ROWS_EACH * len(free)
         while 0 < rows < min(form.data.rows // 2, _LONGEST_HEAD):
             head = replace(self._likelihood, form=form.head(rows * form.model.substeps))
-            phase = _Phase(head, held, replace(box, reach=_HEAD_REACH), _HEAD_TOLERANCE)
+            phase = ScoringPhase(head, held, replace(box, reach=_HEAD_REACH), _HEAD_TOLERANCE)
             phase.role, phase.most_iterations = "start", _HEAD_ITERATIONS
             phases.append(phase)
             rows *= _HEAD_GROWTH
-        self.phases = [*phases, _Phase(self._likelihood, held, box, spec.tolerance or TOLERANCE)]
+        self.phases = [
+            *phases,
+            ScoringPhase(self._likelihood, held, box, spec.tolerance or TOLERANCE),
+        ]
 
     def failure(self, theta: Vector, cause: str) -> EstimationError:
         form = self._likelihood.form

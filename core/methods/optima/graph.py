@@ -11,6 +11,7 @@ from core.arrays import Indices, Matrix, Vector
 from core.families.base import Family
 from core.forms.nonlinear.form import Nonlinear
 from core.forms.nonlinear.likelihood import Kind, Likelihood
+from core.language.chain import chain_of
 from core.methods.optima.landscape import Landscape, LogPrior, standard_errors
 from core.numerics.optimiser.scoring import Box, Quadratic, Scoring
 
@@ -140,6 +141,8 @@ class Terrain:
         simulates = getattr(method, "focus", None) == "simulation"
         random = model.has_random_start or (model.has_process_noise and not simulates)
         kind: Kind = "extended" if random else "deterministic"
+        if random and chain_of(model) and getattr(method, "loss", "quadratic") == "quadratic":
+            kind, random = "forward", False
         likelihood = Likelihood(form, free, kind, getattr(method, "loss", "quadratic"))
         forms = _excerpts(form, len(free))
         self.spreads = np.flatnonzero(np.isin(free, model.spreads()))

@@ -8,6 +8,7 @@ from core.arrays import Matrix, Vector
 from core.forms.nonlinear.filter import GAIN, SIZE
 from core.forms.nonlinear.form import Nonlinear
 from core.forms.nonlinear.likelihood import Likelihood
+from core.language.chain import chain_of
 from core.methods.particle.filters import LogLikelihood, best_filter
 from core.numerics.random import split
 from core.schema.models.graph_checks import MAX_EXTENDED_STATES
@@ -35,6 +36,8 @@ def log_likelihood(
     model = form.model
     if not (model.has_process_noise or model.has_random_start):
         return LogLikelihood(form.filter(theta, key, 1).log_likelihood, 0.0)
+    if chain_of(model):
+        return LogLikelihood(Likelihood(form, np.empty(0, int), "forward").value(theta), 0.0)
     if model.is_linear_gaussian and len(model.states) <= MAX_EXTENDED_STATES:
         return LogLikelihood(Likelihood(form, np.empty(0, int), "extended").value(theta), 0.0)
     pilot = best_filter(form, theta, split(key, 0), path, _CHECK_WORK)

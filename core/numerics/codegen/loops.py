@@ -10,7 +10,7 @@ from llvmlite import ir
 
 from core.language.graph import Node, ordered
 from core.language.operations import Table
-from core.language.routines import Entry
+from core.language.routines import identity
 from core.numerics.codegen.calls import Caller, calls_in
 from core.numerics.codegen.elementary import DOUBLE, INTEGER, Value
 from core.numerics.codegen.emit import Emitter
@@ -60,11 +60,9 @@ class Loops:
         index = {node: i for i, node in enumerate(self.order)}
         parts: list[Any] = [(s.lanes, s.moves, [index[n] for n in s.writes]) for s in self.slots]
         for node in self.order:
-            value = self.places[node] if node.op == "variable" else node.value
+            value = self.places[node] if node.op == "variable" else identity(node)
             if isinstance(value, Table):
                 value = self.offsets[value], len(value.x)
-            elif isinstance(value, Entry):
-                value = value.routine.signature, value.row, value.partials
             parts.append((node.op, value, [index[arg] for arg in node.args]))
         return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
 

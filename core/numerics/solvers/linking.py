@@ -12,12 +12,12 @@ from numba import types
 
 from core.arrays import Array, Indices
 from core.language.graph import Node, solved, symbols
-from core.language.routines import Flow, Partials, Routine
+from core.language.routines import Exponential, Flow, Partials, Repetition, Routine
 from core.numerics import numba_internals
 from core.numerics.codegen.loops import Loops, Slot
 from core.numerics.codegen.native import Function, compile_loops
 from core.numerics.compiled import OPTIONS
-from core.numerics.solvers import exponential, radau
+from core.numerics.solvers import exponential, lookup, radau, repetition
 
 # What a function calls must live as long as it does.
 _callees: "weakref.WeakKeyDictionary[Function, object]" = weakref.WeakKeyDictionary()
@@ -33,8 +33,12 @@ def _compiled(run: Callable[..., None]) -> Any:
 def _plan(routine: Routine, columns: tuple[Partials, ...]) -> tuple[Indices, list[Function]]:
     if isinstance(routine, Flow):
         run, (plan, functions) = radau.run, radau.plan(routine, columns)
-    else:
+    elif isinstance(routine, Repetition):
+        run, (plan, functions) = repetition.run, repetition.plan(routine, columns, compile_linked)
+    elif isinstance(routine, Exponential):
         run, plan, functions = exponential.run, exponential.plan(routine, columns), []
+    else:
+        run, plan, functions = lookup.run, np.zeros(1, np.int64), []
     plan[0] = _compiled(run).address
     return plan, functions
 

@@ -12,10 +12,10 @@ import numba
 import numpy as np
 
 from core.arrays import Indices, Matrix, Vector
-from core.language.calculus import jacobian, tangents
-from core.language.graph import ONE, Node, ordered, symbols
+from core.language.calculus import jacobian
+from core.language.graph import Node, ordered
 from core.language.operations import Table
-from core.language.routines import PROGRESS, Flow, Partials, has_jumps
+from core.language.routines import PROGRESS, Flow, Partials, has_jumps, variational
 from core.numerics.codegen.loops import Loops, Slot
 from core.numerics.codegen.native import Function, call, compile_loops
 from core.numerics.compiled import bare
@@ -67,7 +67,7 @@ def plan(flow: Flow, columns: Sequence[Partials]) -> tuple[Indices, list[Functio
 
     functions = [
         compiled(flow.states, flow.rates),
-        compiled(*_variational(flow, columns)),
+        compiled(*variational(flow, columns)),
         compiled(flow.states, [a for row in jacobian(flow.rates, flow.states) for a in row]),
     ]
     partials = [k for column in columns for k in (*column, -1, -1)[:2]]
@@ -76,22 +76,6 @@ def plan(flow: Flow, columns: Sequence[Partials]) -> tuple[Indices, list[Functio
     header += [flow.rows + len(flow.coefficients), has_jumps(flow.rates, flow.states)]
     header += [_HEADER + len(partials) + sum(map(len, bits))]
     return np.concatenate([np.array(header + partials, np.int64), *bits]), functions
-
-
-def _variational(flow: Flow, columns: Sequence[Partials]) -> tuple[list[Node], list[Node]]:
-    """Return variables for the entries of Y (states, columns), and their rates."""
-    n = flow.rows
-    Y = {one: symbols(f"by {one} ", n) if one else list(flow.states) for one in columns}
-    rates = {columns[0]: list(flow.rates)}
-    for column in columns[1:]:
-        last = column[-1]
-        seeds = {flow.coefficients[last - n]: ONE} if last >= n else {}
-        for lower in columns:
-            if (higher := tuple(sorted((*lower, last)))) in Y:
-                seeds |= dict(zip(Y[lower], Y[higher], strict=True))
-        rates[column] = tangents(rates[column[:-1]], seeds)
-    places = [(column, i) for i in range(n) for column in columns]
-    return [Y[column][i] for column, i in places], [rates[column][i] for column, i in places]
 
 
 @bare

@@ -13,8 +13,9 @@ from pydantic import BeforeValidator, Field, model_validator
 from core.data.records import Data
 from core.errors import SpecError
 from core.language.continuous import Differential
+from core.language.draws import SUBSTEP, draw_of
 from core.language.graph import ZERO, Node, constant, variable, where
-from core.language.lags import lag_key
+from core.language.lags import delay_key, lag_key
 from core.language.laws import Law, gaussian
 from core.language.model import EXPERIMENT, ROW, SAMPLE_TIME, TIME, Intersample
 from core.language.operations import Table
@@ -22,7 +23,7 @@ from core.language.parser import IDENTIFIER, MAX_LENGTH, mentioned, parse, parse
 from core.language.written import Written
 from core.schema.base import NOT_BOOLEAN, Name, Spec
 from core.schema.methods import MethodSpec
-from core.schema.models import graph_checks
+from core.schema.models import graph_checks, written_checks
 from core.schema.models.base import ModelSpec
 from core.schema.models.registration import (
     ANALYSES,
@@ -100,11 +101,13 @@ class EquationsSpec(ModelSpec):
     outputs: dict[Name, Equation] = Field(min_length=1, max_length=MAX_STATES)
     """A plain expression gets Gaussian noise, whose variance is the parameter `noise_variance`."""
     define: dict[Name, Equation] = Field(default={}, max_length=500)
-    """Names for subexpressions, in any order."""
+    """Names for subexpressions, in any order. A distribution is drawn anew for each move, and every
+    `next` that reads it sees the same value."""
     tables: dict[Name, TableSpec] = Field(default={}, max_length=20)
     substeps: Annotated[int, Field(ge=1, le=MAX_SUBSTEPS), NOT_BOOLEAN] | None = None
-    """The Runge-Kutta steps in a row, for a quicker and rougher integration than the default. More
-    are taken if the error could move an estimate by a standard error."""
+    """The moves by `next` in a row. With a `rate` it is instead the Runge-Kutta steps, for a
+    quicker and rougher integration: more are taken if the error could move an estimate by a
+    standard error."""
     intersample: Intersample | dict[Name, Intersample] = "hold"
     """How a `rate` sees the inputs between rows: for all of them, or by name."""
 
@@ -139,8 +142,9 @@ class EquationsSpec(ModelSpec):
         declared = self._arrays(data)
         # A sign is judged as if each parameter had one value for all experiments.
         shared = [Declared(a.name) if a.by_experiment else a for a in declared]
-        model = self.parsed(data, Parameters(shared, {})).model()
-        positive = graph_checks.never_negative(model)
+        written = self.parsed(data, Parameters(shared, {}))
+        positive = graph_checks.never_negative(written.model())
+        positive |= {d.args[0].value for d in written.delays if d.args[0].op == "variable"}
         return [replace(a, lower=0.0) if a.name in positive else a for a in declared]
 
     def _arrays(self, data: Data) -> list[Declared]:
@@ -196,20 +200,28 @@ class EquationsSpec(ModelSpec):
 
     def _parse(self, data: Data, parameters: tuple[str, ...]) -> Written:
         tables = {name: Table(tuple(t.x), tuple(t.y)) for name, t in self.tables.items()}
-        names = self._names(data, parameters, tables)
+        names, draws = self._names(data, parameters, tables)
         differential = Differential(*self._rates(names, tables), self._moving(data))
         laws: tuple[dict[Node, Law], dict[Node, Law]] = {}, {}
         for name, state in self.states.items():
             for part, key in zip(laws, ("initial", "next"), strict=True):
                 if (text := getattr(state, key)) is not None:
                     part[names[name]] = parse_law(text, names, f"model.states.{name}.{key}", tables)
-        return Written(
+        written = Written(
             tuple(map(variable, parameters)),
             tuple(map(variable, data.inputs)),
             *laws,
             differential,
             self._output_laws(data, names, tables),
+            draws,
+            self._repeats,
         )
+        written_checks.check(written)
+        return written
+
+    @property
+    def _repeats(self) -> int:
+        return 1 if self.continuous else self.substeps or 1
 
     @property
     def takes_own_times(self) -> bool:
@@ -258,13 +270,15 @@ class EquationsSpec(ModelSpec):
 
     def _names(
         self, data: Data, parameters: tuple[str, ...], tables: dict[str, Table]
-    ) -> dict[str, Node]:
-        """Return what each name stands for, with the definitions expanded."""
+    ) -> tuple[dict[str, Node], dict[Node, Law]]:
+        """Return what each name stands for, with the definitions expanded; and the draws."""
         if (length := sum(map(len, self._texts))) > MAX_TEXT:
             cause = f"The equations have {length} characters in all, and the limit is {MAX_TEXT}."
             raise SpecError("model", cause, "Name repeated parts in `define`.")
         self._check_names(data)
         names = {n: variable(n) for n in (*parameters, *self.states, *data.inputs)} | _CLOCK
+        names |= {delay_key(name): names[name] for name in data.inputs}
+        names = names if self.continuous else {"substep": SUBSTEP} | names
         for name in (name for name, spec in self.parameters.items() if spec.by_experiment):
             if entries := [variable(n) for n in parameters if n.partition("[")[0] == name]:
                 names[name] = _by_experiment(entries)
@@ -285,9 +299,12 @@ class EquationsSpec(ModelSpec):
             raise SpecError(f"model.define.{circle[0]}", cause, remedy) from None
         # Definitions that come later are never read, but are offered for a misspelt name.
         names |= dict.fromkeys(order, ZERO)
+        draws: dict[Node, Law] = {}
         for name in order:
-            names[name] = parse(self.define[name], names, f"model.define.{name}", tables)
-        return names
+            law = parse_law(self.define[name], names, field := f"model.define.{name}", tables)
+            names[name] = draw_of(field) if law.random else law.mean
+            draws |= {names[name]: law} if law.random else {}
+        return names, draws
 
     def _check_names(self, data: Data) -> None:
         meanings = dict(_RESERVED)
@@ -326,9 +343,10 @@ class EquationsSpec(ModelSpec):
         )
 
     def memory(self, data: Data, parameters: Parameters, method: MethodSpec) -> int:
-        steps = data.rows * ((self.substeps or 4) if self.continuous else 1)
-        signals = len(self._moving(data)) + len(self.parsed(data, parameters).lags)
-        own = graph_checks.memory(steps, len(self.states), data, parameters, method)
+        model = self.parsed(data, parameters).model()
+        steps = data.rows * ((self.substeps or 4) if self.continuous else model.substeps)
+        signals = len(model.moving) + len(model.lags) + 2 * len(model.pasts)
+        own = graph_checks.memory(steps, len(model.states), data, parameters, method)
         return super().memory(data, parameters, method) + own + 48 * steps * signals
 
 
@@ -340,7 +358,7 @@ class _Source:
         self.data = Data((), data.inputs, data.outputs)
         text = spec.model_dump_json(exclude={"parameters", "substeps"})
         varying = tuple(name for name, own in spec.parameters.items() if own.by_experiment)
-        self._key = text, parameters, varying, data.inputs, data.outputs
+        self._key = text, spec._repeats, parameters, varying, data.inputs, data.outputs
 
     def __hash__(self) -> int:
         return hash(self._key)

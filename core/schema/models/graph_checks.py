@@ -7,10 +7,11 @@ import numpy as np
 
 from core.data.records import Data
 from core.errors import SpecError
+from core.language.chain import chain_of
 from core.language.distributions import DISTRIBUTIONS, SPELLINGS
-from core.language.graph import ONE, ZERO, depends, ordered, variables
+from core.language.graph import ONE, ZERO, Node, depends, is_corner, ordered, variables
 from core.language.laws import point
-from core.language.model import MAX_DERIVED_NODES, MAX_NODES, Model, arguments
+from core.language.model import MAX_DERIVED_NODES, MAX_NODES, PHASE, Model, arguments
 from core.schema.methods import MethodSpec
 from core.schema.methods.mcmc import McmcSpec
 from core.schema.theta import Parameters
@@ -32,6 +33,9 @@ def never_negative(model: Model) -> set[str]:
     for law in filter(lambda law: law.random, model.laws):
         signature = DISTRIBUTIONS[law.name]
         for label, node in zip(signature.arguments, law.args, strict=True):
+            # A draw has its own arguments in some steps only.
+            if node.op == "where" and variables(node.args[:1]) == {PHASE}:
+                node = node.args[1]
             while node.op == "sqrt" or (node.op == "/" and node.args[0] is ONE):
                 node = node.args[-1]
             if label in signature.positive and node.op == "variable":
@@ -127,12 +131,15 @@ def _check_sampler(model: Model, method: McmcSpec) -> None:
         field = "method.particles" if method.sampler == "auto" else "method.sampler"
         cause = f"{sampler!r} needs a model with process noise, and this one has none."
         raise SpecError(field, cause, "Use 'auto', with no `particles`.")
+    if sampler in ("metropolis", "nuts") and chain_of(model):
+        return
     if sampler == "metropolis" and model.has_process_noise and not model.is_linear_gaussian:
         cause = "'metropolis' needs a likelihood that can be computed exactly, and here none can."
         raise SpecError("method.sampler", cause, "Use 'auto', 'nuts', 'pmmh' or 'pgas'.")
-    laws = model.initial + model.transition
-    if sampler == "nuts" and any(law.random and DISTRIBUTIONS[law.name].discrete for law in laws):
-        cause = "'nuts' needs a likelihood with a gradient, and a state is discrete."
+    if sampler == "nuts" and model.has_counts:
+        cause = (
+            "'nuts' needs a gradient, and a state is discrete, with too many values to sum over."
+        )
         raise SpecError("method.sampler", cause, "Use 'auto', 'pmmh' or 'pgas'.")
 
 
@@ -224,10 +231,20 @@ def wants_particles(method: MethodSpec) -> bool:
     return bool(getattr(method, "particles", None)) or chosen in ("particle", "pmmh", "pgas")
 
 
+def sums_regimes(model: Model, method: MethodSpec) -> bool:
+    """Whether the model is a hidden Markov chain, and no option calls for another criterion."""
+    plain = (("loss", "quadratic"), ("focus", "prediction"), ("predictor", "auto"))
+    if wants_particles(method) or any(getattr(method, key, own) != own for key, own in plain):
+        return False
+    return chain_of(model) is not None
+
+
 def edge_parameters(model: Model) -> list[int]:
-    """Return the parameters that move the edge of a support: Fisher's identity fails for them."""
+    """Return the parameters that move the edge of a support, or that at which a draw makes a state
+    jump: Fisher's identity fails for them."""
     edges = {"uniform": 2, "binomial": 1}
     reach = variables(arg for law in model.laws for arg in law.args[: edges.get(law.name, 0)])
+    reach |= variables(_jumps(model)) if model.has_draws else set()
     for _ in model.states:
         for x, *laws in zip(model.states, model.initial, model.transition, strict=True):
             if x in reach:
@@ -235,11 +252,18 @@ def edge_parameters(model: Model) -> list[int]:
     return [i for i, p in enumerate(model.parameters) if p in reach]
 
 
+def _jumps(model: Model) -> list[Node]:
+    """Return the comparisons and roundings in deterministic moves, other than a `min` or `max`."""
+    moves = arguments(law for law in model.transition if not law.random)
+    read = [*moves, *(arg for node in ordered(moves) if not is_corner(node) for arg in node.args)]
+    return [node for node in read if node.op in ("<", "<=", "floor")]
+
+
 def _check_em(model: Model, parameters: Parameters) -> None:
     if not (model.has_process_noise or model.has_random_start):
         cause = "No state is random, so there is nothing latent for EM to average over."
         raise SpecError("method.type", cause, "Use 'pe', or give a state process noise.")
-    for i in edge_parameters(model):
+    for i in () if model.has_draws or chain_of(model) else edge_parameters(model):
         if parameters.free[i]:
             cause = "moves the edge of a uniform or binomial distribution, which EM cannot follow."
             raise parameters.error(i, cause, "Fix it, or use 'pe' or 'mcmc'.")
@@ -247,7 +271,7 @@ def _check_em(model: Model, parameters: Parameters) -> None:
 
 def _check_pe(model: Model, method: MethodSpec) -> None:
     simulates = getattr(method, "focus", None) == "simulation"
-    if simulates or not model.has_process_noise:
+    if simulates or not model.has_process_noise or sums_regimes(model, method):
         return
     if not depends([law.mean for law in model.outputs], model.states):
         cause = "No output's mean depends on a state, so prediction errors say nothing of them."
