@@ -108,9 +108,8 @@ def test_the_epidemic_has_its_published_likelihood_and_can_be_predicted(local):
     result, (value, error) = run(local, columns, model, "filter"), counts.INFLUENZA_MAXIMUM
     assert result.log_likelihood == pytest.approx(value, abs=2 * error)
     predicted = run(local, columns, model, "predict").outputs["y"]
-    assert (
-        np.abs(np.subtract(predicted.value[1:], counts.IN_BED)) < 3 * np.array(predicted.std[1:])
-    ).all()
+    by_states = run(local, *counts.influenza(0.004369, 1.913, 0.999), "predict", 1 / 12)
+    assert predicted.value == pytest.approx(by_states.outputs["y"].value[::12], rel=0.1, abs=3)
 
 
 @pytest.mark.parametrize(
