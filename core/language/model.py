@@ -51,7 +51,8 @@ class Model:
     bend little over one step's noise, so that their tangents can guide particles. `fading` is the
     number of steps in which deterministic states that feed themselves all but forget. `moving` are
     the inputs that are not held between rows, which transitions may also read `within_step`.
-    `pasts` are the inputs of which laws read the `past_of`.
+    `pasts` are the inputs of which laws read the `past_of`, at times that the `delaying` entries of
+    θ move.
 
     A model that is `uneven` reads the lengths of its rows and steps from the data. `covariances`
     are those between the noises of transitions i < j. Only Kalman filters read them, so a model
@@ -71,6 +72,7 @@ class Model:
     moving: tuple[tuple[Node, Intersample], ...] = ()
     lags: tuple[Lag, ...] = ()
     pasts: tuple[tuple[Node, Intersample], ...] = ()
+    delaying: tuple[int, ...] = ()
     uneven: bool = False
     covariances: tuple[tuple[int, int, Node], ...] = ()
 

@@ -8,7 +8,7 @@ from typing import Literal, TypeAlias, get_args
 from core.language.continuous import Differential, once_a_row
 from core.language.delays import delays_in, mean_over_step, value_at
 from core.language.draws import SUBSTEP, moves_of
-from core.language.graph import ONE, ZERO, Node
+from core.language.graph import ONE, ZERO, Node, variables
 from core.language.lags import Lag, lags_in
 from core.language.laws import Law, point, substituted
 from core.language.model import (
@@ -118,7 +118,12 @@ class Written:
         if not self.delays:
             return model
         pasts, read = [(u, k) for u in self.inputs for k in get_args(Intersample)], set(model.nodes)
-        return replace(model, pasts=tuple(past for past in pasts if past_of(*past) in read))
+        times = variables(self.delays)
+        return replace(
+            model,
+            pasts=tuple(past for past in pasts if past_of(*past) in read),
+            delaying=tuple(i for i, p in enumerate(self.parameters) if p in times),
+        )
 
     def _assembled(
         self,

@@ -11,6 +11,7 @@ from core.families import family_for
 from core.forms.nonlinear.likelihood import Likelihood
 from core.problem.resolve import resolve
 from core.schema.job import JobSpec
+from tests.equations.dead_times import lag_and_delay
 from tests.equations.models import equations, fixed, free, job, run
 
 RATES = {
@@ -153,3 +154,14 @@ def test_a_delay_that_has_no_meaning_is_refused(local, rate, said):
     with pytest.raises(SpecError, match=said) as refusal:
         run(local, {"u": u, "y": t}, plant(rate, fixed(1)), "filter")
     assert refusal.value.field == "model.states.x.rate"
+
+
+@pytest.mark.parametrize("seed", [2, 3])
+@pytest.mark.parametrize("method", ["pe", "mcmc"])
+def test_a_long_delay_is_found_from_its_bounds_whatever_the_sign_of_the_gain(local, method, seed):
+    columns, model, truth = lag_and_delay(np.random.default_rng(seed), "white", 400, 150)
+    result = run(local, columns, model, method)
+    assert result.termination == "converged"
+    for name, value in truth.items():
+        found = result.parameters[name]
+        assert abs(found.value - value) < 4 * found.std < 0.5 * abs(value)

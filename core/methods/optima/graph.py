@@ -12,6 +12,10 @@ from core.families.base import Family
 from core.forms.nonlinear.form import Nonlinear
 from core.forms.nonlinear.likelihood import Kind, Likelihood
 from core.language.chain import chain_of
+from core.language.graph import reached_from
+from core.language.lookup import Lookup
+from core.language.model import ROW, TIME
+from core.methods.optima.delays import delay_places, longest_delay
 from core.methods.optima.landscape import Landscape, LogPrior, standard_errors
 from core.numerics.optimiser.scoring import Box, Quadratic, Scoring
 
@@ -44,7 +48,7 @@ class _OnGraph(Landscape):
         self, form: Nonlinear, theta: Vector, free: Indices, prior: LogPrior | None
     ) -> None:
         self._form, self._theta, self._free, self._prior = form, theta, free, prior
-        self.rows = form.data.rows
+        self.rows, self.delays = form.data.rows, delay_places(form, free)
 
     def _thetas(self, points: Matrix) -> Matrix:
         thetas = np.tile(self._theta, (len(points), 1))
@@ -66,7 +70,7 @@ class _Smooth(_OnGraph):
         super().__init__(form := likelihood.form, theta, likelihood.free, prior)
         self._likelihood, self.objective = likelihood, Scoring(self.quadratic, box)
         states = len(form.model.states) if likelihood.kind == "extended" else 0
-        solving = _SOLVER_COST * sum(node.op == "solved" for node in form.model.nodes)
+        solving = _SOLVER_COST * _solved_each_step(form)
         self.cost = len(form.timeline) * (5 + 0.5 * len(form.model.nodes) + 2 * states**3 + solving)
 
     def values(self, points: Matrix) -> Vector:
@@ -77,6 +81,13 @@ class _Smooth(_OnGraph):
         theta[self._free] = x
         found = self._likelihood.evaluate(theta)
         return found if self._prior is None else self._prior.added_to(found, x)
+
+
+def _solved_each_step(form: Nonlinear) -> int:
+    """Return the solver's results in a step, less those that all steps share."""
+    model = form.model
+    moving = reached_from([*model.states, *model.drives, ROW, TIME], model.nodes)
+    return sum(n.op == "solved" and not isinstance(n.value.routine, Lookup) for n in moving)
 
 
 class _Filtered(_OnGraph):
@@ -110,9 +121,10 @@ def _noise(form: Nonlinear, theta: Vector, count: int) -> float:
     return math.sqrt(variance) if variance < _LOST**2 else _LOST
 
 
-def _excerpts(form: Nonlinear, unknowns: int) -> list[Nonlinear]:
+def _excerpts(form: Nonlinear, unknowns: int, delay: int) -> list[Nonlinear]:
     """Return the form on ever more of the first rows of each experiment, and last on them all."""
-    data, rows, forms = form.data, max(_LEAST_ROWS, _ROWS_EACH * unknowns), []
+    data, forms = form.data, []
+    rows = max(_LEAST_ROWS, _ROWS_EACH * unknowns) + delay * len(data.experiments)
     while 2 * rows < data.rows:
         heads = tuple(e.head(max(len(e) * rows // data.rows, 2)) for e in data.experiments)
         forms.append(Nonlinear(form.model, replace(data, experiments=heads)))
@@ -144,7 +156,7 @@ class Terrain:
         if random and chain_of(model) and getattr(method, "loss", "quadratic") == "quadratic":
             kind, random = "forward", False
         likelihood = Likelihood(form, free, kind, getattr(method, "loss", "quadratic"))
-        forms = _excerpts(form, len(free))
+        forms = _excerpts(form, len(free), longest_delay(form, theta, family.parameters.upper))
         self.spreads = np.flatnonzero(np.isin(free, model.spreads()))
         self.faithful, smooth = True, not random or len(model.states) <= _MOST_KALMAN_STATES
         smooth = smooth and family.has_blind_start

@@ -19,12 +19,14 @@ _STEP = 1e-4
 class Landscape(ABC):
     """A value takes about `cost` nanoseconds, rests on so many `rows`, and has an error of `noise`.
 
-    `objective` is for the optimiser, and is None where there are only values.
+    `objective` is for the optimiser, and is None where there are only values. `delays` are the
+    entries that delay an input.
     """
 
     cost: float
     rows: int
     noise = 0.0
+    delays: Indices = np.empty(0, int)
     objective: Scoring | None = None
 
     @abstractmethod

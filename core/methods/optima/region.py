@@ -49,7 +49,7 @@ class Region:
     def __init__(
         self, parameters: Parameters, free: Indices, start: Vector, priors: Mapping[int, Prior]
     ) -> None:
-        self._parameters, self._free = parameters, free
+        self._parameters, self._free, self.start = parameters, free, start[free]
         # With many parameters, most draws must still keep most of the signs that were given.
         flips, near, stated = min(0.5, 1.5 / len(free)), [], []
         for entry in free.tolist():

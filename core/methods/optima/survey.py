@@ -16,6 +16,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from core.arrays import Indices, Matrix, Vector
+from core.methods.optima.delays import delay_leads
 from core.methods.optima.landscape import Landscape, standard_errors
 from core.methods.optima.region import Region
 from core.numerics.optimiser.descent import Descent, Iterate
@@ -263,6 +264,8 @@ class Survey:
         images = self._region.images(optimum.x, _IMAGES if self.climbs else _DEAR_IMAGES)
         leads = list(images[level.values(images) > optimum.value - self._margin])
         if place == 0:
+            first = not any(one.scanned for one in state.optima)
+            leads += map(self._with_spreads, delay_leads(level, self._region, optimum.x, first))
             peaks = [x for entry in self._shaping.tolist() for x in self._peaks(optimum, entry)]
             others = self._region.exchanges(optimum.x, self._shaping, _EXCHANGES * self.climbs)
             leads += map(self._with_spreads, [*peaks, *others])
