@@ -14,7 +14,7 @@ from races.track import LeftOut, Track
 
 from tests.service.harness import Service
 
-RACES = "polynomial state_space em wiener filters smoothers mcmc pelts evidence margins"
+RACES = "polynomial state_space em wiener filters smoothers mcmc pelts regimes evidence margins"
 HEADER = ["task", "estimator", "job", "peer", "its time", "ratio", "of the job", "target"]
 
 

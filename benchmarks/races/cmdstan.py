@@ -5,17 +5,23 @@ import resource
 import shutil
 import subprocess
 import tempfile
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import harness
 import numpy as np
+from arviz_stats.base.array import array_stats
 
-from races.track import LeftOut
+from races.mcmc import errors
+from races.track import Lap, LeftOut
+from tests.mcmc.posteriors import draws_of
 
 PACKAGE = "cmdstan=2.39.0"
 # The fastest build that Stan's guide offers.
 _MAKE = 'make -s -C "$CMDSTAN" STAN_NO_RANGE_CHECKS=true STANCFLAGS=--O1 "$0"'
+# sysid runs so often. The first is not timed.
+RUNS = 4
 
 
 class Chains(NamedTuple):
@@ -69,3 +75,28 @@ def sample(track, name, data, start, metric="diag_e", chains=4, draws=1000):
         ]
     values = np.array([rows[1:] for rows in files], float)
     return Chains(seconds, dict(zip(files[0][0], np.moveaxis(values, 2, 0), strict=True)))
+
+
+def lap(track, task, peer, names, builds, target):
+    """Race the jobs that `builds` return, each asked for the ESS that the `peer` has reached."""
+    theirs = np.array([peer.draws[name] for name in names])
+    wanted, times, pooled = int(min(map(array_stats.ess, theirs))), [], []
+    for seed, own in zip(reversed(range(RUNS)), builds, strict=True):
+        build = partial(own, target_ess=wanted)
+        seconds = track.local.run(build(track.local) | {"seed": seed}).timing.compute_seconds
+        draws = np.array([draws_of(track.local)[name] for name in names])
+        thousands = min(map(array_stats.ess, draws)) / 1000
+        times.append(seconds / thousands)
+        pooled.append(draws.reshape(len(names), -1))
+    ours, exact = np.hstack(pooled), (theirs.mean(axis=(1, 2)), theirs.std(axis=(1, 2)))
+    shift, widening = errors(ours.mean(axis=1), ours.std(axis=1), exact)
+    return Lap(
+        task,
+        np.mean(times[1:]),
+        track.job(build, repeats=1) / thousands,
+        "CmdStan",
+        1000 * peer.seconds / wanted,
+        target,
+        f"{shift:.3f} sd, {widening:.1%} apart",
+        shift < 0.1 and widening < 0.1,
+    )

@@ -54,7 +54,7 @@ WARNINGS: dict[str, tuple[Level, str]] = {
     "undefined": ("caution", "an expression is undefined"),
 }
 # What a check finds that is no cause for concern. It goes among the notes.
-NOTES = frozenset({"closed_loop", "noise_model_in_doubt", "operating_point"})
+NOTES = frozenset({"closed_loop", "fitted_in_pieces", "noise_model_in_doubt", "operating_point"})
 _OPENINGS = {
     "caution": "Read the warnings before using this result",
     "unusable": "Do not use this result",

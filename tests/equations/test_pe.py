@@ -66,6 +66,11 @@ def test_an_unstable_plant_is_fitted_from_a_stable_start(local):
     assert (np.abs(values(result, *"abg") - [1.05, 1, 0.02]) < 4 * stds(result, *"abg")).all()
     assert result.parameters["noise_variance"].value == pytest.approx(1e-4, rel=0.2)
     assert result.fit.estimation["y"].prediction > 98
+    (note,) = (note for note in result.notes if note.code == "fitted_in_pieces")
+    restarts = result.criteria.parameters - 4
+    assert f"afresh {restarts} times" in note.message
+    # The noise alone has this log-likelihood, give or take 22.
+    assert result.log_likelihood == pytest.approx(-500 * np.log(2 * np.pi * np.e * 1e-4), abs=70)
 
 
 def test_each_experiment_has_its_own_unknown_state_and_validation_settles(local):

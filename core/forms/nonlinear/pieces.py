@@ -67,6 +67,8 @@ class Pieces(Segments):
     def __init__(self, form: Nonlinear, theta: Vector) -> None:
         super().__init__(form, form.timeline.spans)
         self._scale = form.data.output_moments[1]
+        # An estimate asks several times for the `starts` at one θ.
+        self._last: dict[Cuts, tuple[Vector, tuple[Matrix, Mask]]] = {}
         line, total, n = form.timeline, form.data.rows, len(form.model.states)
         rows = max(total // _PIECES, int(total**0.5), 10 * n, total * n // _MOST_STARTS, 1)
         grown = self._growth(theta, slice(min(20 * line.substeps, line.spans[0].stop)))
@@ -102,6 +104,12 @@ class Pieces(Segments):
 
         An experiment starts from the model's initial state, unless that is random.
         """
+        known = self._last.get(cuts)
+        if known is None or not np.array_equal(known[0], theta):
+            known = self._last[cuts] = theta.copy(), self._starts(theta, cuts)
+        return known[1]
+
+    def _starts(self, theta: Vector, cuts: Cuts) -> tuple[Matrix, Mask]:
         form, signals = self._form, self._form.timeline.signals
         first = np.array([signals[piece.start, 0] != 0 for piece in self.steps])
         own, stable = first & form.model.has_random_start, cuts == "needed"

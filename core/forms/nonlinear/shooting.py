@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import compress
 from typing import Self
 
 import numpy as np
@@ -133,9 +134,25 @@ class Shooting(Predictor):
         return theta.clip(self.lower[: self._size], self.upper[: self._size])
 
     def gives_likelihood(self, point: Vector) -> bool:
-        return not (self._form.model.has_process_noise or self._split(point)[1].any())
+        """One simulation of an unstable plant shows only how its rounding errors grow. So its
+        likelihood is that of the pieces, whose states count among the parameters."""
+        if self._form.model.has_process_noise:
+            return False
+        return not self._split(point)[1].any() or self._restarts(point[: self._size]) > 0
+
+    def _restarts(self, theta: Vector) -> int:
+        """Return how often a simulation must start afresh within an experiment."""
+        signals, fresh = self._form.timeline.signals, self._pieces.starts(theta, "needed")[1]
+        return sum(signals[piece.start, 0] == 0 for piece in compress(self._pieces.steps, fresh))
 
     def warnings(self, theta: Vector) -> list[Message]:
+        if self._cuts == "needed" and (restarts := self._restarts(theta)):
+            message = (
+                f"The plant is unstable, so its simulation starts afresh {restarts} times. Unless "
+                "a state has process noise, the log-likelihood is that of those pieces, and the "
+                "criteria count their initial states as parameters."
+            )
+            return [Message(code="fitted_in_pieces", message=message)]
         if self._cuts != "drift":
             return []
         drift, needed = (self._pieces.starts(theta, cuts)[1] for cuts in ("drift", "needed"))

@@ -128,7 +128,8 @@ class EquationsSpec(ModelSpec):
                     {"next": "a*x + u"},
                     {"next": "normal(a*x + u, 0.1)"},
                     {"rate": "u - a*x"},
-                    {"rate": "(t > 1)*u - a*x - 0.01*x^3"},
+                    {"rate": "(t > 1)*delay(u, 0.1) - a*x - 0.01*x^3"},
+                    {"next": "binomial(1, 1/(1 + exp(-a - u)))"},
                 )
             ),
             reasons=dict.fromkeys(RESPONSES, "They need not be linear."),
