@@ -36,3 +36,24 @@ def two_regime_likelihood(y, p11, p22, mu1, mu2):
         total = total + np.log(one + two) + stats.norm.logpdf(0)
         chance = (one * (1 - p11) + two * p22) / (one + two)
     return total
+
+
+def three_regimes(rng, rows=1000):
+    """Return a record, a model that starts with all regimes alike, and one that starts right."""
+    P, z = np.array([[0.9, 0.08, 0.02], [0.05, 0.85, 0.1], [0.1, 0.1, 0.8]]), [0]
+    for _ in range(rows - 1):
+        z.append(rng.choice(3, p=P[z[-1]]))
+    truth = {"a": 1 - P[:, 0], "b": P[:, 2] / (1 - P[:, 0]), "m": [0, 2, 5.0], "s": [0.5, 1, 1.5]}
+    bounds = {"a": (0, 1), "b": (0, 1), "m": (None, None), "s": (0, None)}
+    own = {name: f"where(z == 0, {name}0, where(z == 1, {name}1, {name}2))" for name in truth}
+
+    def model(values):
+        return equations(
+            {f"{n}{i}": free(float(values[n][i]), *bounds[n]) for n in truth for i in range(3)},
+            {"z": ("0", "away*(1 + far)")},
+            {"y": f"normal({own['m']}, {own['s']})"},
+            define={"away": f"binomial(1, {own['a']})", "far": f"binomial(1, {own['b']})"},
+        )
+
+    y = rng.normal(np.take(truth["m"], z), np.take(truth["s"], z))
+    return {"y": y}, model(dict.fromkeys(truth, (0.5,) * 3)), model(truth)

@@ -99,6 +99,13 @@ def test_the_posterior_is_that_by_quadrature(local, sampler):
         assert found.std == pytest.approx(spread, rel=0.1)
 
 
+def test_three_regimes_are_found_from_a_start_with_all_alike_and_none_shrinks_to_a_spike(local):
+    columns, blind, right = chains.three_regimes(np.random.default_rng(0))
+    best, found = run(local, columns, right, "pe", restarts=0), run(local, columns, blind, "pe")
+    assert found.termination == "converged"
+    assert found.log_likelihood == pytest.approx(best.log_likelihood, abs=0.01)
+
+
 def test_a_change_of_variance_that_never_goes_back_is_found(local):
     """No output's mean reads the state, and the rows after the change are far from the others."""
     y = np.random.default_rng(0).standard_normal(100) * np.repeat([1, 100], [60, 40])

@@ -8,7 +8,7 @@ The log-likelihood is Σ log c. Backwards, the smoothed probabilities are γ_i �
 """
 
 import math
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 
@@ -19,8 +19,10 @@ from core.forms.nonlinear.recursion import Recursion
 from core.forms.nonlinear.timeline import FIRST, Symbolic, by_structure
 from core.language.chain import chain_of
 from core.language.graph import (
+    ZERO,
     Node,
     constant,
+    depends,
     dot,
     exp,
     is_known,
@@ -40,6 +42,8 @@ from core.numerics.codegen.native import Function
 _MOST_LEAD = 200.0
 # A probability counts as at least this in the information, which is infinite at zero.
 _LEAST_CHANCE = 1e-8
+# A regime is a spike if its spread is below this share of another's, and it holds so many rows.
+_NARROW, _FEW_ROWS = 0.01, (0.5, 3.5)
 
 
 class Forward:
@@ -96,6 +100,20 @@ class Forward:
         return self._recursion([self.value, *self.filtered])
 
     @cached_property
+    def narrowness(self) -> Recursion | None:
+        """For each regime and each output whose spread it may have to itself: α, and α again if
+        that spread is far below another regime's. None if there is no such output."""
+        results = []
+        for y, laws in zip(self.step.y, zip(*self._outputs, strict=True), strict=True):
+            spreads = [law.spread for law in laws if law.spread is not None]
+            if len(set(spreads)) > 1 and depends(spreads, self.step.model.parameters):
+                widest = reduce(maximum, spreads)
+                for chance, law in zip(self.filtered, laws, strict=True):
+                    held = where(is_known(y), chance, 0)
+                    results += [held, held * ((law.spread or ZERO) < _NARROW * widest)]
+        return self._recursion(results) if results else None
+
+    @cached_property
     def forecaster(self) -> Recursion:
         """The results are the means and then the variances of outputs before they are measured."""
 
@@ -129,6 +147,19 @@ def filtered(form: Nonlinear, theta: Vector) -> tuple[Vector, Matrix]:
     tracker = forward(form.model).tracker
     results = tracker.run(form.constants(theta), form.timeline.rows, np.zeros(tracker.size))
     return results[:, 0], results[:, 1:].copy()
+
+
+def has_spike(form: Nonlinear, theta: Vector) -> bool:
+    """Whether a regime has shrunk onto a few measurements.
+
+    The likelihood grows without bound that way, so the estimate is the best maximum that has no
+    such regime (after Hathaway, 1985).
+    """
+    if (recursion := forward(form.model).narrowness) is None:
+        return False
+    results = recursion.run(form.constants(theta), form.timeline.rows, np.zeros(recursion.size))
+    rows, narrow = results.sum(axis=0).reshape(-1, 2).T
+    return bool(((narrow > _FEW_ROWS[0]) & (rows < _FEW_ROWS[1])).any())
 
 
 def smoothed(form: Nonlinear, theta: Vector, chances: Matrix) -> Matrix:

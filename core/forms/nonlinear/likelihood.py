@@ -9,7 +9,7 @@ import numpy as np
 from core.arrays import Indices, Matrix, Vector
 from core.forms.nonlinear.extended import extended
 from core.forms.nonlinear.form import Nonlinear
-from core.forms.nonlinear.forward import forward
+from core.forms.nonlinear.forward import forward, has_spike
 from core.forms.nonlinear.recursion import Recursion
 from core.forms.nonlinear.skeleton import HOLD, noiseless
 from core.forms.nonlinear.timeline import Symbolic, by_structure
@@ -23,6 +23,7 @@ from core.language.graph import (
     minimum,
     sqrt,
     total,
+    variables,
     where,
 )
 from core.language.laws import Law, Terms
@@ -47,6 +48,8 @@ _PROBE_STEPS, _PROBE_PARTICLES = 2000, 500
 # The least eigenvalue of a complete information's correlation form, and the least share of that
 # information that a step counts on.
 _FLAT, _LEAST_SHARE = 1e-14, 1e-3
+# The information about a regime that no row can be in counts as this.
+_NOTHING = 1e-200
 
 
 def _robust(law: Law, y: Node, loss: str) -> tuple[Node, Terms, list[Node]]:
@@ -122,8 +125,14 @@ class Likelihood:
     def evaluate(self, theta: Vector, path: Matrix | None = None) -> Quadratic:
         model, outer = self._sums(theta, path, self.kind == "forward")
         if self.kind == "forward" and model.finite and len(self.free):
-            return model._replace(information=_at_most(outer, model.information))
+            value = -np.inf if self._is_spurious(theta) else model.value
+            return Quadratic(value, model.gradient, _at_most(outer, model.information))
         return model
+
+    def _is_spurious(self, theta: Vector) -> bool:
+        spreads = variables(law.spread for law in self.form.model.outputs if law.spread)
+        shrinks = any(self.form.model.parameters[i] in spreads for i in self.free)
+        return shrinks and has_spike(self.form, theta)
 
     def sandwich(self, theta: Vector) -> tuple[Matrix, Matrix]:
         """Return the mean curvature, and the sum of the outer products of each step's score."""
@@ -160,11 +169,13 @@ def _at_most(outer: Matrix, complete: Matrix) -> Matrix:
     Near a maximum those are the information (Berndt, Hall, Hall and Hausman, 1974). Far from it
     they are far too large, and steps on the complete information go as fast as EM's.
     """
-    scale = np.sqrt(complete.diagonal())
-    scale = np.outer(scale := np.where(scale > 0, scale, 1.0), scale)
+    scale = np.sqrt(complete.diagonal().clip(_NOTHING))
+    scale = np.outer(scale, scale)
     sizes, axes = np.linalg.eigh(complete / scale)
     roots = np.sqrt(sizes.clip(_FLAT))
-    shares, turn = np.linalg.eigh((axes / roots).T @ (outer / scale) @ (axes / roots))
+    if not np.isfinite(whitened := (axes / roots).T @ (outer / scale) @ (axes / roots)).all():
+        return complete
+    shares, turn = np.linalg.eigh(whitened)
     factor = (axes * roots) @ turn
     return np.asarray((factor * shares.clip(_LEAST_SHARE, 1.0)) @ factor.T * scale)
 
