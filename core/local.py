@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from core.arrays import Array, Matrix, Vector
 from core.data.clocks import Clock, first_break, usual_step
 from core.jobs.run import Run, Slice
-from core.problem.source import Fit
+from core.problem.source import Fit, parameters_among
 from core.schema.job import JobSpec
 from core.schema.results import Result
 
@@ -53,7 +53,7 @@ class ArrayDraws:
         left = self.shape[1]
         for block in self.chains[chain]:
             if left > 0:
-                yield block[:left]
+                yield block[:left, : len(self.names)]
             left -= len(block)
 
 
@@ -93,7 +93,7 @@ class Local:
         draws, branches = ArrayDraws(), list[bytes]()
         lead = self._drive(spec, None, None, branches, draws)
         while lead.status == "waiting":
-            draws.names = lead.draw_names
+            draws.names = parameters_among(lead.draw_names)
             if draws.names:
                 draws.chains += [[] for _ in lead.branches[len(draws.chains) :]]
             ends = [self._drive(spec, saved, i, (), draws) for i, saved in enumerate(lead.branches)]

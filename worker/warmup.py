@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 
 from core.errors import JobError
+from core.jobs.predictive import predictive
 from core.local import Local
 from core.numerics.numba_internals import before_compiling
+from core.schema.job import JobSpec
 from core.schema.models import FAMILIES
 
 Fields = dict[str, Any]
@@ -65,7 +67,9 @@ def _exercise(local: Local, family: str, model: Fields) -> None:
     for method in _methods(family):
         # Not every method of a family suits this model, and so short a run may be judged a failure.
         with suppress(JobError):
-            local.run({"data": data, "model": fitted, "method": method})
+            local.run(job := {"data": data, "model": fitted, "method": method})
+            if method["type"] == "mcmc":
+                predictive(local.last_job, JobSpec.model_validate(job), local, None, range(1))
 
 
 def main() -> None:

@@ -2,27 +2,38 @@
 
 import csv
 import io
+import itertools
+import json
+import re
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from app.api import streams
 from core.arrays import Array
 from core.problem.source import Draws
+from core.schema.groups import Variable
 
 _READ = 2**20
 
 
 @dataclass(frozen=True)
 class Selection:
-    """Every `thin`-th draw from `start` on, of the parameters `names`."""
+    """Every `thin`-th draw from `start` on, of the parameters `names`.
+
+    NetCDF has them in a `group` of ArviZ's, beside the `others`, and says why any were `left_out`.
+    """
 
     draws: Draws
     names: Sequence[str]
     start: int = 0
     thin: int = 1
+    group: str = "posterior"
+    others: Iterable[Variable] = ()
+    left_out: str = ""
 
     def columns(self) -> Iterator[tuple[str, Array]]:
         for name in self.names:
@@ -64,27 +75,48 @@ def as_netcdf(chosen: Selection) -> Iterator[bytes]:
     """HDF5 must seek as it writes, so the file is made in temporary storage and sent from there."""
     import h5py
 
-    # A slash would begin a group, so a division slash stands in for it.
-    names = [name.replace("/", "\N{DIVISION SLASH}") for name in _unreserved(chosen.names)]
-    numbers = chosen.numbers
-    axes = {
-        "chain": np.arange(chosen.draws.shape[0]),
-        "draw": np.arange(numbers.start, numbers.stop, numbers.step),
-    }
+    axes = {"chain": np.arange(chosen.draws.shape[0]), "draw": np.array(chosen.numbers, np.int64)}
+    own = (Variable(chosen.group, name, column, axes) for name, column in chosen.columns())
     with tempfile.NamedTemporaryFile() as file:
         # A NetCDF-4 file is HDF5 that records the order of creation, with scales for dimensions.
         with h5py.File(file.name, "w", track_order=True, locking=False) as root:
-            group = root.create_group("posterior", track_order=True)
-            group.attrs["inference_library"] = "sysid"
-            scales = [group.create_dataset(k, data=v, track_order=True) for k, v in axes.items()]
-            for axis, scale in zip(axes, scales, strict=True):
-                scale.make_scale(axis)
-            for name, (_, column) in zip(names, chosen.columns(), strict=True):
-                variable = group.create_dataset(name, data=column, track_order=True)
-                for dimension, scale in zip(variable.dims, scales, strict=True):
-                    dimension.attach_scale(scale)
+            draws = _group(root, chosen.group, axes)
+            if chosen.left_out:
+                draws.attrs["groups_left_out"] = chosen.left_out
+            for variable in itertools.chain(own, chosen.others):
+                _add(_group(root, variable.group, variable.axes), variable)
         while piece := file.read(_READ):
             yield piece
+
+
+def _group(root: Any, name: str, axes: Mapping[str, Any]) -> Any:
+    """Return a group of an HDF5 file, having added it and these dimensions where need be."""
+    if name not in root:
+        root.create_group(name, track_order=True).attrs["inference_library"] = "sysid"
+    for axis in (axis for axis in axes if axis not in root[name]):
+        root[name].create_dataset(axis, data=axes[axis], track_order=True).make_scale(axis)
+    return root[name]
+
+
+def _add(group: Any, variable: Variable) -> None:
+    """A variable whose name had to be changed has the true one, as JSON, in an attribute."""
+    # A slash would begin a group, so a division slash stands in for it.
+    name = streams.escaped(variable.name).replace("/", "\N{DIVISION SLASH}")
+    by_row = len(variable.axes.keys() - {"chain", "draw"}) > 0
+    if name in ("chain", "draw", ".") or (by_row and re.fullmatch(r"row\d*", name)):
+        name += "[]"
+    while name in group:
+        name += "_"
+    # NetCDF has no truth values, and this is how xarray marks them.
+    truth = variable.values.dtype == bool
+    values = variable.values.astype(np.int8) if truth else variable.values
+    stored = group.create_dataset(name, data=values, track_order=True)
+    if truth:
+        stored.attrs["dtype"] = "bool"
+    if name != variable.name:
+        stored.attrs["true_name"] = json.dumps(variable.name)
+    for dimension, axis in zip(stored.dims, variable.axes, strict=True):
+        dimension.attach_scale(group[axis])
 
 
 def _unreserved(names: Sequence[str]) -> list[str]:

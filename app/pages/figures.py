@@ -12,6 +12,7 @@ from core.arrays import Array, Vector
 from core.numerics.thinning import peaks
 
 Json = Mapping[str, Any]
+_PROFILE_POINTS = 16
 
 
 def _banded(chart: Chart, x: Any, band: Json, label: str | None = None) -> Chart:
@@ -151,6 +152,20 @@ def convergence(result: Json) -> Iterator[Chart]:
         rows = peaks(trace, 600)
         chart = Chart("Log-likelihood", "iteration").add("line", "model", rows, trace[rows])
         yield chart.add("dots", "model", rows, trace[rows]) if len(trace) < 60 else chart
+
+
+def profiles(result: Json) -> Iterator[Chart]:
+    for name, one in (result.get("profiles") or {}).items():
+        x, y = np.array([one["values"], one["log_likelihood"]], float)
+        chart, ends = Chart(f"Profile of {name}", name, height=200), dict.fromkeys(one["ends"])
+        chart.note = ", ".join(end for end in ends if end != "closed")
+        # An open side goes on for decades, which would leave no room for the rest.
+        reach = np.sort(np.abs(x - one["value"]))[:_PROFILE_POINTS][-1]
+        limits = [abs(end - one["value"]) for end in one["interval"] if end is not None]
+        shown = np.abs(x - one["value"]) <= max(reach, 2 * max(limits, default=0.0))
+        x, y = x[shown], y[shown]
+        chart.add("line", "guide", x[[0, -1]], [one["threshold"]] * 2, "limit")
+        yield chart.add("line", "model", x, y).add("dots", "model", x, y)
 
 
 def trace(name: str, chains: Array) -> Chart:

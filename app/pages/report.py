@@ -23,7 +23,7 @@ from core.schema.results import Channels
 
 # These bound the size of the page, and the draws that are read for it.
 MOST_CHARTS, MOST_ROWS, MOST_TRACES, MOST_TRACED_VALUES = 12, 200, 12, 40_000_000
-_BASES = {"draws": "the posterior draws", "asymptotic": "the asymptotic covariance"}
+_BASES = {"draws": "the draws", "asymptotic": "the asymptotic covariance"}
 _RAISED = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 
@@ -95,13 +95,17 @@ def sections(
 ) -> list[Section]:
     found = [_posterior(result or {}, draws)]
     if result is not None:
-        found = [*_evidence(job, result, source), _parameters(result), *found, *_numbers(result)]
+        estimates = [_parameters(result), _modes(result)]
+        found = [_profiles(job, result), *_evidence(job, result, source), *estimates, *found]
+        found += _numbers(result)
     return [section for section in found if section.charts or section.tables]
 
 
 def _evidence(job: Json, result: Json, source: StoredSource) -> Iterator[Section]:
     basis = _BASES.get(result.get("uncertainty") or "")
     about_bands = f"Bands are 95% and come from {basis}." if basis else "No uncertainty is known."
+    if job["spec"]["method"].get("prior_only"):
+        about_bands = "The median and 95% band of the data that the priors predict."
     compared = figures.comparisons(result), figures.outputs(result, _measured(job, result, source))
     yield _section(
         "Measured and modelled" if result.get("fit") else "Outputs",
@@ -135,6 +139,21 @@ def _parameters(result: Json) -> Section:
         about += "The initial state, and entries that depend on the basis, are in the JSON."
     derived = wording.summaries(result.get("derived") or {}, "quantity")
     return _section("Parameters", about, tables=[wording.summaries(known, "parameter"), derived])
+
+
+def _modes(result: Json) -> Section:
+    about = "Each one's share of the posterior, and the means and standard deviations within it."
+    return _section("Modes", about, tables=[wording.modes(result)])
+
+
+def _profiles(job: Json, result: Json) -> Section:
+    level = job["spec"]["method"].get("level", 0.95)
+    about = (
+        "The log-likelihood along one parameter, with all others at their best. The values above "
+        f"the limit make the {100 * level:g}% interval."
+    )
+    charts, table = figures.profiles(result), wording.profiles(result)
+    return _section("Likelihood profiles", about, charts, [table], most=2 * MOST_CHARTS)
 
 
 def _measured(job: Json, result: Json, source: StoredSource) -> dict[str, Vector]:

@@ -11,6 +11,7 @@ from app.store.database import Database
 from app.store.schema import LEAD, draws, runs
 from core.arrays import Array, Matrix
 from core.errors import SpecError
+from core.problem.source import STATISTIC, parameters_among
 
 # A tile takes in neighbouring parameters until it is this large, so slow chains make few rows.
 TILE = 64 * 2**10
@@ -50,7 +51,8 @@ class StoredDraws:
     chain."""
 
     def __init__(self, database: Database, job: str, names: str) -> None:
-        self.names: Sequence[str] = json.loads(names)
+        self._columns: list[str] = json.loads(names)
+        self.names: Sequence[str] = parameters_among(self._columns)
         lengths = [row.draws for row in database.rows(_LENGTHS, job=job)]
         self.shape = len(lengths), min(lengths, default=0)
         self._database, self._job = database, job
@@ -71,25 +73,39 @@ class StoredDraws:
             self._ahead = dict(enumerate(group, first))
         return self._ahead.pop(first)
 
+    def statistics(self) -> Iterator[tuple[str, Array]]:
+        """Yield those of the sampler's statistics that every draw has, which one that an earlier
+        release stored does not."""
+        for place in range(len(self.names), len(self._columns)):
+            values = np.empty(self.shape)
+            for chain in range(self.shape[0]):
+                for start, block in self._read(chain, place, place + 1):
+                    values[chain, start : start + block.shape[1]] = block[0]
+            if not np.isnan(values).any():
+                yield self._columns[place].removeprefix(STATISTIC), values
+
     def blocks(self, chain: int) -> Iterator[Matrix]:
         for _, block in self._read(chain, 0, len(self.names)):
             yield np.ascontiguousarray(block.T)
 
     def _read(self, chain: int, first: int, last: int) -> Iterator[tuple[int, Matrix]]:
-        """Yield each block's first draw number and its values, (last - first, draws)."""
+        """Yield each block's first draw number and its values, (last - first, draws), with NaN for
+        a statistic that was not stored."""
         start, length = 0, self.shape[1]
+        # Every draw has the last parameter, so its tiles show where the blocks lie.
+        sure = min(first, len(self.names) - 1)
         # A tile may hold every parameter, so that is what bounds the size of a read.
-        height = max(1, PART // (8 * len(self.names)))
+        height = max(1, PART // (8 * len(self._columns)))
         while start < length:
             tiles = self._database.rows(
-                _TILES, job=self._job, chain=chain, first=first, last=last,
+                _TILES, job=self._job, chain=chain, first=sure, last=last,
                 start=start, stop=min(start + height, length),
             )  # fmt: skip
             if not tiles:
                 raise SpecError("id", "The job's draws have been deleted.", "Run it again.")
             stop = max(tile.stop for tile in tiles)
-            block = np.empty((last - first, stop - start))
-            for tile in tiles:
+            block = np.full((last - first, stop - start), np.nan)
+            for tile in (tile for tile in tiles if tile.last > first):
                 values = np.frombuffer(tile.data, "<f8").reshape(tile.last - tile.first, -1)
                 low, high = max(first, tile.first), min(last, tile.last)
                 rows = slice(tile.start - start, tile.stop - start)

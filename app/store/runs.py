@@ -157,6 +157,11 @@ def checkpoints(database: Database, claim: Claim) -> tuple[bytes | None, list[by
     return own, branches
 
 
+def lead_checkpoint(database: Database, job: str) -> bytes | None:
+    with database.read() as connection:
+        return blobs.read(connection, job, _name(LEAD))
+
+
 def probe(database: Database, claim: Claim) -> tuple[bool, bool]:
     """Return whether the claim still holds, and whether urgent work is waiting."""
     held, urgent = database.row(_PROBE, **claim.key)

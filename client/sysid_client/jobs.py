@@ -1,13 +1,16 @@
 """A job on the service."""
 
 import contextlib
+import tempfile
 import time
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import orjson
 
+from sysid_client import inference
 from sysid_client.connection import Connection, StrPath, path_of
 from sysid_client.datasets import Vector
 from sysid_client.errors import JobFailed, ServiceError
@@ -19,6 +22,7 @@ if TYPE_CHECKING:
 
 Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 DRAW_FORMATS = {".csv": "csv", ".json": "json", ".npz": "npz", ".nc": "netcdf"}
+_LEFT_OUT = "groups_left_out"
 
 
 def draw_format(path: StrPath) -> str:
@@ -109,14 +113,24 @@ class Job:
         path = f"{self._path}/samples"
         return self._connection.arrays(path, parameters=parameters, start=start, thin=thin)
 
-    def to_arviz(self, parameters: Sequence[str] = (), thin: int = 1) -> "arviz.InferenceData":
-        """Return the draws so far as ArviZ's posterior, under the service's names."""
-        import arviz
+    def to_arviz(
+        self, parameters: Sequence[str] = (), thin: int = 1, predictive: bool = True
+    ) -> "arviz.InferenceData":
+        """Return the draws so far and the sampler's statistics, under the service's names.
 
-        draws = self.samples(parameters, thin=thin)
-        if arviz.__version__.startswith("0."):
-            return arviz.from_dict(posterior=draws)
-        return arviz.from_dict({"posterior": draws})
+        A job that has succeeded also gives its data, their likelihood by row and replicated data,
+        unless `predictive` is false.
+        """
+        query = {"format": "netcdf", "parameters": parameters, "thin": thin}
+        query |= {} if predictive else {"predictive": False}
+        with tempfile.TemporaryDirectory() as folder:
+            file = Path(folder, "draws.nc")
+            data = inference.read(self._connection.download(f"{self._path}/samples", file, **query))
+        if self.status == "succeeded" and (why := inference.draws_of(data).attrs.get(_LEFT_OUT)):
+            warnings.warn(
+                f"There is no likelihood by row, and no replicated data. {why}", stacklevel=2
+            )
+        return data
 
     def save_samples(
         self, path: StrPath, parameters: Sequence[str] = (), start: int = 0, thin: int = 1

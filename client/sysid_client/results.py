@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from sysid_client import frames, text, wording
+from sysid_client import frames, inference, text, wording
 from sysid_client.connection import StrPath
 from sysid_client.datasets import Message, built
 
@@ -70,6 +70,8 @@ class Result(Mapping[str, Any]):
         self.equation: str | None = raw.get("equation")
         self.converged: bool | None = raw.get("converged")
         self.log_likelihood: float | None = raw.get("log_likelihood")
+        self.log_evidence: float | None = raw.get("log_evidence")
+        self.log_evidence_mcse: float | None = raw.get("log_evidence_mcse")
         self.sample_time: float | None = (raw.get("channels") or {}).get("sample_time")
         self.parameters = {n: built(Summary, s) for n, s in (raw.get("parameters") or {}).items()}
         self.quantities = {n: built(Summary, s) for n, s in wording.quantities(raw).items()}
@@ -126,9 +128,9 @@ class Result(Mapping[str, Any]):
         return control.ss(*matrices, system["sample_time"], **names)
 
     def to_arviz(self) -> "arviz.InferenceData":
-        """Return the draws of an MCMC job, with the sample time among the attributes."""
+        """Return `Job.to_arviz`, with the sample time among the draws' attributes."""
         data = self.job.to_arviz()
-        data.posterior.attrs["sample_time"] = self.sample_time
+        inference.draws_of(data).attrs["sample_time"] = self.sample_time
         return data
 
     def to_pandas(self, part: frames.Part | None = None) -> "pandas.DataFrame":

@@ -53,6 +53,8 @@ def paragraphs(result: Json, method: Json) -> Iterator[RenderableType]:
     for table in (
         wording.summaries(wording.determined(result.get("parameters") or {}), "parameter"),
         wording.summaries(wording.quantities(result), "quantity"),
+        wording.modes(result),
+        wording.profiles(result),
         wording.fits(result),
     ):
         if table.rows:

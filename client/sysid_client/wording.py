@@ -27,6 +27,8 @@ _MODELS = {
 _METHODS = {"pe": " by prediction error", "em": " by EM", "mcmc": " by MCMC"}
 _MATRIX = re.compile(r"[A-S]\[\d+,\d+\]")
 _ORDERS = ("order", "na", "nb", "nc", "nd", "nf", "nk")
+_MOST_MODES = 6
+_ENDS = {"closed": "{}", "bound": "{} (bound)", "open": "open", "unfinished": "not found"}
 _FIGURES = {
     "iteration": "iteration {:,}",
     "log_likelihood": "log-likelihood {:.6g}",
@@ -64,6 +66,8 @@ def title(model: Json, method: Json) -> str:
     """Return words such as `Output-error model (nb 1, nf 1, nk 1) by MCMC`."""
     subject = f"{_MODELS.get(model['type'], model['type'])} model"
     subject += f" ({orders(model)})" if orders(model) else ""
+    if method.get("prior_only"):
+        return f"{subject}: its priors alone"
     return subject + _METHODS.get(method["type"], f": {method['type'].replace('_', ' ')}")
 
 
@@ -164,12 +168,55 @@ def fits(result: Json) -> Table:
     return Table(["fit", "simulation", "prediction", "last value", "simulation RMSE"], rows)
 
 
+def modes(result: Json) -> Table:
+    """Return the means in each mode of a posterior that has several, the heaviest first."""
+    found = (result.get("modes") or [])[:_MOST_MODES]
+    if len(found) < 2:
+        return Table([], [])
+    rows = [
+        [
+            "share",
+            *(_with_error(100 * m["share"], 100 * (m["share_mcse"] or 0)) + "%" for m in found),
+        ]
+    ]
+    for name in determined(found[0]["parameters"]):
+        own = (mode["parameters"][name] for mode in found)
+        rows.append([name, *(_with_error(one["value"], one["std"]) for one in own)])
+    heading = f"of {len(result['modes'])} modes"
+    return Table([heading, *(f"mode {i + 1}" for i in range(len(found)))], rows)
+
+
+def _with_error(value: float, error: float | None) -> str:
+    if not (value and error):
+        return figure(value)
+    return f"{figure(value, min(max(2 + _decades(value, error), 3), 10))} ± {figure(error, 2)}"
+
+
+def profiles(result: Json) -> Table:
+    rows = []
+    for name, one in (result.get("profiles") or {}).items():
+        value, (low, high) = one["value"], one["interval"]
+        digits = (
+            4 if not (value and low and high and high > low) else 3 + _decades(value, high - low)
+        )
+        limits = (
+            _ENDS[end].format(figure(limit, min(max(digits, 4), 10)))
+            for limit, end in zip(one["interval"], one["ends"], strict=True)
+        )
+        rows.append([name, figure(value, min(max(digits, 4), 10)), *limits])
+    return Table(["profile", "value", "from", "to"], rows)
+
+
 def facts(result: Json) -> dict[str, str]:
     """Return the single figures of a result, by their labels."""
     criteria = result.get("criteria") or {}
     figures = {"log-likelihood": result.get("log_likelihood")}
     figures |= {"AIC": criteria.get("aic"), "BIC": criteria.get("bic")}
     found = {label: figure(value, 6) for label, value in figures.items() if value is not None}
+    if (evidence := result.get("log_evidence")) is not None:
+        found["log evidence"] = _with_error(evidence, result.get("log_evidence_mcse"))
+    if len(result.get("modes") or []) > 1:
+        found["modes"] = str(len(result["modes"]))
     for label, name in (("stable", "probability_stable"), ("requirements met", "probability_met")):
         if result.get(name) is not None:
             found[f"P({label})"] = figure(result[name], 3)

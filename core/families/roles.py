@@ -10,6 +10,7 @@ from core.arrays import Array, Matrix, Vector
 from core.errors import SpecError
 from core.families.base import Family, RngFactory
 from core.forms.bayesian import Bayesian
+from core.forms.replicas import Replicas
 from core.problem.problem import Start
 from core.schema.models import Structure
 from core.schema.results import Candidate, Integration, Nonlinearities
@@ -103,6 +104,14 @@ class WithPriors(Family):
     @abstractmethod
     def bayesian(self) -> Bayesian:
         """Return the default priors, and the likelihoods that the samplers need."""
+
+
+class Replicated(Family):
+    """For checks of a posterior, where the model is neither linear-Gaussian in form nor a graph."""
+
+    @abstractmethod
+    def replicas(self) -> Replicas:
+        """Return the likelihood by row, which adds up to that of `bayesian`, and new data."""
 
 
 class Searchable(Linear):

@@ -258,7 +258,7 @@ class Run:
             result.integration = integration
         if problem.data.uneven and (result.outputs or result.states):
             result.times = problem.data.times.tolist()
-        if self._source is not None and not problem.method.estimates:
+        if self._source is not None and problem.rests_on_fit:
             result.source = self._source
         if problem.start is not None:
             result.notes = problem.start.notes + result.notes

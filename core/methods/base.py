@@ -80,6 +80,7 @@ class Method(ABC, Generic[S]):
 
     @property
     def draw_names(self) -> Sequence[str]:
+        """Those of parameters, and then of any `core.problem.source.STATISTIC`."""
         return ()
 
     @abstractmethod

@@ -2,6 +2,7 @@
 
 import functools
 import pkgutil
+from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -72,11 +73,20 @@ def next_method(problem: Problem) -> Method[Any]:
     if isinstance(family, Initialised) and problem.method.estimates and problem.start is None:
         return _build(Choice("stages:Initialisation"), problem, family)
     method = _build(choose(problem, family), problem, family)
+    if isinstance(problem.method, FilterSpec | SmoothSpec) and problem.fit and problem.fit.draws:
+        return _over_draws(method)
     if isinstance(method, Estimator) and _searches_widely(problem, family):
         method = _load("core.methods.optima.estimator:Global")(method)
     if isinstance(method, Estimator) and (starts := getattr(problem.method, "starts", 1)) > 1:
         return BestOf(method, starts)
+    if problem.profile is not None:
+        method = _load("core.methods.profiles.method:Profiles")(method)
     return method
+
+
+def _over_draws(method: Method[Any]) -> Method[Any]:
+    kind: Callable[[Method[Any]], Method[Any]] = _load("core.methods.analyses.states:OverDraws")
+    return kind(method)
 
 
 def _searches_widely(problem: Problem, family: Family) -> bool:

@@ -16,6 +16,7 @@ from core.problem.source import Fit
 from core.schema.methods import Method
 from core.schema.methods.base import OptimiserSpec
 from core.schema.methods.pe import PeSpec
+from core.schema.methods.profile import ProfileSpec
 from core.schema.models import Structure
 from core.schema.results import Channels, Integration, Message
 from core.schema.theta import Parameters
@@ -58,6 +59,7 @@ class Problem:
     Where `data` have been cut or shifted for an estimator, `whole` has them as they were, and
     `delayed` the model with the delays that were moved into them. `cut_short` names an earlier
     stage that `max_seconds` ended. `integration` is given once a coarser one has failed.
+    A job that asks for a `profile` has as its `method` the estimator that finds each point.
     """
 
     model: Structure
@@ -73,10 +75,16 @@ class Problem:
     delayed: Structure | None = None
     selection: Selection | None = None
     integration: Integration | None = None
+    profile: ProfileSpec | None = None
 
     @property
     def channels(self) -> Channels:
         return channels_of(self.data)
+
+    @property
+    def rests_on_fit(self) -> bool:
+        """Whether a `fitted` model is the job's subject, and not just its start."""
+        return self.fit is not None and (self.profile is not None or not self.method.estimates)
 
     @property
     def memory(self) -> int:
@@ -87,7 +95,7 @@ class Problem:
 
     @property
     def storage(self) -> int:
-        """The most bytes of draws that the job can store."""
+        """The most bytes of the parameters' draws that the job can store."""
         columns = int(self.parameters.independent.sum())
         return 8 * self.method.stored_draws(columns) * columns
 

@@ -1,5 +1,7 @@
 """From a job to its problem, or to the reason why it cannot run."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from core.data.records import Data, Experiment
@@ -9,6 +11,7 @@ from core.problem.selection import select
 from core.problem.source import Fit, Source
 from core.problem.stored_noise import mended_noise
 from core.schema.job import JobSpec
+from core.schema.methods.profile import ProfileSpec
 from core.schema.models import Structure
 from core.schema.models.fitted import FittedSpec
 from core.schema.results import Channels
@@ -17,6 +20,8 @@ from core.schema.theta import Parameters
 
 def resolve(spec: JobSpec, source: Source) -> Problem:
     """Load what the job refers to; raise SpecError if it cannot run."""
+    if isinstance(spec.method, ProfileSpec):
+        return _to_profile(spec, spec.method, source)
     fit = _fit(spec.model, source) if isinstance(spec.model, FittedSpec) else None
     model = fit.result.model if fit else spec.model
     assert model is not None and not isinstance(model, FittedSpec)
@@ -58,6 +63,26 @@ def resolve(spec: JobSpec, source: Source) -> Problem:
     else:
         layout.require_values(f"{spec.method.type!r} estimates nothing")
     return problem.from_first_output() if spec.method.type in ("pe", "em") else problem
+
+
+def _to_profile(spec: JobSpec, profile: ProfileSpec, source: Source) -> Problem:
+    """The estimator is `pe`, or `em` for a model whose prediction errors say nothing."""
+    if spec.data is None:
+        raise SpecError("data", "'profile' needs data.", "Give those that the model was fitted to.")
+    pe, em = profile.estimators(fitted=isinstance(spec.model, FittedSpec))
+    try:
+        problem = resolve(spec.model_copy(update={"method": pe}), source)
+    except SpecError as error:
+        if error.field != "method.type":
+            raise
+        problem = resolve(spec.model_copy(update={"method": em}), source)
+    if problem.model.searches(problem.data):
+        raise SpecError(
+            "model", "An order is left to a search, so the parameters are not known yet.",
+            "Give every order, or fit first and profile the `fitted` model.",
+        )  # fmt: skip
+    profile.check(problem.data, problem.parameters)
+    return replace(problem, profile=profile)
 
 
 def _fit(model: FittedSpec, source: Source) -> Fit:

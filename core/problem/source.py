@@ -8,6 +8,13 @@ from core.arrays import Array, Matrix, Vector
 from core.data.clocks import Clock
 from core.schema.results import Result
 
+# Stored draws end with the sampler's statistics, whose names begin with what no parameter's can.
+STATISTIC = "#"
+
+
+def parameters_among(columns: Sequence[str]) -> list[str]:
+    return [name for name in columns if not name.startswith(STATISTIC)]
+
 
 class Table(Protocol):
     """A stored dataset. Columns are read only when asked for."""
@@ -29,7 +36,7 @@ class Table(Protocol):
 
 
 class Draws(Protocol):
-    """The draws that a job has stored, with its chains cut to the shortest."""
+    """The parameters' draws that a job has stored, with its chains cut to the shortest."""
 
     @property
     def names(self) -> Sequence[str]: ...

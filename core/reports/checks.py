@@ -60,11 +60,14 @@ def check(family: Family, result: Result, uncertainty: Uncertainty | None) -> No
     problem, inherited = family.problem, None
     if uncertainty is None:
         uncertainty = Asymptotic.exact(np.nan_to_num(problem.parameters.given))
-    found = [*result.warnings, *family.checks(uncertainty), *_about_termination(problem, result)]
+    # Priors are not meant to fit the data.
+    fitted = not getattr(problem.method, "prior_only", False)
+    found = [*result.warnings, *(family.checks(uncertainty) if fitted else ())]
+    found += _about_termination(problem, result)
     found += [*_about_loop(result), *_about_operating_point(family, uncertainty.theta, result)]
-    if problem.method.estimates:
+    if problem.method.estimates and fitted:
         found += about_gains(family, uncertainty.theta, result)
-    if problem.fit is not None and not problem.method.estimates:
+    if problem.fit is not None and problem.rests_on_fit:
         fit, codes = problem.fit.result, {warning.code for warning in found}
         found += [warning for warning in fit.warnings if warning.code not in codes]
         inherited = fit.verdict or verdict((w.code for w in fit.warnings), fit.converged)

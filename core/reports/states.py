@@ -13,12 +13,16 @@ def states_result(
     names: Sequence[str], mean: Matrix, variance: Matrix, log_likelihood: float, algorithm: str
 ) -> Result:
     """`mean` and `variance` are (rows, states), with the rows of all experiments end to end."""
+    tracks = state_tracks(names, mean, variance)
+    return Result(algorithm=algorithm, log_likelihood=log_likelihood, states=tracks)
+
+
+def state_tracks(names: Sequence[str], mean: Matrix, variance: Matrix) -> dict[str, StateTrack]:
     std = np.sqrt(np.maximum(variance, 0.0))
-    tracks = {
+    return {
         name: StateTrack(mean=mean[:, i].tolist(), std=std[:, i].tolist())
         for i, name in enumerate(names)
     }
-    return Result(algorithm=algorithm, log_likelihood=log_likelihood, states=tracks)
 
 
 def named_score(parameters: Parameters, score: Vector) -> dict[str, float | None]:

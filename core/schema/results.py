@@ -9,6 +9,7 @@ from core.schema.models import AnyStructure
 Value = float | None
 Values = list[Value]
 Level = Literal["good", "caution", "unusable"]
+ProfileEnd = Literal["closed", "bound", "open", "unfinished"]
 
 
 class Part(BaseModel):
@@ -193,6 +194,22 @@ class PosteriorMode(Part):
     """The mean, standard deviation and interval within this mode."""
 
 
+class Profile(Part):
+    """The log-likelihood at `values` of one parameter, with all others at their best."""
+
+    value: Value
+    """Where it is highest."""
+    interval: tuple[Value, Value]
+    """All values that a likelihood-ratio test accepts. An end that was not found is null."""
+    ends: tuple[ProfileEnd, ProfileEnd]
+    """`closed`: the likelihood has fallen far enough there. `bound`: it has not, but the model's
+    range ends. `open`: it never does. `unfinished`: a limit on the work came first."""
+    values: Values
+    log_likelihood: Values
+    threshold: Value
+    """The log-likelihood at a closed end."""
+
+
 class Candidate(Part):
     """A row of the table of an order search."""
 
@@ -215,7 +232,7 @@ class Output(Band):
     """A simulated or predicted output. The band is that of a measurement: model error and noise."""
 
     model_std: Values | None = None
-    """The part of `std` that comes from the parameters alone."""
+    """The part of `std` that comes from the parameters and a fitted initial state."""
 
 
 class FrequencyChannel(Part):
@@ -334,6 +351,8 @@ class Result(Part):
     """Each distinct mode of the posterior, the heaviest first."""
     priors: dict[str, str] | None = None
     """The prior of each parameter that was drawn, whether given or default."""
+    profiles: dict[str, Profile] | None = None
+    """Of a `profile` job, by parameter."""
 
     times: Values | None = None
     """Of the rows of `outputs` and `states`, from 0 in each experiment, if not evenly spaced."""

@@ -1,12 +1,12 @@
 """A model with values, as validation and analyses use it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
 
-from core.arrays import Indices, Mask, Matrix, Vector
+from core.arrays import Array, Indices, Mask, Matrix, Vector
 from core.data.records import Experiment
 
 
@@ -16,12 +16,19 @@ class Track:
     measurement about them. `variance` may be one row that holds for all.
 
     The first `unscored` rows, of all outputs or of each, depend on inputs from before the record.
+
+    A simulation whose start is not known has a `doubt`. It gives two more variances (2, rows, ny):
+    of the mean, as the initial state was fitted; and of a disturbance that was already under way.
     """
 
     mean: Matrix
     initial_state: Vector
     variance: Matrix | None = None
     unscored: Indices | int = 0
+    doubt: Callable[[], Array] | None = None
+
+    def start_variances(self) -> Array:
+        return np.zeros((2, *self.mean.shape)) if self.doubt is None else self.doubt()
 
     def scored(self, rows: int) -> Mask:
         """Mark the values among the first `rows` that can be held against the model."""
@@ -43,6 +50,7 @@ def side_by_side(tracks: Sequence[Track]) -> Track:
         np.concatenate([track.initial_state for track in tracks]),
         np.hstack(variances) if len(variances) == len(tracks) else None,
         np.array([track.unscored for track in tracks]),
+        lambda: np.concatenate([track.start_variances() for track in tracks], axis=2),
     )
 
 

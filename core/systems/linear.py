@@ -18,6 +18,7 @@ from core.numerics.kalman.smoother import Matrices, best_mean, unseen_start
 from core.numerics.kalman.steady import innovations_noise
 from core.numerics.signals import semidefinite_factor
 from core.systems.dynamics import Track, side_by_side
+from core.systems.start_doubt import fitted_start, running_noise
 
 # The rows that are folded into a triangle at once.
 _BLOCK = 32
@@ -136,7 +137,10 @@ def _joined(first: Track, second: Track, rows: int) -> Track:
     if first.variance is not None and second.variance is not None:
         parts = [np.broadcast_to(first.variance, first.mean.shape)[:rows]]
         variance = np.vstack([*parts, np.broadcast_to(second.variance, second.mean.shape)])
-    return Track(np.vstack([first.mean[:rows], second.mean]), first.initial_state, variance, rows)
+    mean, before = np.vstack([first.mean[:rows], second.mean]), ((0, 0), (rows, 0), (0, 0))
+    return Track(
+        mean, first.initial_state, variance, rows, lambda: np.pad(second.start_variances(), before)
+    )
 
 
 @dataclass(frozen=True)
@@ -214,8 +218,27 @@ class LinearSystem:
             return replace(track, variance=self._spread(len(experiment)) if bands else None)
         plant, u = self.plant, experiment.u - self.u0
         drive, direct = u.dot(plant.B.T), u.dot(plant.D.T) + self.y0
-        mean, state = plant._respond(plant.A, drive, direct, experiment, state)
-        return Track(mean, state, self._spread(len(experiment)) if bands else None)
+        mean, start = plant._respond(plant.A, drive, direct, experiment, state)
+        track = Track(mean, start, self._spread(len(experiment)) if bands else None)
+        if state is not None:
+            return track
+        fitted, noisy = np.eye(len(self.A), len(plant.A)), slice(len(plant.A), None)
+        if np.isnan(experiment.y[: experiment.settle]).all():
+            # The plant is taken to rest at its operating point, but its disturbance is not.
+            noisy = slice(None)
+        return replace(track, doubt=partial(self.doubt, experiment, mean, fitted, noisy))
+
+    def doubt(self, experiment: Experiment, mean: Matrix, fitted: Matrix, noisy: slice) -> Array:
+        """Return a track's `doubt`, where the first state was fitted along the columns of `fitted`,
+        and the noise has long been driving the `noisy` states."""
+        n, variances = len(self.A), self.noise.diagonal()
+        G, noise = np.vstack([self.A, self.C]), innovations_noise(self.K.copy(), self.noise.copy())
+        model = Matrices(G[None].copy(), noise[None], mean[:0], np.zeros(n), np.zeros((n, n)))
+        model.covariance, running = running_noise(model, noisy, len(mean))
+        weights = ~np.isnan(experiment.y) / np.where(variances > 0, variances, 1.0)
+        weights[experiment.settle or len(mean) :] = 0.0
+        fitted = fitted[:, : None if weights.any() else 0]
+        return np.array([fitted_start(model, fitted, weights, mean.std(axis=0))[1], running])
 
     def predict(
         self, experiment: Experiment, horizon: int = 1, state: Vector | None = None

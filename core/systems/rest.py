@@ -1,11 +1,12 @@
 """A linear plant that starts at rest, or whose output's level only the data can tell."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from core.arrays import Matrix, Vector
+from core.arrays import Array, Matrix, Vector
 from core.data.records import Experiment
 from core.systems.dynamics import Track
 from core.systems.linear import LinearSystem
@@ -54,7 +55,23 @@ class Resting:
         )
         order = len(plant.A)
         spread = self.system.simulate(experiment, np.zeros(order), True).variance if bands else None
-        return replace(track, initial_state=track.initial_state[:order], variance=spread)
+        scored = replace(experiment, y=track.measured(experiment.y))
+        doubt = partial(self._doubt, scored, track.mean, fits_state=True, fits_level=True)
+        return Track(track.mean, track.initial_state[:order], spread, track.unscored, doubt)
+
+    def _doubt(
+        self, experiment: Experiment, mean: Matrix, fits_state: bool, fits_level: bool
+    ) -> Array:
+        """A plant at rest has its disturbance under way in all states. A fitted level takes up one
+        that drifts."""
+        system, order = self.system, len(self.system.plant.A) * fits_state
+        if not fits_level:
+            return system.doubt(experiment, mean, np.empty((len(system.A), 0)), slice(None))
+        n, p = system.C.T.shape
+        fitted = np.eye(n + p)[:, np.r_[:order, n : n + p]]
+        levelled = with_constants(system, np.zeros((n, p)), np.eye(p))
+        levelled = replace(levelled, K=np.pad(system.K, ((0, p), (0, 0))))
+        return levelled.doubt(experiment, mean, fitted, slice(order, n))
 
     def predict(
         self, experiment: Experiment, horizon: int = 1, state: Vector | None = None
@@ -84,14 +101,15 @@ class Resting:
         plant = self.system.plant
         about = replace(self.system, u0=inputs, y0=np.zeros(len(level)))
         track = about.simulate(experiment, np.zeros(len(plant.A)), bands)
-        if np.isnan(level).any():
+        if fits_level := bool(np.isnan(level).any()):
             left = (experiment.y - track.mean)[: experiment.settle]
             counts = np.count_nonzero(~np.isnan(left), axis=0)
             level = np.nansum(left, axis=0) / np.maximum(counts, 1)
             if not counts.all():
                 level = np.where(counts > 0, level, level_at(plant, inputs))
         state = _state_at(plant, inputs, level)
-        return replace(track, mean=track.mean + level, initial_state=state)
+        doubt = partial(self._doubt, experiment, track.mean, False, fits_level)
+        return replace(track, mean=track.mean + level, initial_state=state, doubt=doubt)
 
 
 def level_at(plant: LinearSystem, inputs: Vector) -> Vector:

@@ -53,10 +53,18 @@ class Posterior:
 
     def thetas(self, chain: int, most: int) -> Iterator[Matrix]:
         """Yield one chain's share of `most` evenly spaced draws."""
-        (chains, length), (entries, columns), seen = self.draws.shape, self._places, 0
-        stride = math.ceil(chains * length / max(most, chains))
+        chains, length = self.draws.shape
+        return self.numbered(
+            chain, range(0, length, math.ceil(chains * length / max(most, chains)))
+        )
+
+    def numbered(self, chain: int, numbers: range) -> Iterator[Matrix]:
+        """Yield the draws of a chain that have these numbers."""
+        (entries, columns), seen = self._places, 0
         for block in self.draws.blocks(chain):
-            kept, seen = block[-seen % stride :: stride], seen + len(block)
+            ahead, left = numbers.start - seen, max(numbers.stop - seen, 0)
+            kept = block[max(ahead, ahead % numbers.step) : left : numbers.step]
+            seen += len(block)
             thetas = np.tile(self.theta, (len(kept), 1))
             thetas[:, entries] = kept[:, columns]
             if len(kept):

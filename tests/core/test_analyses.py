@@ -30,8 +30,10 @@ def test_new_inputs_are_simulated_from_rest_with_the_noise_band(local, rng):
     output = analyse(local, "simulate", STATED, {"u": u}).outputs["y"]
     np.testing.assert_allclose(output.value, lfilter(B, F, u), atol=1e-12)
     impulse = lfilter(C, D, np.eye(1, 100)[0])
-    np.testing.assert_allclose(output.std, 0.5 * np.sqrt(np.cumsum(impulse**2)))
+    np.testing.assert_allclose(output.std, 0.5 * np.linalg.norm(impulse))
     assert output.model_std is None
+    known = analyse(local, "simulate", STATED, {"u": u}, initial_state=[0, 0]).outputs["y"]
+    np.testing.assert_allclose(known.std, 0.5 * np.sqrt(np.cumsum(impulse**2)))
 
 
 @pytest.mark.parametrize("horizon", [1, 4])

@@ -1,7 +1,7 @@
 """The polynomial family."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -18,11 +18,13 @@ from core.families.polynomial.cancellation import (
 from core.families.polynomial.coordinates import noise_drifts
 from core.families.polynomial.guess import Guesser
 from core.families.polynomial.predictor import PolynomialPredictor
+from core.families.polynomial.replicas import PolynomialReplicas
 from core.families.polynomial.restriction import PolynomialRestriction
 from core.families.polynomial.stationary import StationaryStart
 from core.families.polynomial.structure import Record, Structure, records
-from core.families.roles import Linear, WithPriors
+from core.families.roles import Linear, Replicated, WithPriors
 from core.forms.predictor import Predictor
+from core.forms.replicas import Replicas
 from core.numerics.optimiser.restarts import Restarts
 from core.numerics.roots import radius
 from core.problem.problem import Problem
@@ -38,7 +40,7 @@ from core.uncertainty.edge import about_edge
 from core.uncertainty.propagation import Uncertainty
 
 
-class Polynomial(Linear, WithPriors):
+class Polynomial(Linear, WithPriors, Replicated):
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
         assert isinstance(problem.model, PolynomialSpec)
@@ -96,6 +98,10 @@ class Polynomial(Linear, WithPriors):
         return PolynomialBayesian(
             self.structure, self.parameters, self.data, self.records, noise, self._start
         )
+
+    def replicas(self) -> Replicas:
+        noise = self.model.noise.distribution, partial(self.noise_draws, one_step=True)
+        return PolynomialReplicas(self.structure, self.data, *noise, self.records, self._start)
 
     def start(self, index: int, make_rng: RngFactory) -> Vector:
         simulation = getattr(self.problem.method, "focus", None) == "simulation"

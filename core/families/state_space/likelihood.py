@@ -16,7 +16,7 @@ from core.families.state_space.volume import ObservedVolume
 from core.forms.linear_gaussian.coordinates import Coordinates
 from core.forms.linear_gaussian.form import Curvature, Evaluation, LinearGaussian
 from core.numerics.kalman.filter import RANK_FLOOR, adjoint_means, filter_means
-from core.numerics.kalman.smoother import Matrices, best_mean, constant_gains
+from core.numerics.kalman.smoother import Matrices, best_mean, constant_gains, inverse_root, smooth
 from core.numerics.kalman.steady import Steady, innovations_noise
 from core.numerics.signals import semidefinite_factor
 from core.schema.models.state_space_start import InitialMoments
@@ -300,10 +300,33 @@ class Likelihood(LinearGaussian):
 
     def completed(self, theta: Vector) -> Vector:
         """Fit each initial state that the job does not state to the data."""
+        return self._completed(theta, None)
+
+    def completed_draw(self, theta: Vector, centre: Vector, rng: np.random.Generator) -> Vector:
+        """In a free basis, a state is made to give the outputs that it gives at the `centre`."""
+        if self.layout.free_basis and self.layout.n:
+            known, own = map(self._observability, (centre, theta))
+            theta = self.layout.in_basis(theta, np.asarray(np.linalg.lstsq(known, own)[0]))
+        return self._completed(theta, rng)
+
+    def _observability(self, theta: Vector) -> Matrix:
+        """Return the rows C Aᵏ for k < n, with each output in units of its size."""
+        G, n = theta[self.layout.G], self.layout.n
+        rows = [G[n:] / self.data.output_moments[1][:, None]]
+        for _ in range(n - 1):
+            rows.append(rows[-1] @ G[:n])
+        return np.concatenate(rows)
+
+    def _completed(self, theta: Vector, rng: np.random.Generator | None) -> Vector:
         parameters, theta = self.parameters, theta.copy()
         unstated = np.isnan(parameters.given) | (parameters.inherited & parameters.free)
         runs = zip(self.layout.x0, self.matrices(theta), self.data.experiments, strict=False)
         for places, model, experiment in runs:
-            if unstated[places].any():
-                theta[places] = best_mean(model, experiment.y, unstated[places])
+            if (free := unstated[places]).any():
+                theta[places] = best_mean(model, experiment.y, free)
+                if rng is not None:
+                    root = inverse_root(
+                        smooth(model, experiment.y).precision * np.outer(free, free)
+                    )
+                    theta[places] += root[0] @ rng.standard_normal(root[0].shape[1])
         return theta

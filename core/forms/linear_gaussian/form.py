@@ -138,6 +138,11 @@ class LinearGaussian(ABC):
         """Return the θ of an analysis, with values for what the job has left to the data."""
         return theta
 
+    def completed_draw(self, theta: Vector, centre: Vector, rng: np.random.Generator) -> Vector:
+        """Return a draw of θ for an analysis, with draws of what the job has left to the data, and
+        with states that mean the same as those of the `centre`."""
+        return theta
+
     def conditioned(self, theta: Vector) -> Vector:
         """Return θ, or one of the same likelihood from which steps lose less to rounding."""
         return theta

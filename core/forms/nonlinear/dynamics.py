@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
@@ -19,6 +20,7 @@ from core.forms.nonlinear.skeleton import (
     own_state,
     skeleton,
 )
+from core.forms.nonlinear.start_doubt import error_root
 from core.language.chain import chain_of
 from core.language.graph import symbols
 from core.language.laws import point
@@ -54,8 +56,26 @@ class NonlinearDynamics:
     def simulate(
         self, experiment: Experiment, state: Vector | None = None, bands: bool = False
     ) -> Track:
-        form, model = self._on(experiment), self.form.model
+        form = self._on(experiment)
         start, known = self._start(form, state)
+        track = self._simulated(form, start, known)
+        if state is None and known and len(start):
+            return replace(track, doubt=partial(self._fitted_doubt, form, start, track.mean))
+        return track
+
+    def _fitted_doubt(self, form: Nonlinear, start: Vector, mean: Matrix) -> Array:
+        """Simulate from a standard error to each side of the start, along each of its axes."""
+        scale, found = self.form.data.output_moments[1], np.zeros((2, *mean.shape))
+        sizes = np.fmax(mean.std(axis=0), scale)
+        for move in error_root(form, self.theta, start, self._fitted_steps(form), scale, sizes).T:
+            ends = [self._simulated(form, start + side * move, True).mean for side in (-1, 1)]
+            # One side may lie where the equations are undefined.
+            squares = np.ma.masked_invalid(np.square(np.array(ends) - mean))
+            found[0] += squares.mean(axis=0).filled(0.0)
+        return found
+
+    def _simulated(self, form: Nonlinear, start: Vector, known: bool) -> Track:
+        model = self.form.model
         if not model.has_process_noise and (known or not model.has_random_start):
             return self._track(form, self._noiseless(form, start), start)
         run = self._pass(form, start if known else None, model.is_linear_gaussian)
@@ -91,8 +111,7 @@ class NonlinearDynamics:
         guess = own_state(model, constants, line.signals)
         if state is not None:
             return np.concatenate([state, guess[len(state) :]]), True
-        rows = line.experiments[0].settle or (_REMEMBERED if model.has_process_noise else len(line))
-        head = line.signals[: (rows - 1) * line.substeps + 1]
+        head = line.signals[: self._fitted_steps(form)]
         # A fitted state would be no whole number.
         if model.has_counts or np.isnan(line.y[: len(head)]).all():
             return guess, False
@@ -100,6 +119,12 @@ class NonlinearDynamics:
             state = fit_state(model, constants, head, guess, self.form.data.output_moments[1])
             self._fitted[id(experiment)] = experiment, state
         return self._fitted[id(experiment)][1], True
+
+    @staticmethod
+    def _fitted_steps(form: Nonlinear) -> int:
+        line, forgets = form.timeline, form.model.has_process_noise
+        rows = line.experiments[0].settle or (_REMEMBERED if forgets else len(line))
+        return (rows - 1) * line.substeps + 1
 
     def _doubt(self, form: Nonlinear, start: Vector) -> Vector | None:
         """Return None unless the plant is unstable. Then a Kalman filter can hold it, given the

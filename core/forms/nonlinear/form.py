@@ -19,6 +19,7 @@ from core.language.evaluate import evaluate
 from core.language.graph import Node, depends
 from core.language.model import EXPERIMENT, ROW, SAMPLE_TIME, STEP_TIME, TIME, Model
 from core.numerics.codegen.native import padded
+from core.numerics.compiled import kernel
 from core.numerics.optimiser.scoring import Box
 from core.numerics.random import draw, split
 from core.numerics.solvers.linking import solve
@@ -120,21 +121,30 @@ class Nonlinear:
 
     def imagined(self, theta: Vector) -> "Nonlinear | None":
         """Return the form on outputs drawn for its one experiment, unless they overflow."""
-        line, (experiment,) = self.timeline, self.data.experiments
-        run = self.filter(theta, 1, 1, signals=line.unmeasured(), history=True)
-        if run.failed is not None:
+        (experiment,) = self.data.experiments
+        y, missing = self.drawn_outputs(theta, 1), np.isnan(experiment.y)
+        if np.isnan(y[~missing]).any():
             return None
+        drawn = replace(experiment, y=np.where(missing, np.nan, y))
+        return Nonlinear(self.model, replace(self.data, experiments=(drawn,)))
+
+    def drawn_outputs(self, theta: Vector, key: int) -> Matrix:
+        """Return a simulation with noise, (rows, ny), which is NaN from where it overflows."""
+        line = self.timeline
+        run = self.filter(theta, key, 1, signals=line.unmeasured(), history=True)
+        states = run.history[:, :-1, 0]
+        states[len(line) if run.failed is None else run.failed :] = np.nan
         nodes = (*Symbolic(self.model).signals.reads, *self.model.states)
-        rows = np.hstack([line.signals, run.history[:, :-1, 0]])[line.measured]
+        rows = np.hstack([line.signals, states])[line.measured]
         values = self.values(theta) | {n.value: x for n, x in zip(nodes, rows.T, strict=True)}
-        y = experiment.y.copy()
+        y, arguments = np.empty(self.data.y.shape), np.zeros((3, len(rows)))
         for j, law in enumerate(self.model.outputs):
-            args = np.broadcast_arrays(*evaluate(law.args, values, solve), *np.zeros((2, len(y))))[
-                :3
-            ]
-            for t in np.flatnonzero(~np.isnan(y[:, j])).tolist():
-                y[t, j] = draw(CODES[law.name], split(2, j), t, *(float(a[t]) for a in args))
-        return Nonlinear(self.model, replace(self.data, experiments=(replace(experiment, y=y),)))
+            for i, argument in enumerate(evaluate(law.args, values, solve)):
+                arguments[i] = argument
+            code = CODES[law.name] if law.random else None
+            y[:, j] = arguments[0] if code is None else _draws(code, split(key + 1, j), arguments)
+            arguments[:] = 0.0
+        return y
 
     def box(self, parameters: Parameters, entries: Indices, reach: float = 0.9) -> Box:
         soft = np.isin(entries, self.model.spreads())
@@ -262,3 +272,13 @@ def _overflow(field: str, place: str) -> EstimationError:
         f"At {place} this equation overflows or is undefined.",
         "Check the values of the parameters, and guard roots and logarithms with max().",
     )
+
+
+@kernel
+def _draws(code: int, key: int, arguments: Matrix) -> Vector:
+    found = np.full(arguments.shape[1], np.nan)
+    for t in range(len(found)):
+        a, b, c = arguments[0, t], arguments[1, t], arguments[2, t]
+        if abs(a) + abs(b) + abs(c) < _HUGE:
+            found[t] = draw(code, key, t, a, b, c)
+    return found

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from core.arrays import Matrix
+from core.arrays import Array, Matrix, Vector
 from core.families.base import Family
 from core.forms.nonlinear import forward
 from core.forms.nonlinear.likelihood import Likelihood
@@ -29,7 +29,20 @@ class ChainFilter(Analysis):
             raise forward.failure(self.form, self.theta)
         return float(gains.sum()), chances
 
-    def report(self, log_likelihood: float, chances: Matrix, algorithm: str) -> Result:
+    @property
+    def draw_work(self) -> float:
+        return 1e5 + 100.0 * self.form.work
+
+    def moments(self, theta: Vector, rng: np.random.Generator) -> Array | None:
+        """See `core.methods.analyses.states`."""
+        gains, chances = forward.filtered(self.form, theta)
+        return self._moments(self.given(theta, chances)) if np.isfinite(gains).all() else None
+
+    def given(self, theta: Vector, chances: Matrix) -> Matrix:
+        """Return the regimes' probabilities given all that the job sees, from the filter's."""
+        return chances
+
+    def _moments(self, chances: Matrix) -> Array:
         chain, names = chain_of(self.form.model), self.form.reported
         assert chain is not None
         values = np.array(chain.regimes)[:, : len(names)]
@@ -37,17 +50,23 @@ class ChainFilter(Analysis):
         variance = sum(
             chance[:, None] * (x - mean) ** 2 for chance, x in zip(chances.T, values, strict=True)
         )
-        return states_result(names, mean, np.asarray(variance), log_likelihood, algorithm)
+        return np.array([mean, variance])
+
+    def report(self, log_likelihood: float, chances: Matrix, algorithm: str) -> Result:
+        mean, variance = self._moments(chances)
+        return states_result(self.form.reported, mean, variance, log_likelihood, algorithm)
 
     def result(self, state: Seed, draws: Draws | None) -> Outcome:
         return Outcome(self.report(*self.filtered(), "exact forward filter"))
 
 
 class ChainSmoother(ChainFilter):
+    def given(self, theta: Vector, chances: Matrix) -> Matrix:
+        return forward.smoothed(self.form, theta, chances)
+
     def result(self, state: Seed, draws: Draws | None) -> Outcome:
         (value, chances), form, theta = self.filtered(), self.form, self.theta
-        chances = forward.smoothed(form, theta, chances)
-        result = self.report(value, chances, "exact forward-backward smoother")
+        result = self.report(value, self.given(theta, chances), "exact forward-backward smoother")
         score = Likelihood(form, np.arange(len(theta)), "forward").evaluate(theta).gradient
         score[edge_parameters(form.model)] = np.nan
         result.score = named_score(self.family.parameters, score)

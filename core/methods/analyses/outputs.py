@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from core.arrays import Matrix, Vector
+from core.arrays import Array, Matrix, Vector
 from core.errors import EstimationError, SpecError
 from core.families.base import Family
 from core.families.roles import Linear
@@ -24,7 +24,8 @@ from core.uncertainty.propagation import Asymptotic, uncertainty_of
 
 
 class Outputs(Analysis):
-    """The bands join the uncertainty of θ and the noise: as variances, or draw by draw."""
+    """The bands join the uncertainty of θ, that of a fitted initial state, and the noise: as
+    variances, or draw by draw."""
 
     def __init__(self, problem: Problem, family: Family) -> None:
         super().__init__(problem, family)
@@ -50,13 +51,18 @@ class Outputs(Analysis):
         result = Result(uncertainty=uncertainty.kind)
         if isinstance(family, Linear):
             export(result, family, theta, self._exported_track(family, theta, centre[0]))
+        start = np.zeros((2, *_means(centre).shape))
+        if not self._horizon:
+            start = np.concatenate([track.start_variances() for track in centre], axis=1)
         if isinstance(uncertainty, Posterior):
-            model, total = self._by_draws(uncertainty, _means(centre), Context(state.seed))
+            model, total = self._by_draws(uncertainty, _means(centre), start, Context(state.seed))
         else:
             assert isinstance(uncertainty, Asymptotic)
             read = uncertainty.without(family.unused_by_mean(theta, simulation=not self._horizon))
             model = read.bounds(each(lambda theta: _means(self._tracks(theta))))
-            total = read.measured(model, _variances(centre))
+            total = read.measured(model, _variances(centre) + start.sum(axis=0))
+            # The state's error is in proportion to the noise, and so has its law.
+            model = read.measured(model, start[0]) if start[0].any() else model
         result.outputs = {
             name: Output(**dict(total[:, i].band()), model_std=model[:, i].band().std)
             for i, name in enumerate(data.outputs)
@@ -101,9 +107,12 @@ class Outputs(Analysis):
         return found
 
     def _by_draws(
-        self, posterior: Posterior, centre: Matrix, context: Context
+        self, posterior: Posterior, centre: Matrix, start: Array, context: Context
     ) -> tuple[Bounds, Bounds]:
-        """Return the bounds of the model's output, and those of a measurement."""
+        """Return the bounds of the model's output, and those of a measurement.
+
+        `start` holds the variances of a track's `doubt` at the central θ.
+        """
         rng, model, total = context.rng(), Tally(centre, quantiles=False), Tally(centre)
         for thetas in posterior.for_curves(centre.size):
             means, measured = np.empty((2, len(thetas), *centre.shape))
@@ -111,7 +120,15 @@ class Outputs(Analysis):
                 run = self._tracks(theta, bands=True)
                 noise = self.family.noise_draws(theta, rng, centre.size, self._horizon == 1)
                 means[i] = _means(run)
-                measured[i] = means[i] + np.sqrt(_variances(run)) * noise.reshape(centre.shape)
+                spread = np.sqrt(_variances(run) + start[1])
+                measured[i] = means[i] + spread * noise.reshape(centre.shape)
+            # Opposite moves of the start, in turn, widen a band and leave its centre where it is.
+            moves, doubted = np.zeros(means.shape), start[0] > 0
+            if doubted.any():
+                halves = rng.standard_normal((len(thetas) // 2, doubted.sum()))
+                both = np.vstack([halves, -halves]) * np.sqrt(start[0, doubted])
+                moves[: len(both), doubted] = both
+                means, measured = means + moves, measured + moves
             model.add(means)
             total.add(measured)
         return (found := model.bounds()), replace(total.bounds(), value=found.value)

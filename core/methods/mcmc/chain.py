@@ -126,7 +126,8 @@ def _end_window(chain: Chain) -> Chain:
 def draw(
     sampler: AnySampler, chain: Chain, kept: Kept | None, more: int, thin: int
 ) -> tuple[Chain, Kept | None, Matrix]:
-    """Take a stretch towards `more` draws, and return those that it keeps."""
+    """Take a stretch towards `more` draws, and return those that it keeps, each followed by its
+    log density and the sampler's statistics."""
     state, skipped = chain.sampler, min(chain.skipped, thin - 1)
     if kept is not None and chain.iteration == chain.warmup:
         # The chain has warmed up again after an upgrade, and its counts go on from before.
@@ -152,7 +153,8 @@ def draw(
             best, value = kept.best, kept.best_value
     kept = Kept(stored + len(draws), draws[-1].copy(), best, value, state.tally[s.TRIED :], warmup)
     batches = (chain.batches or Batches.about(draws[0])).added(draws)
-    return replace(chain, batches=batches), kept, draws
+    statistics = [] if stretch.statistics is None else [stretch.statistics[chosen]]
+    return replace(chain, batches=batches), kept, np.column_stack([draws, values, *statistics])
 
 
 def acceptance(tally: Matrix) -> float | None:

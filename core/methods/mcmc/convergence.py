@@ -89,6 +89,8 @@ class Convergence:
     def unidentified(self) -> Mask:
         """The entries of θ that neither the data nor the user's priors determine."""
         space, unidentified = self.space, self.space.sampled.unidentified.copy()
+        if self.spec.prior_only:
+            return unidentified
         for entry, variance in zip(space.drawn, self.moments[1].diagonal(), strict=True):
             prior = space.priors.get(entry)
             if space.defaults[entry] and prior and prior.name == "normal":

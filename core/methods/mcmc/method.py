@@ -19,13 +19,14 @@ from core.methods.mcmc.evidence import pooled
 from core.methods.mcmc.factory import public_name
 from core.methods.mcmc.folding import Folded
 from core.methods.mcmc.preparation import Candidate, Estimating, Preparation, Setup
+from core.methods.mcmc.prior import PriorAlone
 from core.methods.mcmc.provenance import ChainRecord, PosteriorRecord
-from core.methods.mcmc.report import report
+from core.methods.mcmc.report import prior_report, report
 from core.methods.mcmc.shares import Shares
 from core.methods.mcmc.states import Branch, McmcState, Starting, Supervising
 from core.numerics.random import key_from
 from core.problem.problem import Problem
-from core.problem.source import Draws
+from core.problem.source import STATISTIC, Draws
 from core.schema.methods.mcmc import DEFAULT_ESS, McmcSpec
 from core.schema.progress import Progress
 
@@ -49,7 +50,8 @@ class Mcmc(Drawing[McmcState]):
         super().__init__(problem, family)
         assert isinstance(problem.method, McmcSpec) and isinstance(family, WithPriors)
         self._spec = problem.method
-        self._preparation = Preparation(problem, family, family.bayesian(), problem.method)
+        model = PriorAlone(family.bayesian()) if self._spec.prior_only else family.bayesian()
+        self._preparation = Preparation(problem, family, model, problem.method)
         self._names: Sequence[str] = ()
 
     @property
@@ -116,7 +118,8 @@ class Mcmc(Drawing[McmcState]):
     def _send(
         self, state: Supervising, branches: list[Branch], seconds: float, progress: Progress
     ) -> Step[McmcState]:
-        self._names = self._drawn(state.setup.sampled)
+        statistics = "lp", *self._preparation.sampler(state.setup).statistics
+        self._names = [*self._drawn(state.setup.sampled), *(STATISTIC + one for one in statistics)]
         sent = [replace(branch, until=state.until, lead_seconds=seconds) for branch in branches]
         return Step(state, progress, branches=sent)
 
@@ -234,4 +237,5 @@ class Mcmc(Drawing[McmcState]):
         assert isinstance(state, Supervising) and draws is not None
         factory = self._preparation.factory(state.setup.sampled, state.setup.modes)
         algorithm = self._preparation.sampler(state.setup).description
-        return report(self.problem, factory, algorithm, self._convergence(state, draws), state)
+        write = prior_report if self._spec.prior_only else report
+        return write(self.problem, factory, algorithm, self._convergence(state, draws), state)

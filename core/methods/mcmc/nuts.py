@@ -28,6 +28,8 @@ _DIVERGENCE = 1000.0
 # The rows of the work array. An end of the trajectory is three: x, the force and the momentum.
 _CHOSEN, _CANDIDATE, _ENDS, _TOTAL, _LAST, _MARKS = 0, 2, 4, 10, 11, 12
 _WORK = _MARKS + 3 * (MAX_DEPTH + 1)
+# The columns of `Nuts.statistics`.
+_ENERGY, _DIVERGING, _STEPS, _ACCEPTANCE, _STEP_SIZE = range(5)
 
 
 @kernel
@@ -106,8 +108,9 @@ def _turned(work: Matrix, left: int) -> bool:
 @kernel
 def _transition(
     density: int, key: int, root: Matrix, scales: Vector, work: Matrix, tally: Vector
-) -> float:
-    """Replace the chosen point by one of a new trajectory; return the mean acceptance along it."""
+) -> tuple[float, float]:
+    """Replace the chosen point by one of a new trajectory. Return the mean acceptance along it, and
+    its energy."""
     size, start = work.shape[1], tally[s.LOG_DENSITY]
     chosen, drawn = work[_CHOSEN:_CANDIDATE], work[_CANDIDATE:_ENDS]
     fill_normal(key, size, work[_TOTAL])
@@ -159,7 +162,7 @@ def _transition(
             break
         tally[s.DEEP] += depth == MAX_DEPTH - 1
     tally[s.MOVES] += moved
-    return acceptance / leaves
+    return acceptance / leaves, -start
 
 
 @inline
@@ -193,6 +196,7 @@ def _sample(
     rows: Matrix,
     forces: Matrix,
     values: Vector,
+    statistics: Matrix,
 ) -> int:
     """Fill rows until `budget` gradients are spent, and return how many there are.
 
@@ -208,7 +212,12 @@ def _sample(
         if refresh and (first + count) % every == 0:
             _redraw(density, refresh, split(own, first + count), work[_CHOSEN])
             tally[s.LOG_DENSITY] = _force(density, root, scales, work[_CHOSEN], work[_CHOSEN + 1])
-        acceptance = _transition(density, own, root, scales, work, tally)
+        diverged, steps = tally[s.DIVERGENT], tally[s.EVALUATIONS]
+        acceptance, energy = _transition(density, own, root, scales, work, tally)
+        statistics[count, _ENERGY], statistics[count, _ACCEPTANCE] = energy, acceptance
+        statistics[count, _DIVERGING] = tally[s.DIVERGENT] - diverged
+        statistics[count, _STEPS] = tally[s.EVALUATIONS] - steps
+        statistics[count, _STEP_SIZE] = math.exp(tally[s.LOG_STEP])
         tally[s.TRIED] += 1
         tally[s.ACCEPTED] += acceptance
         if wanted > 0:
@@ -246,6 +255,7 @@ class NutsWindow(State):
 
 
 class Nuts(Sampler[NutsState, NutsWindow]):
+    statistics = ("energy", "diverging", "n_steps", "acceptance_rate", "step_size")
     _refresh_every = 1
 
     def __init__(self, target: Target, acceptance: float | None = None) -> None:
@@ -291,11 +301,13 @@ class Nuts(Sampler[NutsState, NutsWindow]):
         rows, forces = np.empty((count, width)), np.empty((count, width * tuning))
         values, budget = np.empty(count), STEP_NANOSECONDS / (2 * target.cost)
         x, tally = state.x.copy(), state.tally.copy()
+        statistics = np.empty((count, len(self.statistics)))
         count = _sample(
             target.density.handle, self._refresh, self._refresh_every, state.key, first,
             state.acceptance * tuning, budget, x, p.root, p.scales, tally, rows, forces, values,
+            statistics,
         )  # fmt: skip
-        stretch = Stretch(rows[:count], values[:count], forces[:count])
+        stretch = Stretch(rows[:count], values[:count], forces[:count], statistics[:count])
         return replace(state, x=x, tally=tally), stretch
 
     def observe(self, state: NutsState, window: NutsWindow | None, stretch: Stretch) -> NutsWindow:

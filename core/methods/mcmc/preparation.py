@@ -220,7 +220,7 @@ class Preparation:
         return self._locator
 
     def _survey(self, estimated: Estimated, context: Context) -> Preparing:
-        if not is_surveyed(self._family):
+        if self._spec.prior_only or not is_surveyed(self._family):
             return self._first(estimated, Peaks(), (), context)
         return Locating(estimated, self._locator_for(estimated.sampled).begin(), Peaks())
 

@@ -12,12 +12,13 @@ from core.methods.mcmc import sampler as s
 from core.methods.mcmc.chain import acceptance
 from core.methods.mcmc.convergence import LEAST_ITERATIONS, R_HAT, Convergence, stuck, varies
 from core.methods.mcmc.factory import SamplerFactory, public_name
+from core.methods.mcmc.prior_predictive import add_predictive
 from core.methods.mcmc.states import Supervising
 from core.numerics.optimiser.objective import Termination
 from core.problem.problem import Problem
 from core.reports import plots
 from core.reports.report import describe, held_notes
-from core.schema.results import Covariance, Message, Sampling, Summary
+from core.schema.results import Covariance, Message, Result, Sampling, Summary
 from core.schema.theta import with_block
 from core.uncertainty.summaries import Diagnostics, summarise
 from core.wording import listed
@@ -25,6 +26,10 @@ from core.wording import listed
 _CURVES = 200
 # More divergences than this share of the iterations mean that part of the posterior is missed.
 _DIVERGENT = 0.01
+_PRIOR_ONLY = Message(
+    code="prior_only",
+    message="These are draws of the priors, and no fit. For the posterior, leave out prior_only.",
+)
 
 
 def report(
@@ -34,21 +39,55 @@ def report(
     convergence: Convergence,
     state: Supervising,
 ) -> Outcome:
-    spec, sampled, parameters = factory.spec, factory.sampled, problem.parameters
     theta, log_likelihood = _representative(factory, convergence)
     family = family_for(problem.original) if problem.delayed else convergence.family
     derived = _derived_summaries(convergence, state.setup.undetermined)
     result = describe(problem.original, family, theta, derived)
     posterior = convergence.posterior(theta, _CURVES)
     plots.add_responses(result, family, posterior)
-    result.uncertainty, result.algorithm = "draws", algorithm
-    log_likelihood = log_likelihood and log_likelihood * problem.likelihood_scale
-    result.log_likelihood, result.priors = log_likelihood, factory.space.statements()
-    watched = _drawn_summaries(convergence, state.cut_short)
-    result.parameters = _all_summaries(convergence, theta, watched)
+    result.log_likelihood = log_likelihood and log_likelihood * problem.likelihood_scale
     if (evidence := convergence.evidence) is not None and evidence.mcse < np.inf:
         result.log_evidence = evidence.value * problem.likelihood_scale
         result.log_evidence_mcse = evidence.mcse * problem.likelihood_scale
+    result.algorithm = algorithm
+    _describe_draws(result, factory, convergence, state, theta)
+    return Outcome(result, posterior)
+
+
+def prior_report(
+    problem: Problem,
+    factory: SamplerFactory,
+    algorithm: str,
+    convergence: Convergence,
+    state: Supervising,
+) -> Outcome:
+    """The priors are not held against the data, but shown beside them."""
+    theta = _representative(factory, convergence)[0]
+    result = Result(algorithm=f"{algorithm}, on the priors alone", warnings=[_PRIOR_ONLY], notes=[])
+    if derived := _derived_summaries(convergence, ()):
+        result.derived = derived
+    _describe_draws(result, factory, convergence, state, theta)
+    posterior = convergence.posterior(theta, _CURVES)
+    add_predictive(result, problem.original, posterior)
+    if factory.space.defaults.any():
+        names = [problem.parameters.names[i] for i in np.flatnonzero(factory.space.defaults)]
+        message = f"The priors of {listed(names)} are the defaults, which are scaled to the data."
+        result.notes.append(Message(code="prior", message=message))
+    return Outcome(result, posterior)
+
+
+def _describe_draws(
+    result: Result,
+    factory: SamplerFactory,
+    convergence: Convergence,
+    state: Supervising,
+    theta: Vector,
+) -> None:
+    """Add the summaries, and how the sampler fared."""
+    spec, sampled, parameters = factory.spec, factory.sampled, convergence.family.parameters
+    result.uncertainty, result.priors = "draws", factory.space.statements()
+    watched, derived = _drawn_summaries(convergence, state.cut_short), result.derived or {}
+    result.parameters = _all_summaries(convergence, theta, watched)
     result.modes = modes.listing(convergence, watched)
     result.covariance = _covariance(convergence, list(watched))
     if convergence.free_basis:
@@ -92,7 +131,6 @@ def report(
     assumptions = factory.model.assumptions(sampled)
     result.notes += [Message(code="prior", message=text) for text in assumptions]
     result.notes += _about_upgrade(state.inherited, kept)
-    return Outcome(result, posterior)
 
 
 def _termination(short: bool, sound: bool, cut_short: bool) -> Termination:

@@ -25,11 +25,13 @@ TRIED, ACCEPTED, MOVES, JUMPS, JUMPED, DIVERGENT, DEEP, EVALUATIONS, TALLY = ran
 
 
 class Stretch(NamedTuple):
-    """Successive iterations: their coordinates, log densities, and gradients during warm-up."""
+    """Successive iterations: their coordinates, log densities, gradients during warm-up, and the
+    sampler's `statistics`."""
 
     rows: Matrix
     values: Vector
     slopes: Matrix | None = None
+    statistics: Matrix | None = None
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,8 @@ class Sampler(ABC, Generic[S, W]):
     # The shares of warm-up at which a window ends. They double, as Stan's do, and all but the
     # first and last fit the preconditioner anew.
     windows: tuple[float, ...] = (0.1, 0.15, 0.25, 0.45, 0.85, 1.0)
+    # What is stored of each iteration beside its log density, by ArviZ's names.
+    statistics: tuple[str, ...] = ()
 
     def __init__(self, target: Target) -> None:
         self.target = self.guide = target

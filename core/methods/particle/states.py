@@ -37,6 +37,9 @@ _FILTERS, _POOLED_PATHS = 200, 64
 # One run can miss a part of an error above this: see benchmarks/particle_errors.py. With the
 # default particles the log-likelihood is then estimated afresh, and with the user's the error is.
 _MOST_ERROR = 0.25
+# Each draw of a posterior has this share of the particles, but no fewer than so many, and draws so
+# many paths. A particle-step takes about so many nanoseconds.
+_DRAW_SHARE, _LEAST_EACH, _DRAW_PATHS, _NANOSECONDS = 0.1, 500, 16, 5.0
 
 
 @dataclass(frozen=True)
@@ -98,6 +101,21 @@ class _Particles(Method[S]):
         self.asked: int | None = getattr(problem.method, "particles", None)
         self.count = self.asked or (default if self.random else 1)
 
+    @property
+    def count_each(self) -> int:
+        """The particles for each draw of a posterior. Without process noise they never move, so
+        they cannot be spared."""
+        share = _DRAW_SHARE if self.form.model.has_process_noise else 1.0
+        return min(self.count, max(int(share * self.count), _LEAST_EACH))
+
+    @property
+    def draw_work(self) -> float:
+        return 1e5 + _NANOSECONDS * self.form.work * (self.count_each + 30 * _DRAW_PATHS)
+
+    def shown(self, moments: Array) -> Array:
+        """Return (2, rows, the user's states) of `moments` (steps, 2, states)."""
+        return moments[self.form.timeline.measured][:, :, : len(self.form.reported)].swapaxes(0, 1)
+
     def checked(self, run: Filtered) -> Filtered:
         if run.failed is not None:
             raise self.form.failure(run, self.theta)
@@ -106,7 +124,7 @@ class _Particles(Method[S]):
     def report(self, moments: Array, forward: Forward | None, algorithm: str) -> Result:
         assert forward is not None
         form, trace = self.form, forward.trace
-        shown = moments[form.timeline.measured][:, :, : len(form.reported)]
+        mean, variance = self.shown(moments)
         value = float(trace[:, GAIN].sum())
         own = math.sqrt(log_likelihood_variance(trace, forward.cloud, forward.groups))
         error: float | None = own
@@ -117,7 +135,7 @@ class _Particles(Method[S]):
             else:
                 error = repeated_error(form, self.theta, ~forward.key, self.count, trace, own)
         algorithm = f"{algorithm}, {self.count} particles" if self.random else "simulation"
-        result = states_result(form.reported, shown[:, 0], shown[:, 1], value, algorithm)
+        result = states_result(form.reported, mean, variance, value, algorithm)
         result.log_likelihood_mcse = error if self.random and self.count > 1 else None
         result.warnings = list(form.cautions(trace, self.theta, forward.key, self.count))
         return result
@@ -146,6 +164,11 @@ class ParticleFilter(_Particles[Filtering]):
         state, fraction = Filtering(at, moments), len(at.trace) / self.steps
         return Step(state, Progress(fraction=fraction, phase="filter"), done=fraction == 1)
 
+    def moments(self, theta: Vector, rng: np.random.Generator) -> Array | None:
+        """See `core.methods.analyses.states`."""
+        run = self.form.filter(theta, key_from(rng), self.count_each, states=True)
+        return self.shown(run.states) if run.failed is None else None
+
     def result(self, state: Filtering, draws: Draws | None) -> Outcome:
         kind = "guided" if self.form.guided else "bootstrap"
         return Outcome(self.report(state.moments, state.forward, f"{kind} particle filter"))
@@ -153,6 +176,14 @@ class ParticleFilter(_Particles[Filtering]):
 
 class _Smoother(_Particles[S]):
     budget, most = 4_000_000, 6000
+
+    def moments(self, theta: Vector, rng: np.random.Generator) -> Array | None:
+        """See `core.methods.analyses.states`."""
+        run = self.form.filter(theta, key := key_from(rng), self.count_each, history=True)
+        if run.failed is not None:
+            return None
+        paths = draw_paths(self.form, theta, run, ~key, min(run.count, _DRAW_PATHS), _MOVES)
+        return self.shown(np.stack([paths.mean(axis=2), paths.var(axis=2)], axis=1))
 
     def smoothed(self, state: Reweighting | Pooling, algorithm: str) -> Outcome:
         result = self.report(state.moments, state.forward, algorithm)

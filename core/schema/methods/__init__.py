@@ -9,6 +9,7 @@ from core.schema.methods.decisions import FunctionalSpec, MarginsSpec
 from core.schema.methods.em import EmSpec
 from core.schema.methods.mcmc import McmcSpec
 from core.schema.methods.pe import PeSpec
+from core.schema.methods.profile import ProfileSpec
 from core.schema.methods.responses import (
     FrequencyResponseSpec,
     PredictSpec,
@@ -31,6 +32,7 @@ Method = (
     | StepResponseSpec
     | MarginsSpec
     | FunctionalSpec
+    | ProfileSpec
 )  # fmt: skip
 AnyMethod = Annotated[Method, Field(discriminator="type")]
 # The `type` of each method that estimates.

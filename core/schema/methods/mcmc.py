@@ -17,6 +17,7 @@ MOST_DRAWS = 2_000_000
 MOST_VALUES = 100_000_000
 DEFAULT_SECONDS = 3600.0
 DEFAULT_ESS = 1000.0
+_FOR_PRIORS = ("auto", "metropolis", "nuts")
 
 
 class McmcSpec(MethodSpec):
@@ -47,6 +48,8 @@ class McmcSpec(MethodSpec):
     `plain` adds N(0, σ² I) to the parameters as they are, and tunes only σ."""
     step_size: Positive | None = None
     """The σ of a `plain` proposal, which is then not tuned."""
+    prior_only: bool = False
+    """Leave out the likelihood: draw from the priors, and show the data that they predict."""
 
     @model_validator(mode="after")
     def _only_its_options(self) -> Self:
@@ -56,6 +59,11 @@ class McmcSpec(MethodSpec):
             raise ValueError(f"{self.sampler} has no particles; leave them out, or use 'pmmh'")
         if self.step_size is not None and self.proposal != "plain":
             raise ValueError("step_size belongs to the proposal 'plain'; choose that, or omit it")
+        if self.prior_only and (self.particles or self.sampler not in _FOR_PRIORS):
+            raise ValueError(
+                "prior_only has no likelihood to weigh; leave out `particles`, and use the sampler "
+                "'auto', 'metropolis' or 'nuts'"
+            )
         return self
 
     @property

@@ -1,6 +1,6 @@
 """The polynomial family with `"initial_state": "steady"` or `integrate_noise`."""
 
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from core.families.polynomial.changes.predictor import ChangesPredictor
 from core.families.polynomial.changes.records import Changes, changes
 from core.families.polynomial.family import Polynomial
 from core.families.polynomial.kernels import ABSENT
+from core.families.polynomial.replicas import ChangesReplicas
 from core.systems.rest import AtRest
 
 
@@ -51,6 +52,10 @@ class ChangesPolynomial(Polynomial):
     def bayesian(self) -> ChangesBayesian:
         s, noise = self.structure, self.model.noise.distribution
         return ChangesBayesian(s, self.parameters, self.data, self.records, self._changes, noise)
+
+    def replicas(self) -> ChangesReplicas:
+        noise = self.model.noise.distribution, partial(self.noise_draws, one_step=True)
+        return ChangesReplicas(self.structure, self.data, *noise, self._changes)
 
     def dynamics(self, theta: Vector) -> ChangesDynamics:
         floating = self._floats(theta)
