@@ -30,7 +30,7 @@ _PAIRS = 10_000_000
 _RECORDS = 4000
 # The square of order and channels, times channels, which bounds entries and the work of roots.
 _ENTRIES = 100_000
-_ORDERS = ("na", "nb", "nc", "nd", "nf", "order")
+_ORDERS = ("na", "nb", "nc", "nd", "nf", "order", "poles", "zeros")
 
 
 class WeighedSource(StoredSource):
@@ -79,9 +79,16 @@ def orders(model: object, names: tuple[str, ...] = _ORDERS) -> list[tuple[str, i
         for field, holder in holders.items()
         for name in names
         for value in [getattr(holder, name, None)]
-        for order in (value if isinstance(value, list) else [value])
+        for order in _each(value)
         if isinstance(order, int)
     ]
+
+
+def _each(value: object) -> Iterable[object]:
+    """Return the values of a field that may be a list by input, or a map by channel."""
+    if isinstance(value, dict):
+        return value.values()
+    return value if isinstance(value, list) else [value]
 
 
 def _characters(value: object) -> int:

@@ -61,6 +61,8 @@ class Predictor(ABC):
     diagonal = False
     settles_noise = True
     conditioned = 0
+    # The reported likelihood is multiplied by this, to credit values that a dead time has cost.
+    likelihood_scale = 1.0
     free_basis: Mask | None = None
     restriction: Restriction | None = None
 
@@ -88,6 +90,11 @@ class Predictor(ABC):
 
     def canonical(self, point: Vector) -> Vector:
         """Return a point with the same errors, in the coordinates to be reported."""
+        return point
+
+    def regular(self, point: Vector, noise: Matrix) -> Vector:
+        """Return the point whose Jacobian gives the covariance: this one, unless the coordinates
+        are singular near it."""
         return point
 
     def constraints(self, point: Vector) -> tuple[Matrix, Vector]:

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from core.arrays import Vector
 from core.families.roles import Linear
 from core.schema.results import Continuous, DelayedSystem, Result, System
@@ -32,6 +34,8 @@ def export(result: Result, family: Linear, theta: Vector, simulated: Track) -> N
             return
         others, plant = len(plant.A), family.with_delay_states(theta).plant
         state = matching_state(plant, others, data.experiments[0], simulated)
+    elif np.isnan(state).any():
+        state = matching_state(plant, len(plant.A), data.experiments[0], simulated)
     fields = _fields(plant, data.sample_time)
     result.system = System(**fields, initial_state=state[: len(plant.A)].tolist())
 

@@ -49,6 +49,9 @@ def about_parameters(
     """Estimates on a bound, and entries that the data do not determine."""
     near = 1e-6 * np.nan_to_num(std)
     bound = (theta - parameters.lower <= near) | (parameters.upper - theta <= near)
+    for array in (array for array in parameters.declared.values() if array.closed):
+        own = parameters.slices[array.name]
+        bound[own] &= np.minimum(theta[own] - array.lower, array.upper - theta[own]) > near[own]
     if names := [parameters.names[i] for i in np.flatnonzero(bound & parameters.independent)]:
         yield Message(
             code="on_bound",

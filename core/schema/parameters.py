@@ -60,6 +60,7 @@ class Declared:
     that the data cannot separate is fixed. An analysis needs a value for every array that is none
     of `held`, `nuisance` and `optional`, and takes zero for the others. So many first
     entries are `zeros`, and are not estimated. One that is `by_experiment` has an entry for each.
+    If it is `closed`, an estimate on its own limits is as sound as any, as a dead time of 0 is.
     """
 
     name: str
@@ -74,3 +75,4 @@ class Declared:
     optional: bool = False
     zeros: int = 0
     by_experiment: bool = False
+    closed: bool = False

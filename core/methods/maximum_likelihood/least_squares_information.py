@@ -39,7 +39,8 @@ def information(objective: LeastSquares, point: Vector) -> Information:
     That covers correlation in time and between outputs, and a stated variance that is wrong.
     """
     predictor, loss = objective.predictor, objective.at(point)[1]
-    chart, theta = predictor.chart(point), predictor.decode(point, loss.noise)
+    regular = predictor.regular(point, loss.noise)
+    chart, theta = predictor.chart(regular), predictor.decode(point, loss.noise)
     influence, slopes = loss.influence()
     rows, outputs = influence.shape
     counts = np.full(outputs, rows) if loss.known is None else loss.known.sum(axis=0)
@@ -72,7 +73,7 @@ def information(objective: LeastSquares, point: Vector) -> Information:
             Unequal(counts, curvatures, _owners(predictor, point, loss, theta)) if apart else None,
         )
     # With a noise model J holds past errors, and J'J is far from the likelihood's own shape.
-    probed = predictor.noise_order and loss.count <= _PROBED_VALUES
+    probed = predictor.noise_order and loss.count <= _PROBED_VALUES and regular is point
     rough = probed and (rows <= SHORT_RECORD or objective.restriction is not None)
     return Information(
         curvatures.sum(axis=0),

@@ -12,7 +12,7 @@ from core.forms.restriction import Restriction
 from core.methods.maximum_likelihood.exact import exact_phase
 from core.methods.maximum_likelihood.least_squares import LeastSquares
 from core.methods.maximum_likelihood.least_squares_information import information
-from core.methods.maximum_likelihood.method import MaximumLikelihood
+from core.methods.maximum_likelihood.method import Fitting, MaximumLikelihood
 from core.methods.maximum_likelihood.phases import DescentPhase, Phase, Role
 from core.methods.own_likelihood import with_own_likelihood
 from core.numerics.optimiser.descent import Iterate
@@ -93,6 +93,9 @@ class PredictionError(MaximumLikelihood):
     def restricted_phase(self, restriction: Restriction) -> _Phase:
         (plain,) = self._least_squares
         return _Phase(self.problem, plain.predictor, "fit", plain.per_step, restriction)
+
+    def estimate(self, state: Fitting) -> Estimate:
+        return super().estimate(state).scaled(self._least_squares[-1].predictor.likelihood_scale)
 
     def estimate_at(self, thetas: Sequence[Vector], log_likelihood: float) -> Estimate:
         return self._estimate(self._least_squares, thetas)

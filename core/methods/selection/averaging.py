@@ -38,7 +38,7 @@ def gain_stds(output: Output, ranked: Sequence[Trial]) -> Plan[Vector]:
     if not scores or scores[0] != best.score:
         return np.zeros(inputs)
     weights = np.exp((best.score - np.array(scores)) / 2)
-    doubts = _spread(weights / weights.sum(), np.array(gains), np.array(stds))
+    doubts = spread(weights / weights.sum(), np.array(gains), np.array(stds))
     for i in (i for i, channel in enumerate(best.model.channels) if not len(channel.b)):
         fuller = next((trial for trial in ranked if _adds(trial, best, i)), None)
         if fuller is not None and (found := (yield from _gains(output, fuller))) is not None:
@@ -58,7 +58,7 @@ def _gains(output: Output, trial: Trial) -> Plan[tuple[Vector, Vector] | None]:
     return again.fitted.gains, again.fitted.gain_stds
 
 
-def _spread(weights: Vector, means: Matrix, stds: Matrix) -> Vector:
+def spread(weights: Vector, means: Matrix, stds: Matrix) -> Vector:
     """Return the standard errors about the first mean whose intervals hold the mixture's."""
     found = np.zeros(means.shape[1])
     for i, (mean, std) in enumerate(zip(means.T, stds.T, strict=True)):

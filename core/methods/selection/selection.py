@@ -8,6 +8,7 @@ import numpy as np
 
 from core.arrays import Mask
 from core.methods.selection.averaging import gain_stds
+from core.methods.selection.continuous import search_structure
 from core.methods.selection.explanation import (
     explanation,
     glitch_notes,
@@ -27,6 +28,7 @@ from core.reports.criteria import information_criteria
 from core.reports.gains import is_step_test
 from core.schema.methods.pe import PeSpec
 from core.schema.models.auto import AutoSpec
+from core.schema.models.continuous import ContinuousSpec
 from core.schema.models.polynomial import BY_INPUT, ORDERS, OutputSpec, PolynomialSpec
 from core.schema.models.state_space import StateSpaceSpec
 from core.schema.results import Candidate, Message
@@ -34,6 +36,8 @@ from core.schema.results import Candidate, Message
 
 def select(problem: Problem) -> Plan[Findings | None]:
     model = problem.model
+    if isinstance(model, ContinuousSpec):
+        return (yield from search_structure(problem))
     if isinstance(model, AutoSpec) and problem.method.type == "em":
         # Of the linear families, only state space has states for EM to smooth.
         model = StateSpaceSpec(type="state_space", order="auto")

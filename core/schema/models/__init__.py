@@ -9,9 +9,19 @@ from core.schema.models.equations import EquationsSpec
 from core.schema.models.fitted import FittedSpec
 from core.schema.models.hammerstein_wiener import HammersteinWienerSpec
 from core.schema.models.polynomial import PolynomialSpec
+from core.schema.models.process import ProcessSpec
 from core.schema.models.state_space import StateSpaceSpec
+from core.schema.models.transfer_function import TransferFunctionSpec
 
-Structure = AutoSpec | PolynomialSpec | StateSpaceSpec | HammersteinWienerSpec | EquationsSpec
+Structure = (
+    AutoSpec
+    | PolynomialSpec
+    | StateSpaceSpec
+    | ProcessSpec
+    | TransferFunctionSpec
+    | HammersteinWienerSpec
+    | EquationsSpec
+)
 AnyStructure = Annotated[Structure, Field(discriminator="type")]
 AnyModel = Annotated[Structure | FittedSpec, Field(discriminator="type")]
 FAMILIES = {family.name: family for spec in get_args(Structure) for family in spec.registrations}

@@ -3,7 +3,7 @@
 from typing import Annotated, ClassVar, Literal, Self
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from core.arrays import Vector
 from core.data.records import Data, Experiment
@@ -18,6 +18,7 @@ from core.schema.models.base import (
     operating_point,
     state_shape,
 )
+from core.schema.models.continuous import NOISE_FIELDS, SwitchByName
 from core.schema.models.registration import (
     ANALYSES,
     RESPONSES,
@@ -50,6 +51,26 @@ class StateSpaceSpec(ModelSpec):
     ) = "auto"
     """`steady`: the plant was at rest until the first row. `auto` is `stationary` or `diffuse` for
     a time series that allows it, `steady` if the data give `inputs_before`, or else `estimate`."""
+    continuous: bool = False
+    """A and B give the states' rates, the noise is at the outputs, and rows may be at any times."""
+    coloured_noise: SwitchByName = "auto"
+    """If `continuous`: the noise has a first-order disturbance in it. A map gives it by output."""
+    integrate_noise: SwitchByName = "auto"
+    """If `continuous`: the noise drifts. A map gives this by output."""
+
+    @model_validator(mode="after")
+    def _in_its_time(self) -> "StateSpaceSpec":
+        from core.schema.models.state_space_continuous import ContinuousStateSpaceSpec
+
+        if not self.continuous:
+            for field in (field for field in NOISE_FIELDS if getattr(self, field) != "auto"):
+                raise ValueError(f"{field} needs a continuous model; here Q, R and S are the noise")
+            return self
+        if self.type == "bilinear":
+            raise ValueError("a bilinear model is not continuous; write it as equations")
+        if self.initial_state not in ("auto", "estimate", "steady", "zero"):
+            raise ValueError("a continuous model's initial_state is auto, estimate, steady or zero")
+        return ContinuousStateSpaceSpec.model_construct(self.model_fields_set, **dict(self))
 
     registrations: ClassVar[tuple[Registration, ...]] = (
         Registration(
@@ -168,11 +189,15 @@ class StateSpaceSpec(ModelSpec):
         stated = ~parameters.free if estimated else ~np.isnan(parameters.given)
         return bool(stated[parameters.slices["x0"]].all())
 
-    def declare(self, data: Data) -> list[Declared]:
+    def plant_matrices(self, data: Data) -> list[Declared]:
         n, m, p = self.states or 1, len(data.inputs), len(data.outputs)
         declared = [Declared("A", (n, n)), Declared("B", (n, m)), Declared("C", (p, n))]
         held = tuple(j for j, direct in enumerate(self.direct(m)) if not direct)
-        declared.append(Declared("D", (p, m), held_columns=held, optional=True))
+        return [*declared, Declared("D", (p, m), held_columns=held, optional=True)]
+
+    def declare(self, data: Data) -> list[Declared]:
+        n, m, p = self.states or 1, len(data.inputs), len(data.outputs)
+        declared = self.plant_matrices(data)
         if self.type == "bilinear":
             if not m:
                 raise SpecError(

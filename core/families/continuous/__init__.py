@@ -1,0 +1,1 @@
+"""Linear models in continuous time: process models, transfer functions and state space."""
