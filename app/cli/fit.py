@@ -12,7 +12,7 @@ from app.cli import common
 from app.cli.common import AsJson, Key
 
 if TYPE_CHECKING:
-    from sysid_client import Job
+    from sysid_client import Client, Job, Result
 
     from app.cli.recipes import Choice, Recipe
 
@@ -70,6 +70,10 @@ def fit(
         list[str] | None,
         _option("--set", help="Any field, as in method.draws=5000.", metavar="PATH=VALUE"),
     ] = None,
+    tune: Annotated[
+        str | None,
+        _option(help="Then tune a controller; --set tune.FIELD=... adjusts it.", metavar="pi|pid"),
+    ] = None,
     seed: Annotated[int | None, _option(help="Makes a random method repeatable.")] = None,
     report: Annotated[Path | None, _option(help="Save the report as HTML.")] = None,
     mat: Annotated[Path | None, _option(help="Save the fit for MATLAB.")] = None,
@@ -86,7 +90,7 @@ def fit(
 
     Exit codes: 0 done, 1 the job failed, 2 bad input, 3 no service, 4 the result is unusable.
     """
-    from app.cli import recipes
+    from app.cli import recipes, tuning
 
     with common.reported(as_json):
         _check_targets(file, report, mat, samples)
@@ -98,15 +102,24 @@ def fit(
         fields |= {f"model.{name}": recipes.scalar(text) for name, text in orders.items() if text}
         fields |= {path: recipes.scalar(text) for path, text in common.pairs(settings, "--set")}
         recipe.apply(fields)
+        then = tuning.method(tune, recipe.job.pop("tune", None))
+        if then and detach:
+            raise ValueError("--detach cannot tune, which needs the fit to have ended.")
+        if then and report:
+            _check_targets(file, tuning.report_beside(report), None, None)
         reading = [*common.pairs(read, "--read"), ("sample_time", sample_time)]
         choice = recipes.Choice(inputs, outputs, rows, validate, resample, reading)
-        with _submitted(recipe, choice, url, key) as submitted:
+        with _submitted(recipe, choice, url, key) as (client, submitted):
             if detach:
                 common.print_json(submitted.raw) if as_json else typer.echo(submitted.id)
                 return
             if url:
                 common.tell(f"Job {submitted.id}", "dim")
-            _finish(submitted, report, mat, samples, as_json, lasting=bool(url))
+            shown = None if then and as_json else as_json
+            result = _finish(submitted, report, mat, samples, shown, lasting=bool(url))
+            if then:
+                result = tuning.run(client, result, then, report, as_json, lasting=bool(url))
+            common.exit_for(result)
 
 
 def _check_targets(file: Path, report: Path | None, mat: Path | None, samples: Path | None) -> None:
@@ -125,13 +138,13 @@ def _check_targets(file: Path, report: Path | None, mat: Path | None, samples: P
 @contextlib.contextmanager
 def _submitted(
     recipe: "Recipe", choice: "Choice", url: str | None, key: str | None
-) -> Iterator["Job"]:
+) -> Iterator[tuple["Client", "Job"]]:
     """Yield the job on the service at `url`, or else on one that ends with the context."""
     from sysid_client import Client
 
     if url:
         with Client(url, key) as client:
-            yield client.submit(recipe.completed(client, choice))
+            yield client, client.submit(recipe.completed(client, choice))
         return
     from app.temporary import temporary_service
 
@@ -143,7 +156,7 @@ def _submitted(
         job = client.submit(recipe.completed(client, choice))
         with starting:
             service.wait_for("/readyz")
-        yield job
+        yield client, job
 
 
 def _finish(
@@ -151,16 +164,18 @@ def _finish(
     report: Path | None,
     mat: Path | None,
     samples: Path | None,
-    as_json: bool,
+    as_json: bool | None,
     lasting: bool,
-) -> None:
-    """Print the result and save what was asked for, which for draws holds whatever happens."""
+) -> "Result":
+    """Print the result, unless `as_json` is None, and save what was asked for, which for draws
+    holds whatever happens."""
     sampled = job.raw["spec"]["method"]["type"] == "mcmc"
     if sampled and not lasting and not samples:
         common.tell("The draws end with this command. --samples or --url keeps them.", "dim")
     try:
         result = common.followed(job, lasting).result()
-        common.print_result(result, as_json)
+        if as_json is not None:
+            common.print_result(result, as_json)
         if mat:
             common.tell(f"Saved {job.save_mat(mat)}", "dim")
     finally:
@@ -170,4 +185,4 @@ def _finish(
             common.tell(f"{samples} is not written: only --method mcmc has draws.", "yellow")
         if report and job.ended:
             common.tell(f"Saved {job.save_report(report)}", "dim")
-    common.exit_for(result)
+    return result

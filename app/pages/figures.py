@@ -119,6 +119,17 @@ def responses(result: Json) -> Iterator[Chart]:
             yield _banded(chart, step["time"], steps[pair])
 
 
+def closed_loop(result: Json) -> Iterator[Chart]:
+    titles = {
+        "setpoint": "Output, after a step in the set point",
+        "control": "Input, after that step",
+        "disturbance": "Output, after a step in the load",
+    }
+    if curves := result.get("closed_loop"):
+        for name, title in titles.items():
+            yield _banded(Chart(title, "time", "third"), curves["time"], curves[name])
+
+
 def poles(result: Json) -> Iterator[Chart]:
     if not result.get("poles"):
         return

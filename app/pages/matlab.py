@@ -32,6 +32,12 @@ def saved(result: Json, verdict: Json) -> bytes:
         found = {k: np.array(system[k], float).reshape(shapes[k]) for k in shapes if k in system}
         # Matrices that lack their delays must not pass for the plant's.
         variables |= {"delayed_system": found} if "delays" in found else found
+    if plant := result.get("continuous"):
+        n, m, p = len(plant["A"]), len(channels["inputs"]), len(channels["outputs"])
+        shapes = {"A": (n, n), "B": (n, m), "C": (p, n), "D": (p, m), "dead_times": (p, m)}
+        variables["continuous"] = {k: np.array(plant[k], float).reshape(shapes[k]) for k in shapes}
+    if controller := result.get("controller"):
+        variables["controller"] = dict(controller)
     if covariance := result.get("covariance"):
         matrix = np.array(covariance["matrix"], float)
         variables["covariance"] = {"name": _cells(covariance["names"]), "matrix": matrix}

@@ -71,6 +71,8 @@ def _headline_figures(result: Json) -> dict[str, str]:
         for kind in kinds:
             least = min((s[kind] for s in scores if s[kind] is not None), default=None)
             shown[f"{'worst ' * (len(scores) > 1)}{kind} fit, {part}"] = wording.percent(least)
+    tuned = result.get("controller") or {}
+    shown |= {name: wording.figure(tuned[name]) for name in ("kp", "ti", "td") if tuned.get(name)}
     for name, unit in (("gain_margin", ""), ("phase_margin", "°")):
         if result.get(name) and result[name]["value"] is not None:
             shown[name.replace("_", " ")] = wording.figure(result[name]["value"], 3) + unit
@@ -116,6 +118,8 @@ def _evidence(job: Json, result: Json, source: StoredSource) -> Iterator[Section
         itertools.chain(*compared),
         [wording.fits(result)],
     )
+    loop = f"Responses to unit steps; a load adds to the plant's input. {about_bands}"
+    yield _section("Closed loop", loop, figures.closed_loop(result))
     yield _section("States", "Means, with 95% bands.", figures.states(result))
     yield _section(
         "Residuals",
@@ -137,7 +141,7 @@ def _parameters(result: Json) -> Section:
     known, about = wording.determined(every), f"Intervals come from {basis}. " if basis else ""
     if len(known) < len(every):
         about += "The initial state, and entries that depend on the basis, are in the JSON."
-    derived = wording.summaries(result.get("derived") or {}, "quantity")
+    derived = wording.summaries(wording.telling(result.get("derived") or {}), "quantity")
     return _section("Parameters", about, tables=[wording.summaries(known, "parameter"), derived])
 
 
@@ -183,7 +187,7 @@ def _posterior(result: Json, draws: Draws | None) -> Section:
             if place < affordable:
                 yield figures.trace(name, draws.column(name))
             yield from figures.density(name, summaries.get(name, {}))
-        for name, summary in (result.get("derived") or {}).items():
+        for name, summary in wording.telling(result.get("derived") or {}).items():
             yield from figures.density(name, summary)
 
     about = "Each colour is a chain, after warm-up. Chains that have mixed lie over one another."
@@ -223,7 +227,7 @@ def context(
         source.table(part["dataset"]) for part in (data if isinstance(data, list) else [data])[:5]
     )
     files = [table.dataset.name for table in tables if table and table.dataset.name]
-    equation = wording.equation(known)
+    equation = wording.controller(known, spec["method"]) or wording.equation(known)
     text = json.dumps(spec, indent=1, ensure_ascii=False)
     return {
         "job": job,

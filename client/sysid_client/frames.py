@@ -12,7 +12,14 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 Part = Literal[
-    "estimates", "samples", "outputs", "states", "step_response", "frequency_response", "search"
+    "estimates",
+    "samples",
+    "outputs",
+    "states",
+    "step_response",
+    "frequency_response",
+    "closed_loop",
+    "search",
 ]
 
 
@@ -32,6 +39,9 @@ def of(result: Mapping[str, Any], part: str | None) -> "DataFrame":
         frame = pandas.DataFrame(_curves(found))
         times = result.get("times") or frame.index * result["channels"]["sample_time"]
         return frame.set_axis(times).rename_axis("time")
+    if part == "closed_loop":
+        curves = {name: band for name, band in found.items() if name != "time"}
+        return pandas.DataFrame(_curves(curves), pandas.Index(found["time"], name="time"))
     axis, name = ("time", "time") if part == "step_response" else ("frequencies", "frequency")
     return pandas.DataFrame(_curves(found["channels"]), pandas.Index(found[axis], name=name))
 

@@ -68,6 +68,7 @@ class Result(Mapping[str, Any]):
         self.verdict = verdict_of(raw)
         self.source: str | None = raw.get("source")
         self.equation: str | None = raw.get("equation")
+        self.controller: dict[str, float] | None = raw.get("controller")
         self.converged: bool | None = raw.get("converged")
         self.log_likelihood: float | None = raw.get("log_likelihood")
         self.log_evidence: float | None = raw.get("log_evidence")
@@ -102,17 +103,22 @@ class Result(Mapping[str, Any]):
         """The `model` of a job that analyses this fit, or starts from it."""
         return {"type": "fitted", "job": self.job.id}
 
-    def to_control(self) -> "control.StateSpace":
+    def to_control(self, continuous: bool | None = None, pade: int = 8) -> "control.StateSpace":
         """Return the linear model, or linear block, with its delay, sample time and names.
 
-        It relates deviations from `self["system"]`'s `input_offset` and `output_offset`.
+        It relates deviations from `self["system"]`'s `input_offset` and `output_offset`. It is
+        discrete and exact, unless the model has no sample time or `continuous` is asked for. Then
+        each dead time is a Padé approximation of the order `pade`: python-control has no other.
         """
         import control
 
         system = self.raw.get("system") or self.raw.get("delayed_system")
+        if continuous or (continuous is None and not system):
+            system = self.raw.get("continuous")
         channels = self.raw.get("channels") or {}
         if not system or not channels["inputs"]:
-            raise ValueError("This result has no linear system from inputs to outputs.")
+            kind = {None: "linear", True: "continuous", False: "discrete"}[continuous]
+            raise ValueError(f"This result has no {kind} system from inputs to outputs.")
         # python-control keeps the point for naming a signal of a subsystem.
         u, y = ([name.replace(".", "_") for name in channels[k]] for k in ("inputs", "outputs"))
         n, m, p = len(system["A"]), len(u), len(y)
@@ -120,12 +126,14 @@ class Result(Mapping[str, Any]):
         matrices = [np.array(system[name], float).reshape(shape) for name, shape in shapes.items()]
         if "delays" in system:
             matrices = _with_delay_states(matrices, np.array(system["delays"]))
+        if np.any(system.get("dead_times", 0)):
+            matrices = _with_pade_states(matrices, np.array(system["dead_times"]), pade)
         names = {
             key: given
             for key, given, size in (("inputs", u, m), ("outputs", y, p))
             if len(set(given)) == size
         }
-        return control.ss(*matrices, system["sample_time"], **names)
+        return control.ss(*matrices, system.get("sample_time", 0), **names)
 
     def to_arviz(self) -> "arviz.InferenceData":
         """Return `Job.to_arviz`, with the sample time among the draws' attributes."""
@@ -169,3 +177,27 @@ def _with_delay_states(matrices: list[Any], delays: Any) -> list[Any]:
         whole[rows, taps[lags[:, i]]] = np.r_[B[:, i], D[:, i]]
         first += length
     return [whole[:size, :size], whole[:size, size:], whole[size:, :size], whole[size:, size:]]
+
+
+def _with_pade_states(matrices: list[Any], dead_times: Any, order: int) -> list[Any]:
+    """Return A, B, C and D with a filter ahead of each input; for each output, if they differ."""
+    import control
+
+    def filtered(outputs: slice) -> "control.StateSpace":
+        A, B, C, D = matrices
+        # It is realised for a dead time of 1, since the powers of another may span many decades.
+        unit = control.ss(control.tf(*control.pade(1.0, order)))
+        direct = control.ss([], [], [], [[1.0]])
+        filters = [
+            control.ss(unit.A / time, unit.B / time, unit.C, unit.D) if time else direct
+            for time in dead_times[outputs.start]
+        ]
+        return control.ss(A, B, C[outputs], D[outputs]) * control.append(*filters)
+
+    outputs, inputs = dead_times.shape
+    if (dead_times == dead_times[0]).all():
+        whole = filtered(slice(0, outputs))
+    else:
+        each = control.append(*(filtered(slice(i, i + 1)) for i in range(outputs)))
+        whole = each * np.tile(np.eye(inputs), (outputs, 1))
+    return [whole.A, whole.B, whole.C, whole.D]

@@ -50,9 +50,11 @@ def paragraphs(result: Json, method: Json) -> Iterator[RenderableType]:
         for name in (*channels.get("inputs", []), *channels.get("outputs", [])):
             equation = equation.replace(name, wording.printable(name)) if name.strip() else equation
         yield safe(lines(equation.split("\n")), "cyan")
+    if controller := wording.controller(result, method):
+        yield safe(controller, "bold cyan")
     for table in (
         wording.summaries(wording.determined(result.get("parameters") or {}), "parameter"),
-        wording.summaries(wording.quantities(result), "quantity"),
+        wording.summaries(wording.telling(wording.quantities(result)), "quantity"),
         wording.modes(result),
         wording.profiles(result),
         wording.fits(result),

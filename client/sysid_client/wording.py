@@ -9,7 +9,7 @@ from typing import Any
 
 Json = Mapping[str, Any]
 
-CURVES = ("outputs", "states", "step_response", "frequency_response")
+CURVES = ("outputs", "states", "step_response", "frequency_response", "closed_loop")
 MARGINS = ("gain_margin", "lower_gain_margin", "phase_margin", "delay_margin", "peak_sensitivity")
 _MODELS = {
     "auto": "Automatic",
@@ -26,6 +26,7 @@ _MODELS = {
 }
 _METHODS = {"pe": " by prediction error", "em": " by EM", "mcmc": " by MCMC"}
 _MATRIX = re.compile(r"[A-S]\[\d+,\d+\]")
+_DAMPING = re.compile(r"pole\[\d+\]\.damping")
 _ORDERS = ("order", "na", "nb", "nc", "nd", "nf", "nk")
 _MOST_MODES = 6
 _ENDS = {"closed": "{}", "bound": "{} (bound)", "open": "open", "unfinished": "not found"}
@@ -118,6 +119,34 @@ def quantities(result: Json) -> dict[str, Json]:
     """Return the summaries other than parameters: gains and poles, margins, and functionals."""
     margins = {name: result[name] for name in MARGINS if result.get(name)}
     return (result.get("derived") or {}) | margins | (result.get("values") or {})
+
+
+def telling(found: Json) -> dict[str, Json]:
+    """Leave out a real pole's damping of 1, and the frequency that its time constant gives."""
+    real = {
+        name.removesuffix("damping")
+        for name, summary in found.items()
+        if _DAMPING.fullmatch(name) and abs(summary["value"] or 1) == 1
+    }
+    plain = {pole + reading for pole in real for reading in ("damping", "frequency")}
+    return {name: summary for name, summary in found.items() if name not in plain}
+
+
+def controller(result: Json, method: Json) -> str:
+    """Return the controller that was tuned or was given to `margins`, as a formula."""
+    given = method.get("controller") if method.get("type") == "margins" else None
+    if not (found := result.get("controller") or given):
+        return ""
+    if "kp" not in found:
+        top, bottom = (found.get(part, [1]) for part in ("numerator", "denominator"))
+        ratio = " / ".join(f"[{', '.join(figure(c, 6) for c in p)}]" for p in (top, bottom))
+        return f"K = {ratio}, in falling powers of {found.get('domain', 'z')}"
+    terms = {"ti": " + 1/(ti s)", "td": " + td s/(1 + td s/filter)"}
+    used = [name for name in terms if found.get(name)]
+    values = {"filter": 10, **found}
+    shown = ["kp", *used, *["filter"] * ("td" in used)]
+    settings = ", ".join(f"{name} = {figure(values[name])}" for name in shown)
+    return f"K = kp (1{''.join(terms[name] for name in used)}) with {settings}"
 
 
 def determined(parameters: Json) -> dict[str, Json]:

@@ -85,6 +85,52 @@ class Linear(Family):
         return 2 * -(-len(system.plant.A) // len(system.C))
 
 
+class Tangent(Linear):
+    """The linear system of a `Linearisable` family, with that family's θ."""
+
+    @property
+    @abstractmethod
+    def exact(self) -> bool:
+        """Whether it is the same at every operating point."""
+
+    @property
+    @abstractmethod
+    def operating_point(self) -> dict[str, float]:
+        """The steady inputs, and the states that rest there and shape the system."""
+
+    @abstractmethod
+    def deviation(self, theta: Vector, state: Vector) -> Vector | None:
+        """Return a state of the family as the first states of `system`; None if the model drifts
+        whatever its inputs, so that no `system` can follow it."""
+
+
+class Linearisable(Family):
+    """For responses and margins: the model has slopes, and may or may not be linear."""
+
+    @property
+    @abstractmethod
+    def is_linear(self) -> bool:
+        """Whether its tangent is the whole model, which a fit then reports."""
+
+    @abstractmethod
+    def tangent(self, theta: Vector) -> Tangent:
+        """Return the linear system for θ and for values near it."""
+
+
+def exactly_linear(family: Family, theta: Vector) -> Linear | None:
+    """Return the family as a linear one, if it is one."""
+    if isinstance(family, Linearisable):
+        return family.tangent(theta) if family.is_linear else None
+    return family if isinstance(family, Linear) else None
+
+
+def linearised(family: Family, theta: Vector) -> Linear:
+    """Return what an analysis of small moves works on."""
+    linear = family.tangent(theta) if isinstance(family, Linearisable) else family
+    assert isinstance(linear, Linear)
+    return linear
+
+
 class WithCurves(Family):
     """For reports: the model has static nonlinearities."""
 

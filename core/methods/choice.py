@@ -44,6 +44,7 @@ _ONLY_ONE = {
     "frequency_response": "analyses.responses:Response",
     "step_response": "analyses.responses:Response",
     "margins": "analyses.margins:Margins",
+    "tune": "tuning.method:Tune",
     "functional": "analyses.functional:Functional",
 }
 

@@ -11,6 +11,7 @@ from core.problem.selection import select
 from core.problem.source import Fit, Source
 from core.problem.stored_noise import mended_noise
 from core.schema.job import JobSpec
+from core.schema.methods.base import LinearAnalysisSpec
 from core.schema.methods.profile import ProfileSpec
 from core.schema.models import Structure
 from core.schema.models.fitted import FittedSpec
@@ -57,6 +58,10 @@ def resolve(spec: JobSpec, source: Source) -> Problem:
     if fit and not spec.method.estimates:
         _require_same_experiments(spec, fit, layout)
     spec.method.check(data, layout)
+    if isinstance(spec.method, LinearAnalysisSpec):
+        spec.method.check_operating_point(data.inputs, model.state_names)
+    if not model.is_continuous:
+        spec.method.check_discrete(data)
     problem = Problem(model, spec.method, data, layout, validation, fit)
     if spec.method.estimates:
         require_rows(problem.undelayed().data, model.unknowns(data, layout))

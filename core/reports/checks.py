@@ -18,6 +18,7 @@ from core.reports.new_data import about_new_data
 from core.reports.verdict import NOTES, verdict
 from core.reports.warnings import about_channels
 from core.schema.methods.base import LinearAnalysisSpec
+from core.schema.methods.decisions import TuneSpec
 from core.schema.results import Message, Result
 from core.uncertainty.propagation import Asymptotic, Uncertainty
 
@@ -36,7 +37,8 @@ _UNCONVERGED = {
 
 def check_fit(result: Result, own: Evidence, validation: Evidence | None) -> None:
     """Give an estimate its residual tests, and what its run on the data has to say."""
-    derived = result.derived or {}
+    # The tests that weigh a gain are made for black boxes.
+    derived = (result.derived or {}) if isinstance(own.family, Linear) else {}
     result.residuals = tests = residual_tests(own, derived)
     distortion = list(about_distortion(own))
     result.warnings = [
@@ -64,8 +66,9 @@ def check(family: Family, result: Result, uncertainty: Uncertainty | None) -> No
     fitted = not getattr(problem.method, "prior_only", False)
     found = [*result.warnings, *(family.checks(uncertainty) if fitted else ())]
     found += _about_termination(problem, result)
-    found += [*_about_loop(result), *_about_operating_point(family, uncertainty.theta, result)]
-    if problem.method.estimates and fitted:
+    found += _about_loop(problem, result)
+    found += _about_operating_point(family, uncertainty.theta, result)
+    if problem.method.estimates and fitted and isinstance(family, Linear):
         found += about_gains(family, uncertainty.theta, result)
     if problem.fit is not None and problem.rests_on_fit:
         fit, codes = problem.fit.result, {warning.code for warning in found}
@@ -102,15 +105,16 @@ def _about_operating_point(family: Family, theta: Vector, result: Result) -> Ite
             )
 
 
-def _about_loop(result: Result) -> Iterator[Message]:
+def _about_loop(problem: Problem, result: Result) -> Iterator[Message]:
     """A loop that is probably stable, but not surely so or not surely within its requirements."""
     if any(warning.code == "unstable_loop" for warning in result.warnings):
         return
+    sure = problem.method.probability if isinstance(problem.method, TuneSpec) else _SURE
     for chance, claim in (
         (result.probability_stable, "the loop is stable"),
         (result.probability_met, "the requirements are met"),
     ):
-        if chance is not None and chance < _SURE:
+        if chance is not None and chance < sure:
             message = (
                 f"The probability that {claim} is only {chance:.2g}. Use a gentler controller, or "
                 "more data."

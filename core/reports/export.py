@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from core.arrays import Vector
-from core.families.roles import Linear
-from core.schema.results import Continuous, DelayedSystem, Result, System
+from core.families.roles import Linear, Tangent
+from core.schema.results import Continuous, DelayedSystem, Message, Result, System
 from core.systems.delay_states import matching_state
 from core.systems.dynamics import Track
 from core.systems.linear import LinearSystem
@@ -21,23 +21,50 @@ def writes_out_delays(family: Linear, theta: Vector) -> bool:
     return short or family.delay_states(theta) <= _MOST_DELAY_STATES
 
 
-def export(result: Result, family: Linear, theta: Vector, simulated: Track) -> None:
+def export(result: Result, family: Linear, theta: Vector, simulated: Track | None) -> None:
     """Set `system`, `delayed_system` and `continuous`, given the simulation of the first
-    experiment."""
+    experiment. With none the system starts at its levels."""
     export_continuous(result, family, theta)
-    plant, data, state = family.system(theta).plant, family.data, simulated.initial_state
+    plant, data = family.system(theta).plant, family.data
+    state = np.zeros(0) if simulated is None else simulated.initial_state
+    if simulated is not None and isinstance(family, Tangent):
+        if (deviation := family.deviation(theta, state)) is None:
+            return
+        state = deviation
+    others = len(plant.A)
     if plant.longest_delay:
         assert plant.delays is not None
         fields = _fields(plant, data.sample_time)
         result.delayed_system = DelayedSystem(**fields, delays=plant.delays.tolist())
         if not writes_out_delays(family, theta):
             return
-        others, plant = len(plant.A), family.with_delay_states(theta).plant
+        plant = family.with_delay_states(theta).plant
+    unknown = result.delayed_system or len(state) < len(plant.A) or np.isnan(state).any()
+    if simulated is not None and unknown:
         state = matching_state(plant, others, data.experiments[0], simulated)
-    elif np.isnan(state).any():
-        state = matching_state(plant, len(plant.A), data.experiments[0], simulated)
-    fields = _fields(plant, data.sample_time)
-    result.system = System(**fields, initial_state=state[: len(plant.A)].tolist())
+    state = np.r_[state, np.zeros(len(plant.A))][: len(plant.A)]
+    result.system = System(**_fields(plant, data.sample_time), initial_state=state.tolist())
+
+
+def export_poles(result: Result, family: Linear, theta: Vector) -> None:
+    poles = [(pole.real, pole.imag) for pole in family.system(theta).poles.tolist()]
+    result.poles = poles + [(0.0, 0.0)] * family.delay_states(theta)
+
+
+def export_tangent(result: Result, family: Linear, theta: Vector) -> None:
+    """Give an analysis of equations the linear system that it rests on, and where that holds."""
+    if not isinstance(family, Tangent):
+        return
+    export(result, family, theta, None)
+    export_poles(result, family, theta)
+    if not family.exact:
+        result.operating_point = point = family.operating_point
+        where = ", ".join(f"{name} = {value:.6g}" for name, value in point.items())
+        message = (
+            f"The equations are linearised at the steady state {where}, so this holds for small "
+            "moves about it. For another, give inputs or states in `operating_point`."
+        )
+        result.notes = [*result.notes, Message(code="operating_point", message=message)]
 
 
 def export_continuous(result: Result, family: Linear, theta: Vector) -> None:

@@ -5,9 +5,9 @@ import numpy as np
 from core.arrays import Array, Matrix
 from core.data.records import Data
 from core.families.base import Family
-from core.families.roles import Linear, WithCurves
+from core.families.roles import Linear, WithCurves, exactly_linear
 from core.numerics.thinning import peaks
-from core.reports.curves import FrequencyCurves, StepCurves
+from core.reports.curves import FrequencyCurves, StepCurves, plants_of
 from core.reports.scores import Tracks
 from core.schema.results import Comparison, Result
 from core.systems.linear import LinearSystem
@@ -38,26 +38,30 @@ def add_responses(result: Result, family: Family, uncertainty: Uncertainty) -> N
     the result."""
     if isinstance(family, WithCurves):
         result.nonlinearities = family.nonlinearities(uncertainty)
-    if not isinstance(family, Linear):
-        return
+    if (linear := exactly_linear(family, uncertainty.theta)) is not None:
+        _add_linear(result, linear, uncertainty)
+
+
+def _add_linear(result: Result, family: Linear, uncertainty: Uncertainty) -> None:
     plots = result.plots
     assert plots is not None
-    data, system = family.data, family.system(uncertainty.theta)
+    data, theta = family.data, uncertainty.theta
     channels = len(family.sources) * len(data.outputs)
     if not 0 < channels <= _MOST_CHANNELS:
         return
     points = min(max(_POINTS // (3 * channels), 40), 120)
-    plant = family.plant(uncertainty.theta)
-    frequency = FrequencyCurves(plant, family, points=points)
-    step = StepCurves(plant, family, points=points)
+    frequency = FrequencyCurves(family, theta, points=points)
+    step = StepCurves(family, theta, points=points)
 
     def both(thetas: Matrix) -> Array:
-        plants = family.plants(thetas)
+        plants = plants_of(family, thetas)
         return np.concatenate([frequency.of(plants), step.of(plants)], axis=1)
 
     bounds = uncertainty.without(family.parameters.nuisance).bounds(both)
     plots.frequency_response = frequency.result(bounds[: 2 * points], brief=True)
     plots.step_response = step.result(bounds[2 * points :], brief=True)
+    if not family.is_sampled or not np.isfinite((system := family.system(theta)).A).all():
+        return
     # Delays that differ by output as well as by input would add zeros of their own.
     by_input = system.delays is None or (system.delays == system.delays[0]).all()
     if len(family.sources) == len(data.outputs) and by_input:

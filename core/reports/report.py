@@ -5,14 +5,14 @@ import numpy as np
 from core.arrays import Mask, Matrix, Vector
 from core.errors import EstimationError
 from core.families.base import Family
-from core.families.roles import Linear
+from core.families.roles import Linearisable, exactly_linear
 from core.problem.problem import Problem
 from core.reports import warnings
 from core.reports.checks import check_fit
 from core.reports.criteria import final_prediction_error, information_criteria
 from core.reports.derived import invariants
 from core.reports.evidence import Evidence
-from core.reports.export import export
+from core.reports.export import export, export_poles
 from core.reports.plots import add_responses, comparisons
 from core.reports.scores import Tracks, each_scores, scores, tracks
 from core.schema.results import Covariance, Criteria, Fits, Message, Plots, Result, Summary
@@ -46,10 +46,11 @@ def describe(
     check_fit(result, own, other)
     if (text := family.equation(theta)) is not None:
         result.equation = text
-    if isinstance(family, Linear):
-        export(result, family, theta, run.simulated[0])
-        poles = [(pole.real, pole.imag) for pole in family.system(theta).poles.tolist()]
-        result.poles = poles + [(0.0, 0.0)] * family.delay_states(theta)
+    if (linear := exactly_linear(family, theta)) is not None:
+        export(result, linear, theta, run.simulated[0])
+        export_poles(result, linear, theta)
+    elif isinstance(family, Linearisable) and data.inputs:
+        result.operating_point = dict(zip(data.inputs, data.input_moments[0].tolist(), strict=True))
     return result
 
 

@@ -254,6 +254,27 @@ class StepResponse(Part):
     """By output, then by input."""
 
 
+class TunedController(Part):
+    """K = kp (1 + 1/(ti s) + td s/(1 + td s/filter)), for u = K (r - y); `margins` takes it."""
+
+    kp: float
+    ti: float
+    td: float
+    filter: float
+
+
+class ClosedLoop(Part):
+    """Responses to unit steps under the tuned controller, with the 95% limits of the draws."""
+
+    time: Values
+    setpoint: Band
+    """The output, after a step in its set point."""
+    control: Band
+    """The plant's input, after that step."""
+    disturbance: Band
+    """The output, after a step that is added to the plant's input."""
+
+
 class Integration(Part):
     """How rates were integrated: by equal Runge-Kutta steps, by matrix exponentials, or by a stiff
     solver that controls its error."""
@@ -363,6 +384,9 @@ class Result(Part):
     """The gradient of the log-likelihood, by parameter."""
     frequency_response: FrequencyResponse | None = None
     step_response: StepResponse | None = None
+    controller: TunedController | None = None
+    """Of a `tune` job; null if no controller meets the requirements."""
+    closed_loop: ClosedLoop | None = None
     gain_margin: Summary | None = None
     """A ratio. The value of a margin that does not exist is null."""
     lower_gain_margin: Summary | None = None

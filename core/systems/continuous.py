@@ -14,9 +14,9 @@ from typing import Self
 import numpy as np
 from scipy.linalg import expm
 
-from core.arrays import Array, Indices, Mask, Matrix, Vector
+from core.arrays import Array, Indices, Matrix, Vector
 from core.systems.linear import LinearSystem
-from core.systems.plants import Complex, Plants
+from core.systems.plants import Complex, Plants, eigenvalues, reaching
 
 # A dead time this near to a whole number of rows is that number.
 _ROUNDING = 1e-9
@@ -41,12 +41,22 @@ class ContinuousPlants:
 
     def poles(self) -> Complex:
         """Return the poles in s as (models, nx), slowest first."""
-        poles = np.linalg.eigvals(self.A).astype(complex)
+        poles = eigenvalues(self.A)
         return np.take_along_axis(poles, np.lexsort((-poles.imag, -poles.real)), axis=1)
 
     def gains(self) -> Array:
-        """Return the steady-state gains (models, ny, nu), NaN with a pole at exactly 0."""
-        return self.response(np.zeros(1, complex))[:, 0].real
+        """Return the steady-state gains (models, ny, nu), NaN for a channel that integrates."""
+        gains = self.response(np.zeros(1, complex))[:, 0].real
+        if gains[0].size > 1:
+            for i, j in np.argwhere(~np.isfinite(gains).all(axis=0)):
+                gains[:, i, j] = self.channel(i, j).gains()[:, 0, 0]
+        return np.where(np.isfinite(gains), gains, np.nan)
+
+    def channel(self, output: int, input: int) -> Self:
+        """Return the path from one input to one output, with only the states that lie on it."""
+        own = Plants(self.A, self.B, self.C, self.D).channel(output, input)
+        dead_times = self.dead_times[:, output, input, None, None]
+        return type(self)(own.A, own.B, own.C, own.D, dead_times)
 
     def response(self, s: Complex) -> Complex:
         """Return (C (sI - A)⁻¹ B + D) exp(-s dead_times) as (models, points, ny, nu)."""
@@ -82,9 +92,7 @@ class ContinuousPlants:
                 ahead, pushed = _held(rates, drives[:, :, [j]], leads[:, outputs.start, j])
                 B[:, own, j] = np.einsum("mij,mj->mi", ahead, B[:, own, j])
                 D[:, outputs, j] += (seen @ pushed)[:, :, 0]
-        if (delays != delays[:1]).any():
-            return Plants(A, B, C, D, delays)
-        return Plants(A, B, C, D, delays[0] if delays.any() else None)
+        return Plants.delayed(A, B, C, D, delays)
 
     def system(self, sample_time: float, noise: Matrix, u0: Vector, y0: Vector) -> LinearSystem:
         """Return the first model, sampled, about those levels and with white output noise."""
@@ -104,13 +112,6 @@ class ContinuousPlants:
             return [(slice(0, outputs), np.arange(self.A.shape[1]))]
         seen = reaching((self.A != 0).any(axis=0), (self.C != 0).any(axis=0))
         return [(slice(i, i + 1), np.flatnonzero(seen[i])) for i in range(outputs)]
-
-
-def reaching(A: Mask, C: Mask) -> Mask:
-    """Mark the states that reach each row of C, given which entries are not zero."""
-    while ((wider := C | (C @ A)) != C).any():
-        C = wider
-    return C
 
 
 def _held(A: Array, B: Array, times: Vector) -> tuple[Array, Array]:

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from core.arrays import Array, Indices, Matrix
+from core.arrays import Array, Indices, Mask, Matrix
 from core.numerics.compiled import bare, inline, kernel
 from core.numerics.kalman.algebra import add, product
 from core.systems.linear import LinearSystem
@@ -32,8 +32,14 @@ class Plants:
     def of(cls, plants: Sequence[LinearSystem]) -> Self:
         A, B, C, D = (np.array([getattr(plant, name) for plant in plants]) for name in "ABCD")
         each = [np.zeros(D.shape[1:], int) if p.delays is None else p.delays for p in plants]
-        delays = np.array(each)
-        return cls(A, B, C, D, plants[0].delays if (delays == delays[0]).all() else delays)
+        return cls.delayed(A, B, C, D, np.array(each))
+
+    @classmethod
+    def delayed(cls, A: Array, B: Array, C: Array, D: Array, delays: Indices) -> Self:
+        """Return plants with `delays` (models, ny, nu), kept only once if they are all the same."""
+        if (delays != delays[:1]).any():
+            return cls(A, B, C, D, delays)
+        return cls(A, B, C, D, delays[0] if delays.any() else None)
 
     def gains(self) -> Array:
         """Return the steady-state gains (models, ny, nu), NaN with a pole at exactly 1."""
@@ -70,13 +76,19 @@ class Plants:
         _steps(A, B, C, rows, np.empty((2, *B.shape[1:])), out)
         return out + self.D[:, None]
 
+    def channel(self, output: int, input: int) -> Self:
+        """Return the path from one input to one output, with only the states that lie on it."""
+        B, C, links = self.B[:, :, [input]], self.C[:, [output]], (self.A != 0).any(axis=0)
+        driven = reaching(links.T, (B != 0).any(axis=0).T)
+        own = np.flatnonzero(driven & reaching(links, (C != 0).any(axis=0)))
+        delays = None if self.delays is None else self.delays[..., output, input, None, None]
+        D = self.D[:, output, input, None, None]
+        return type(self)(self.A[:, own[:, None], own], B[:, own], C[:, :, own], D, delays)
+
     def transfer(self, output: int, input: int) -> tuple[Matrix, Matrix]:
         """Return one channel's numerators and monic denominators, (models, nx + 1 + delay)."""
         b, c = self.B[:, :, input], self.C[:, output]
-        (models, order), bottom = b.shape, np.ones((len(b), 1))
-        for roots in np.linalg.eigvals(self.A).T:
-            bottom = convolve(bottom, np.column_stack([np.ones(models), -roots]))
-        bottom = np.ascontiguousarray(bottom.real)
+        (models, order), bottom = b.shape, from_roots(eigenvalues(self.A))
         # The numerator is the denominator times the impulse response, which keeps a delay exact.
         impulse = np.empty((models, order + 1))
         impulse[:, 0] = self.D[:, output, input]
@@ -87,6 +99,28 @@ class Plants:
         top = np.zeros(bottom.shape)
         np.put_along_axis(top, places, convolve(bottom, impulse)[:, : order + 1], axis=1)
         return top, bottom
+
+
+def reaching(A: Mask, C: Mask) -> Mask:
+    """Mark the states that reach each row of C, given which entries are not zero."""
+    while ((wider := C | (C @ A)) != C).any():
+        C = wider
+    return C
+
+
+def eigenvalues(A: Array) -> Complex:
+    """Return those of each matrix, NaN for one that is not finite."""
+    finite, found = np.isfinite(A).all(axis=(1, 2)), np.full(A.shape[:2], np.nan, complex)
+    found[finite] = np.linalg.eigvals(A[finite])
+    return found
+
+
+def from_roots(roots: NDArray[Any]) -> Matrix:
+    """Return the real, monic polynomial that has each row of roots, in falling powers."""
+    found = np.ones((len(roots), 1))
+    for root in roots.T:
+        found = convolve(found, np.column_stack([np.ones(len(root)), -root]))
+    return np.ascontiguousarray(found.real)
 
 
 def convolve(first: Matrix, second: Matrix) -> Matrix:

@@ -142,10 +142,10 @@ class Asymptotic:
     def sample(self, function: Function, rng: np.random.Generator) -> Array:
         if self.kind == "none":
             return function(self.theta[None])[None]
-        parts = [function(self._draws(GAUSSIAN_DRAWS // 20, rng)) for _ in range(20)]
+        parts = [function(self.draws(GAUSSIAN_DRAWS // 20, rng)) for _ in range(20)]
         return np.concatenate(parts)[None]
 
-    def _draws(self, count: int, rng: np.random.Generator) -> Matrix:
+    def draws(self, count: int, rng: np.random.Generator) -> Matrix:
         """Return rows of θ from the multivariate t law that has the intervals' quantiles."""
         moves = rng.standard_normal((count, self.factor.shape[1]))
         if self.small_sample is not None and (scale := self.small_sample.scale) is not None:

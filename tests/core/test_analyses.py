@@ -1,10 +1,11 @@
 """Simulation, prediction, responses and functionals, against SciPy and against repeated fits."""
 
+import control
 import numpy as np
 import pytest
 from scipy.signal import freqz, lfilter
 
-from core.errors import EstimationError
+from core.errors import EstimationError, SpecError
 from tests.plants import BJ, BJ_TRUTH, box_jenkins, codes, fit, job, values
 
 STATED = BJ | {"parameters": BJ_TRUTH | {"noise_variance": 0.25}}
@@ -159,3 +160,20 @@ def test_plots_keep_the_peaks_of_a_long_record(local, rng):
     assert {columns["y"].argmax(), columns["y"].argmin()} <= set(curve.rows)
     np.testing.assert_allclose(curve.measured, columns["y"][curve.rows], rtol=1e-5)
     np.testing.assert_allclose(plots.zeros, [[-0.5, 0]], atol=0.02)
+
+
+def test_poles_are_read_as_python_control_reads_them(local):
+    columns = box_jenkins(np.random.default_rng(0))
+    derived = local.run(job(local.upload(columns, 0.1), BJ)).derived
+    fitted = {"type": "fitted", "job": local.last_job}
+    system = local.fits[local.last_job].result.system
+    plant = control.ss(system.A, system.B, system.C, system.D, 0.1)
+    frequency, damping = (own[0] for own in control.damp(plant, doprint=False)[:2])
+    found = [derived[f"pole[0].{name}"] for name in ("frequency", "damping", "time_constant")]
+    assert [s.value for s in found] == pytest.approx([frequency, damping, 1 / frequency / damping])
+    expressions = {"own": "-2*dt/log(f2)", "named": "1/(pole[0].damping*pole[0].frequency)"}
+    method = {"type": "functional", "expressions": expressions}
+    for summary in local.run({"model": fitted, "method": method}).values.values():
+        assert summary.interval == pytest.approx(found[2].interval, rel=1e-5)
+    with pytest.raises(SpecError, match=r"no pole\[5\].damping"):
+        local.run({"model": fitted, "method": method | {"expressions": {"x": "pole[5].damping"}}})

@@ -4,9 +4,12 @@ import control
 import numpy as np
 import pytest
 from pydantic import ValidationError
+from scipy.signal import tf2ss
 
 from core.errors import SpecError
-from core.systems.margins import margins
+from core.systems.continuous import ContinuousPlants
+from core.systems.controllers import pid
+from core.systems.transfers import Transfers
 from tests.plants import BJ, box_jenkins, codes, fit, job, stable_polynomial
 
 PI_CONTROL = {"numerator": [2, -1.9], "denominator": [1, -1]}
@@ -88,9 +91,8 @@ def test_random_loops_against_their_poles_and_a_fine_grid():
     )
     for _ in range(400):
         top, bottom, k_top, k_bottom = random_loop(rng)
-        upper, lower, phase, delay, peak, stable = margins(
-            top[None], bottom[None], k_top, k_bottom
-        )[0]
+        found = Transfers.in_z(top[None], bottom[None], 1.0).margins(k_top, k_bottom)
+        upper, lower, phase, delay, peak, stable, _ = found[0]
         N, D = np.convolve(top, k_top), np.convolve(bottom, k_bottom)
 
         def radius(gain, N=N, D=D):
@@ -119,6 +121,85 @@ def test_random_loops_against_their_poles_and_a_fine_grid():
             )
             assert peak == pytest.approx(np.abs(1 / (1 + L)).max(), rel=0.01)
     assert stable_loops > 100
+
+
+def in_s(top, bottom, dead_time=0.0):
+    matrices = (matrix[None] for matrix in tf2ss(top, bottom))
+    return Transfers.in_s(ContinuousPlants(*matrices, np.full((1, 1, 1), dead_time)))
+
+
+def random_continuous_loop(rng):
+    """Resonant, unstable, integrating and biproper plants, with or without a dead time."""
+    rates = 10 ** rng.uniform(-1, 0.7, rng.integers(1, 4))
+    poles = list(-rates * np.where(rng.random(len(rates)) < 0.1, -0.3, 1))
+    if rng.random() < 0.4:
+        pair = 10 ** rng.uniform(-0.5, 0.7) * complex(-(10 ** rng.uniform(-2, 0)), 1)
+        poles += [pair, pair.conjugate()]
+    zeros = rng.normal(-1, 2, rng.integers(len(poles) + 1))
+    top, bottom = np.atleast_1d(np.poly(zeros)), np.poly(poles)
+    top *= abs(bottom[-1]) / top[-1] * 10 ** rng.uniform(-1.2, 0.5)
+    bottom = np.r_[bottom, 0] if rng.random() < 0.15 else bottom
+    controller = pid(1.0, rng.choice([None, 3.0, 30.0]), rng.choice([0, 0.3]), 10.0)
+    return top, bottom, rng.choice([0, 10 ** rng.uniform(-1.5, 0.5)]), controller
+
+
+def test_random_continuous_loops_against_pade_poles_and_a_fine_grid():
+    rng, stable_loops, w = np.random.default_rng(0), 0, np.geomspace(1e-5, 1e4, 60000)
+    for _ in range(300):
+        top, bottom, dead_time, (k_top, k_bottom) = random_continuous_loop(rng)
+        found = in_s(top, bottom, dead_time).margins(k_top, k_bottom)
+        upper, lower, phase, delay, peak, stable, crossover = found[0]
+        N, D = np.convolve(top, k_top), np.convolve(bottom, k_bottom)
+        L = np.polyval(N, 1j * w) / np.polyval(D, 1j * w) * np.exp(-1j * w * dead_time)
+        ahead, behind = control.pade(dead_time, 20)
+
+        def growth(gain, N=np.convolve(N, ahead), D=np.convolve(D, behind)):  # noqa: B008
+            return np.roots(np.polyadd(D, gain * N)).real.max()
+
+        assert stable == (growth(1) < 0)
+        # Padé's approximation has the dead time's phase only for the first few turns.
+        if upper < np.inf and upper * np.abs(L[w * dead_time > 25]).max(initial=0) < 0.99:
+            assert growth(upper * 0.999) < 0 < growth(upper * 1.001)
+            assert lower == 0 or growth(lower * 1.001) < 0 < growth(lower * 0.999)
+        if stable:
+            stable_loops += 1
+            assert upper < np.inf or growth(1e4) < 0
+            at = np.flatnonzero(np.diff(np.abs(L) > 1))
+            lead = np.angle(-L[at])
+            assert phase == pytest.approx(np.degrees(np.abs(lead)).min(initial=np.inf), abs=1)
+            spare = (lead % (2 * np.pi) / w[at]).min(initial=np.inf if abs(L[-1]) < 1 else 0)
+            assert (delay, crossover) == pytest.approx((spare, w[at].max(initial=0)), rel=0.02)
+            assert peak == pytest.approx(np.abs(1 / (1 + L)).max(), rel=0.01)
+    assert stable_loops > 100
+
+
+@pytest.mark.parametrize("unit", [1e-9, 1, 1e6])
+def test_an_integrator_with_a_dead_time_has_its_textbook_margins_in_any_unit(unit):
+    found = in_s([0.5], [unit, 0], unit).margins(*pid(1.0, None, 0.0, 10.0))[0]
+    expected = [np.pi, 0, 90 - np.degrees(0.5), (np.pi - 1) * unit]
+    np.testing.assert_allclose(found[:4], expected, rtol=1e-8)
+
+
+def test_modes_that_lie_decades_apart_keep_their_numerator():
+    poles, w = -np.geomspace(1e-4, 1e4, 7), np.geomspace(1e-6, 1e6, 25)
+    parts = np.diag(poles), -poles[:, None], np.ones((1, 7)), np.zeros((1, 1)), np.zeros((1, 1))
+    plants = ContinuousPlants(*(part[None] for part in parts))
+    expected = (poles / (poles - 1j * w[:, None])).sum(axis=1)
+    np.testing.assert_allclose(Transfers.in_s(plants).undelayed_response(w), expected, rtol=1e-7)
+
+
+def test_a_pid_controller_is_its_tustin_form_on_a_discrete_plant(local):
+    s = control.tf("s")
+    ideal = 0.8 * (1 + 1 / (6 * s) + 2 * s / (1 + 2 * s / 5))
+    in_z = control.c2d(ideal, 1, "tustin")
+    forms = [
+        {"numerator": list(k.num[0][0]), "denominator": list(k.den[0][0])} for k in (in_z, ideal)
+    ]
+    forms = [forms[0], forms[1] | {"domain": "s"}, {"kp": 0.8, "ti": 6, "td": 2, "filter": 5}]
+    found = [of(local, [0.1], [1, -0.9, 0, 0], controller=form) for form in forms]
+    margins = [(one.gain_margin.value, one.phase_margin.value) for one in found]
+    np.testing.assert_allclose(margins, [margins[0]] * 3)
+    assert [len(one.notes) for one in found] == [0, 1, 1]
 
 
 def test_asymptotic_margins_have_the_spread_of_repeated_fits(local):
@@ -150,3 +231,7 @@ def test_bad_loops_are_refused(local):
         of(local, [1], [1, 0], controller={"numerator": [1, 1], "denominator": [0, 1]})
     with pytest.raises(SpecError, match="no input 'v'"):
         of(local, [1], [1, 0], input="v")
+    with pytest.raises(SpecError, match="Filter the derivative"):
+        of(local, [1], [1, 0], controller={"numerator": [1, 1], "domain": "s"})
+    with pytest.raises(ValidationError, match="ti"):
+        of(local, [1], [1, 0], controller={"kp": 1, "ti": 0})

@@ -45,7 +45,7 @@ def model(parameters=None, states=STATES, outputs=None, **more):
         (model(outputs={"y": "poisson(exp(x))"}), "em", "is 0.5 in row 1, which poisson cannot"),
         (model(outputs={"y": "uniform(x - a, x + a)"}), "em", "a moves the edge"),
         (model(outputs={"y": "normal(0, exp(x))"}), "pe", "Use 'em'"),
-        (model(), "step_response", "need not be linear"),
+        (model(states={"x": ("0", "a*x*k + u")}), "step_response", "change with time"),
     ],
 )
 def test_a_model_that_cannot_run_is_refused_with_its_cause(local, spec, method, words):

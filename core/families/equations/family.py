@@ -5,12 +5,15 @@ from functools import cached_property
 import numpy as np
 
 from core.arrays import Matrix, Vector
+from core.errors import SpecError
 from core.families.base import RngFactory
 from core.families.equations.base import GraphFamily
 from core.families.equations.integration import Integrator
-from core.families.roles import Integrated, Refinement
+from core.families.equations.tangent import EquationsTangent
+from core.families.roles import Integrated, Linearisable, Refinement
 from core.forms.nonlinear.form import Nonlinear
 from core.language.model import Model
+from core.language.slopes import Slopes
 from core.numerics.quantiles import QUANTILES, prior_quantiles
 from core.problem.problem import Problem
 from core.schema.models.equations import EquationsSpec
@@ -24,7 +27,7 @@ _DRAWS_CHECKED = 16
 _TAIL = QUANTILES // 20
 
 
-class Equations(GraphFamily, Integrated):
+class Equations(GraphFamily, Integrated, Linearisable):
     has_blind_start = True
 
     def __init__(self, problem: Problem) -> None:
@@ -82,6 +85,26 @@ class Equations(GraphFamily, Integrated):
         moved = np.where(theta == 0, 0.1 * span * z, theta * np.exp(0.5 * z))
         inside = moved.clip(theta + 0.9 * (low - theta), theta + 0.9 * (high - theta))
         return np.where(parameters.free, inside, theta)
+
+    @cached_property
+    def _slopes(self) -> Slopes:
+        return Slopes.of(self._written)
+
+    @cached_property
+    def is_linear(self) -> bool:
+        if not self._slopes.is_linear:
+            return False
+        # Some linear equations have no form as matrices, whatever their values.
+        theta = np.random.default_rng(0).uniform(1, 2, self.parameters.size)
+        theta = np.where(self.parameters.free, theta, self._values)
+        try:
+            self.tangent(theta).plants(theta[None])
+        except SpecError:
+            return False
+        return True
+
+    def tangent(self, theta: Vector) -> EquationsTangent:
+        return EquationsTangent(self, self._written, self._slopes, theta)
 
     def checks(self, uncertainty: Uncertainty) -> list[Message]:
         if self.integration is None:

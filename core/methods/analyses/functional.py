@@ -1,16 +1,22 @@
 """The `functional` job: the user's own functions of the parameters."""
 
+from collections.abc import Callable
+
 import numpy as np
 
-from core.arrays import Matrix
+from core.arrays import Matrix, Vector
+from core.errors import SpecError
+from core.families.base import Family
 from core.language.evaluate import evaluate
 from core.language.graph import variables
 from core.methods.analyses.quantities import summaries
 from core.methods.base import Analysis, Context, Outcome, Seed
 from core.problem.source import Draws
+from core.reports.derived import invariants
 from core.schema.methods.decisions import FunctionalSpec
 from core.schema.results import Message, Result, Summary
 from core.uncertainty.propagation import uncertainty_of
+from core.wording import suggest
 
 
 class Functional(Analysis):
@@ -21,10 +27,12 @@ class Functional(Analysis):
             uncertainty_of(self.problem),
             spec.parsed(self.problem.data, parameters),
         )
-        used = {node.value: parameters.index[node.value] for node in variables(nodes.values())}
+        used = sorted(node.value for node in variables(nodes.values()))
+        own = {name: parameters.index[name] for name in used if name in parameters.index}
+        derived = _derived(self.family, uncertainty.theta, [n for n in used if n not in own])
 
         def function(thetas: Matrix) -> Matrix:
-            columns = {name: thetas[:, entry] for name, entry in used.items()}
+            columns = {name: thetas[:, entry] for name, entry in own.items()} | derived(thetas)
             values = np.empty((len(thetas), len(nodes)))
             for i, value in enumerate(evaluate(list(nodes.values()), columns)):
                 values[:, i] = np.where(np.isfinite(value), value, np.nan)
@@ -52,3 +60,17 @@ class Functional(Analysis):
                 message = f"The data do not determine {name}: other values fit as well."
                 warnings.append(Message(code="not_identifiable", message=message))
         return Outcome(Result(uncertainty=uncertainty.kind, values=values, warnings=warnings))
+
+
+def _derived(
+    family: Family, theta: Vector, wanted: list[str]
+) -> Callable[[Matrix], dict[str, Vector]]:
+    """Return a function that gives those of a linear model's gains and poles."""
+    if not wanted:
+        return lambda _: {}
+    names, function = invariants(family, theta) or ([], np.asarray)
+    for name in (name for name in wanted if name not in names):
+        remedy = suggest(name, names) if names else "Only a linear model has gains and poles."
+        raise SpecError("method.expressions", f"The model has no {name}.", remedy)
+    columns = [names.index(name) for name in wanted]
+    return lambda thetas: dict(zip(wanted, function(thetas).T[columns], strict=True))

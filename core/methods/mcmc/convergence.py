@@ -14,7 +14,7 @@ from core.methods.mcmc.sampler import JUMPS, MOVES, TRIED
 from core.methods.mcmc.shares import Shares
 from core.methods.mcmc.space import Space
 from core.problem.source import Draws
-from core.reports.derived import invariants
+from core.reports.derived import invariants, restates_a_pole
 from core.schema.methods.mcmc import DEFAULT_ESS, McmcSpec
 from core.uncertainty.posterior import Posterior
 from core.uncertainty.summaries import Diagnostics, diagnose
@@ -131,7 +131,8 @@ class Convergence:
             if self.worst(found)[2] > 3:
                 break
         if self.free_basis and self.worst(found)[2] <= 1:
-            found |= {name: diagnose(v) for name, v in self.derived.items() if varies(v)}
+            own = {name: v for name, v in self.derived.items() if not restates_a_pole(name)}
+            found |= {name: diagnose(v) for name, v in own.items() if varies(v)}
         ess, _, shortfall = self.worst(found)
         return ess, max(shortfall, self.evidence_shortfall)
 

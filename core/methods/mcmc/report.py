@@ -17,6 +17,7 @@ from core.methods.mcmc.states import Supervising
 from core.numerics.optimiser.objective import Termination
 from core.problem.problem import Problem
 from core.reports import plots
+from core.reports.derived import restates_a_pole
 from core.reports.report import describe, held_notes
 from core.schema.results import Covariance, Message, Result, Sampling, Summary
 from core.schema.theta import with_block
@@ -91,7 +92,7 @@ def _describe_draws(
     result.modes = modes.listing(convergence, watched)
     result.covariance = _covariance(convergence, list(watched))
     if convergence.free_basis:
-        watched = watched | {name: v for name, v in derived.items() if v.std}
+        watched = watched | {n: v for n, v in derived.items() if v.std and not restates_a_pole(n)}
     found = {name: _diagnostics(summary) for name, summary in watched.items()}
     found |= convergence.shares.diagnostics()
     ess, r_hat, shortfall = convergence.worst(found)

@@ -5,7 +5,7 @@ from typing import Annotated, get_args
 from pydantic import Field
 
 from core.schema.methods.base import MethodSpec
-from core.schema.methods.decisions import FunctionalSpec, MarginsSpec
+from core.schema.methods.decisions import FunctionalSpec, MarginsSpec, TuneSpec
 from core.schema.methods.em import EmSpec
 from core.schema.methods.mcmc import McmcSpec
 from core.schema.methods.pe import PeSpec
@@ -31,6 +31,7 @@ Method = (
     | FrequencyResponseSpec
     | StepResponseSpec
     | MarginsSpec
+    | TuneSpec
     | FunctionalSpec
     | ProfileSpec
 )  # fmt: skip

@@ -1,5 +1,6 @@
 """What every method tells the rest of the program before anything is computed."""
 
+from collections.abc import Sequence
 from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
@@ -26,6 +27,9 @@ class MethodSpec(Spec):
     def check(self, data: Data, parameters: Parameters) -> None:
         """Raise SpecError if an option does not suit the model's channels or parameters."""
 
+    def check_discrete(self, data: Data) -> None:
+        """Raise SpecError if an option does not suit a model in discrete time."""
+
     def stored_draws(self, parameters: int = 1) -> int:
         """Return the most draws of so many parameters that the job can store, over all chains."""
         return 0
@@ -36,13 +40,15 @@ class LinearAnalysisSpec(MethodSpec):
 
     needs: ClassVar[Needs] = "nothing"
 
+    type: str
     operating_point: dict[Name, Number] = Field(default={}, max_length=1000)
-    """The steady inputs about which a nonlinear plant is linearised; by default their means."""
+    """The steady inputs about which a nonlinear plant is linearised; by default their means. For
+    equations it may also have states, near which the steady state is sought."""
 
-    def check(self, data: Data, parameters: Parameters) -> None:
-        for name in sorted(self.operating_point.keys() - set(data.inputs)):
-            cause = f"The model has no input {name!r}."
-            raise SpecError("method.operating_point", cause, suggest(name, data.inputs))
+    def check_operating_point(self, inputs: Sequence[str], states: Sequence[str]) -> None:
+        for name in sorted(self.operating_point.keys() - {*inputs, *states}):
+            cause = f"The model has no input{' or state' * bool(states)} {name!r}."
+            raise SpecError("method.operating_point", cause, suggest(name, [*inputs, *states]))
 
 
 class OptimiserSpec(MethodSpec):

@@ -10,7 +10,6 @@ from core.errors import SpecError
 from core.schema.base import NOT_BOOLEAN
 from core.schema.methods.base import LinearAnalysisSpec, MethodSpec, Needs, Positive
 from core.schema.parameters import Number
-from core.schema.theta import Parameters
 
 Steps = Annotated[int, Field(ge=1, le=100_000), NOT_BOOLEAN]
 
@@ -37,10 +36,9 @@ class FrequencyResponseSpec(LinearAnalysisSpec):
 
     type: Literal["frequency_response"]
     frequencies: list[Positive] | None = Field(default=None, min_length=1, max_length=10_000)
-    """In radians per unit of time, up to the Nyquist frequency."""
+    """In radians per unit of time; for a model in discrete time, up to the Nyquist frequency."""
 
-    def check(self, data: Data, parameters: Parameters) -> None:
-        super().check(data, parameters)
+    def check_discrete(self, data: Data) -> None:
         nyquist = math.pi / data.sample_time
         if self.frequencies and max(self.frequencies) > 1.001 * nyquist:
             raise SpecError(

@@ -42,6 +42,16 @@ class ModelSpec(Spec):
         """Whether it runs in continuous time, and so takes rows at any times."""
         return False
 
+    @property
+    def is_continuous(self) -> bool:
+        """Whether its responses and margins are those of continuous time."""
+        return self.takes_own_times
+
+    @property
+    def state_names(self) -> list[str]:
+        """The states that an `operating_point` may name."""
+        return []
+
     def settled(self, data: Data, method: MethodSpec, changes: ParameterBlock | None) -> Self:
         """Return the model with its `"auto"` initial state chosen, where there is a choice.
 

@@ -20,9 +20,11 @@ from core.language.laws import Law, gaussian
 from core.language.model import EXPERIMENT, ROW, SAMPLE_TIME, TIME, Intersample
 from core.language.operations import Table
 from core.language.parser import IDENTIFIER, MAX_LENGTH, mentioned, parse, parse_law
+from core.language.slopes import Slopes
 from core.language.written import Written
 from core.schema.base import NOT_BOOLEAN, Name, Spec
 from core.schema.methods import MethodSpec
+from core.schema.methods.base import LinearAnalysisSpec
 from core.schema.models import graph_checks, written_checks
 from core.schema.models.base import ModelSpec
 from core.schema.models.registration import (
@@ -115,7 +117,7 @@ class EquationsSpec(ModelSpec):
         Registration(
             "equations",
             "core.families.equations.family:Equations",
-            methods=(*WITH_STATES, *ANALYSES),
+            methods=(*WITH_STATES, *RESPONSES, *ANALYSES),
             samplers=("metropolis", "nuts", *PARTICLE_MCMC),
             examples=tuple(
                 {
@@ -132,7 +134,6 @@ class EquationsSpec(ModelSpec):
                     {"next": "binomial(1, 1/(1 + exp(-a - u)))"},
                 )
             ),
-            reasons=dict.fromkeys(RESPONSES, "They need not be linear."),
         ),
     )
 
@@ -234,6 +235,14 @@ class EquationsSpec(ModelSpec):
     def continuous(self) -> bool:
         return any(state.rate is not None for state in self.states.values())
 
+    @property
+    def is_continuous(self) -> bool:
+        return self.continuous
+
+    @property
+    def state_names(self) -> list[str]:
+        return list(self.states)
+
     def _moving(self, data: Data) -> dict[Node, Intersample]:
         """Return the inputs that are not held between rows."""
         asked = self.intersample
@@ -330,6 +339,8 @@ class EquationsSpec(ModelSpec):
                 meanings[name] = kind
 
     def check(self, data: Data, parameters: Parameters, method: MethodSpec) -> None:
+        if isinstance(method, LinearAnalysisSpec):
+            Slopes.of(self.parsed(data, parameters)).check(method.type)
         graph_checks.check(self.parsed(data, parameters).model(), data, parameters, method)
 
     def check_validation(self, validation: Data, parameters: Parameters) -> None:

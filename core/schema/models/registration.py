@@ -7,7 +7,7 @@ from typing import Any
 from core.errors import SpecError
 
 ANALYSES = ("simulate", "predict", "functional")
-RESPONSES = ("frequency_response", "step_response", "margins")
+RESPONSES = ("frequency_response", "step_response", "margins", "tune")
 WITH_STATES = ("pe", "em", "mcmc", "filter", "smooth")
 PARTICLE_MCMC = ("pmmh", "pgas")
 
