@@ -73,6 +73,7 @@ def _exercise(local: Local, family: str, model: Fields) -> None:
 
 
 def main() -> None:
+    (local := Local()).run({"data": _record(local), "method": {"type": "spectrum"}})
     for family in FAMILIES:
         began = time.perf_counter()
         for model in FAMILIES[family].examples:

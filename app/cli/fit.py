@@ -43,7 +43,9 @@ def fit(
     model: Annotated[
         str | None, _option(help="arx, armax, oe, bj, state_space, ...; else it is chosen.")
     ] = None,
-    method: Annotated[str | None, _option(help="pe (the default), em, mcmc or profile.")] = None,
+    method: Annotated[
+        str | None, _option(help="pe (the default), em, mcmc, profile or spectrum.")
+    ] = None,
     order: Annotated[str | None, _order("The number of states")] = None,
     na: Annotated[str | None, _order("The degree of A")] = None,
     nb: Annotated[str | None, _order("The number of coefficients of B")] = None,

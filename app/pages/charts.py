@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from core.arrays import Vector
 
-Kind = Literal["line", "band", "stems", "dots", "crosses", "rings"]
+Kind = Literal["line", "band", "bars", "stems", "dots", "crosses", "rings"]
 WIDTHS = {"full": 1080, "half": 528, "third": 344}
 LEFT, RIGHT, TOP, BOTTOM = 54, 12, 8, 38
 # What follows a move to each point, for the kinds that mark points.
@@ -82,7 +82,7 @@ def _label(value: float, digits: int) -> str:
 
 @dataclass(frozen=True)
 class Series:
-    """`y` has two rows for a band. `style` is a class of the style sheet."""
+    """`y` has two rows for a band or bars. `style` is a class of the style sheet."""
 
     kind: Kind
     style: str
@@ -147,6 +147,8 @@ class Chart:
         known = np.flatnonzero(~np.isnan(x) & ~np.isnan(y).any(axis=0))
         if series.kind == "stems":
             return "".join(f"M{x[k]:g} {self.axes[1].place(0.0):g}V{y[0, k]:g}" for k in known)
+        if series.kind == "bars":
+            return "".join(f"M{x[k]:g} {y[0, k]:g}V{y[1, k]:g}" for k in known)
         if series.kind in _MARKS:
             return "".join(f"M{x[k]:g} {y[0, k]:g}{_MARKS[series.kind]}" for k in known)
         runs = np.split(known, np.flatnonzero(np.diff(known) > 1) + 1) if len(known) else []

@@ -13,6 +13,7 @@ from core.numerics.thinning import peaks
 
 Json = Mapping[str, Any]
 _PROFILE_POINTS = 16
+_FREQUENCY = "frequency, radians per unit of time"
 
 
 def _banded(chart: Chart, x: Any, band: Json, label: str | None = None) -> Chart:
@@ -106,14 +107,22 @@ def responses(result: Json) -> Iterator[Chart]:
     source = result.get("plots") or result
     frequency, step = source.get("frequency_response"), source.get("step_response")
     bode, steps = dict(_pairs(frequency)), dict(_pairs(step))
+    measured = dict(_pairs({"channels": source.get("spectrum") or {}}))
     size = "third" if bode and steps else "half" if bode else "full"
     for pair in bode or steps:
         if frequency:
-            x, unit = frequency["frequencies"], "frequency, radians per unit of time"
+            x, unit = frequency["frequencies"], _FREQUENCY
             gain = Chart("Magnitude", unit, size, log_x=True, log_y=True, heading=pair)
-            yield _banded(gain, x, bode[pair]["magnitude"])
             phase = Chart("Phase in degrees", unit, size, log_x=True, angles=True)
-            yield _banded(phase, x, bode[pair]["phase"])
+            points = measured.get(pair)
+            _banded(gain, x, bode[pair]["magnitude"], "model" if points else None)
+            _banded(phase, x, bode[pair]["phase"])
+            if points and (at := points["frequencies"]):
+                ends = np.maximum([points["magnitude"][end] for end in ("lower", "upper")], 1e-300)
+                gain.add("bars", "second", at, ends, framed=False)
+                gain.add("dots", "second", at, points["magnitude"]["value"], "data")
+                phase.add("dots", "second", at, points["phase"])
+            yield from (gain, phase)
         if step:
             chart = Chart("Step response", "time", size, heading="" if bode else pair)
             yield _banded(chart, step["time"], steps[pair])
@@ -128,6 +137,20 @@ def closed_loop(result: Json) -> Iterator[Chart]:
     if curves := result.get("closed_loop"):
         for name, title in titles.items():
             yield _banded(Chart(title, "time", "third"), curves["time"], curves[name])
+
+
+def spectra(result: Json) -> Iterator[Chart]:
+    """Yield the coherence and the noise spectrum of each output."""
+    for name, noise in (result.get("noise_spectrum") or {}).items():
+        x, size = result["frequency_response"]["frequencies"], "full"
+        if result["channels"]["inputs"]:
+            chart = Chart(f"Coherence of {name}", _FREQUENCY, size := "half", log_x=True)
+            chart.add("line", "guide", [min(x), max(x)], [1, 1])
+            yield chart.add("line", "model", x, result["coherence"][name])
+        chart = Chart(f"Noise spectrum of {name}", _FREQUENCY, size, log_x=True, log_y=True)
+        if distortion := (result.get("distortion_spectrum") or {}).get(name):
+            chart.add("line", "second", x, distortion, "distortion")
+        yield _banded(chart, x, noise, "noise")
 
 
 def poles(result: Json) -> Iterator[Chart]:

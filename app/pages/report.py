@@ -126,7 +126,13 @@ def _evidence(job: Json, result: Json, source: StoredSource) -> Iterator[Section
         "Correlations of the one-step errors. If the model is right, 99% lie within the band.",
         figures.residuals(result),
     )
-    yield _section("Frequency and step response", about_bands, figures.responses(result), most=27)
+    title = "Frequency response" if result.get("coherence") else "Frequency and step response"
+    yield _section(title, about_bands, figures.responses(result), [wording.peaks(result)], most=27)
+    yield _section(
+        "Coherence and noise",
+        "Coherence is the share of an output's power that is a linear response to the inputs.",
+        figures.spectra(result),
+    )
     curves = figures.nonlinearities(result.get("nonlinearities"))
     yield _section("Nonlinearities", about_bands, curves)
     charts = [*figures.poles(result), *figures.convergence(result)]

@@ -20,6 +20,8 @@ Part = Literal[
     "frequency_response",
     "closed_loop",
     "search",
+    "coherence",
+    "noise_spectrum",
 ]
 
 
@@ -42,6 +44,9 @@ def of(result: Mapping[str, Any], part: str | None) -> "DataFrame":
     if part == "closed_loop":
         curves = {name: band for name, band in found.items() if name != "time"}
         return pandas.DataFrame(_curves(curves), pandas.Index(found["time"], name="time"))
+    if part in ("coherence", "noise_spectrum"):
+        frequencies = result["frequency_response"]["frequencies"]
+        return pandas.DataFrame(_curves(found), pandas.Index(frequencies, name="frequency"))
     axis, name = ("time", "time") if part == "step_response" else ("frequencies", "frequency")
     return pandas.DataFrame(_curves(found["channels"]), pandas.Index(found[axis], name=name))
 

@@ -43,8 +43,8 @@ def drawn(table: wording.Table, most: int | None = MOST_ROWS, left: int = 1) -> 
 
 
 def paragraphs(result: Json, method: Json) -> Iterator[RenderableType]:
-    if result.get("model"):
-        yield safe(wording.title(result["model"], method), "bold")
+    if result.get("model") or result.get("noise_spectrum"):
+        yield safe(wording.title(result.get("model") or {}, method), "bold")
     if equation := wording.equation(result):
         channels = result.get("channels") or {}
         for name in (*channels.get("inputs", []), *channels.get("outputs", [])):
@@ -58,6 +58,7 @@ def paragraphs(result: Json, method: Json) -> Iterator[RenderableType]:
         wording.modes(result),
         wording.profiles(result),
         wording.fits(result),
+        wording.peaks(result),
     ):
         if table.rows:
             yield drawn(table)

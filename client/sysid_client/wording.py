@@ -9,7 +9,14 @@ from typing import Any
 
 Json = Mapping[str, Any]
 
-CURVES = ("outputs", "states", "step_response", "frequency_response", "closed_loop")
+CURVES = (
+    "outputs",
+    "states",
+    "step_response",
+    "frequency_response",
+    "closed_loop",
+    "noise_spectrum",
+)
 MARGINS = ("gain_margin", "lower_gain_margin", "phase_margin", "delay_margin", "peak_sensitivity")
 _MODELS = {
     "auto": "Automatic",
@@ -65,6 +72,8 @@ def orders(model: Json) -> str:
 
 def title(model: Json, method: Json) -> str:
     """Return words such as `Output-error model (nb 1, nf 1, nk 1) by MCMC`."""
+    if method["type"] == "spectrum":
+        return "Spectrum"
     subject = f"{_MODELS.get(model['type'], model['type'])} model"
     subject += f" ({orders(model)})" if orders(model) else ""
     if method.get("prior_only"):
@@ -234,6 +243,20 @@ def profiles(result: Json) -> Table:
         )
         rows.append([name, figure(value, min(max(digits, 4), 10)), *limits])
     return Table(["profile", "value", "from", "to"], rows)
+
+
+def peaks(result: Json) -> Table:
+    """Return the resonances of a spectrum."""
+    rows = [
+        [
+            f"{peak['input']} → {peak['output']}",
+            *map(figure, (peak["frequency"], peak["frequency"] / math.tau, peak["magnitude"])),
+            figure(peak["damping"], 2),
+        ]
+        for peak in result.get("resonances") or []
+    ]
+    header = ["resonance", "radians per unit of time", "cycles", "magnitude", "damping"]
+    return Table(header, rows)
 
 
 def facts(result: Json) -> dict[str, str]:

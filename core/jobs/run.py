@@ -30,7 +30,7 @@ from core.methods.stages import Stage
 from core.numerics.threads import one_thread
 from core.problem.resolve import resolve
 from core.problem.source import Draws, Source
-from core.reports.checks import check
+from core.reports.checks import check, judge
 from core.reports.criteria import with_final_criteria
 from core.schema.job import JobSpec
 from core.schema.models.fitted import FittedSpec
@@ -250,10 +250,14 @@ class Run:
         metadata, problem = self._metadata, self._method.problem.original
         with self._timed("compute" if isinstance(self._method, Analysis) else "summary"):
             outcome = self._method.result(self._state, self._draws)
-        with self._timed("summary"):
-            check(self._method.family, outcome.result, outcome.uncertainty)
         result = outcome.result
-        result.model, result.channels = problem.model, problem.channels
+        if problem.method.has_model:
+            with self._timed("summary"):
+                check(self._method.family, result, outcome.uncertainty)
+            result.model = problem.model
+        else:
+            judge(result, result.warnings)
+        result.channels = problem.channels
         if (integration := integration_of(self._method)) is not None:
             result.integration = integration
         if problem.data.uneven and (result.outputs or result.states):

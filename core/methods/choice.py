@@ -64,6 +64,9 @@ class Choice(NamedTuple):
 
 def next_method(problem: Problem) -> Method[Any]:
     """Return what a job does next: a stage that settles its orders or its start, or its method."""
+    if not problem.method.has_model:
+        spectrum: Method[Any] = _load("core.methods.spectrum.method:Spectrum")(problem)
+        return spectrum
     if problem.model.searches(problem.data):
         # A search fits its candidates through this module.
         from core.methods.selection.stage import Search

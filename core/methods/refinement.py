@@ -10,7 +10,8 @@ from core.schema.results import Integration
 
 
 def integration_of(method: Method[Any]) -> Integration | None:
-    return method.family.integration if isinstance(method.family, Integrated) else None
+    family = method.family if method.problem.method.has_model else None
+    return family.integration if isinstance(family, Integrated) else None
 
 
 def refine(method: Method[Any], state: Any, findings: Findings) -> bool:

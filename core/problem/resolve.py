@@ -14,6 +14,7 @@ from core.schema.job import JobSpec
 from core.schema.methods.base import LinearAnalysisSpec
 from core.schema.methods.profile import ProfileSpec
 from core.schema.models import Structure
+from core.schema.models.auto import AutoSpec
 from core.schema.models.fitted import FittedSpec
 from core.schema.results import Channels
 from core.schema.theta import Parameters
@@ -23,6 +24,8 @@ def resolve(spec: JobSpec, source: Source) -> Problem:
     """Load what the job refers to; raise SpecError if it cannot run."""
     if isinstance(spec.method, ProfileSpec):
         return _to_profile(spec, spec.method, source)
+    if not spec.method.has_model:
+        return _without_model(spec, source)
     fit = _fit(spec.model, source) if isinstance(spec.model, FittedSpec) else None
     model = fit.result.model if fit else spec.model
     assert model is not None and not isinstance(model, FittedSpec)
@@ -90,6 +93,19 @@ def _to_profile(spec: JobSpec, profile: ProfileSpec, source: Source) -> Problem:
     return replace(problem, profile=profile)
 
 
+def _without_model(spec: JobSpec, source: Source) -> Problem:
+    """The default model stands in the problem, and is never used."""
+    name = spec.method.type
+    if not isinstance(spec.model, AutoSpec) or spec.model.parameters:
+        remedy = "Leave it out. For a model's own response, use `frequency_response`."
+        raise SpecError("model", f"{name!r} takes no model.", remedy)
+    if spec.validation is not None:
+        raise SpecError("validation", f"{name!r} has no model to validate.", "Leave it out.")
+    data, layout = _data(spec, source, spec.model, None), Parameters([], {})
+    spec.method.check(data, layout)
+    return Problem(spec.model, spec.method, data, layout)
+
+
 def _fit(model: FittedSpec, source: Source) -> Fit:
     fit = source.fit(model.job)
     if fit is None or fit.result.parameters is None:
@@ -150,7 +166,7 @@ def _data(spec: JobSpec, source: Source, model: Structure, like: Channels | None
     data = select(spec.data, source, "data", like, outputs, model.takes_own_times)
     if spec.method.needs == "outputs":
         _require_outputs(data, "data")
-    if spec.method.estimates and data.rows > 1:
+    if (spec.method.estimates or not spec.method.has_model) and data.rows > 1:
         highest = np.nanmax(data.y, axis=0)
         if (np.nanmin(data.y, axis=0) == highest).all():
             raise SpecError(

@@ -19,7 +19,7 @@ from core.reports.verdict import NOTES, verdict
 from core.reports.warnings import about_channels
 from core.schema.methods.base import LinearAnalysisSpec
 from core.schema.methods.decisions import TuneSpec
-from core.schema.results import Message, Result
+from core.schema.results import Message, Result, Verdict
 from core.uncertainty.propagation import Asymptotic, Uncertainty
 
 # The level of the intervals.
@@ -74,10 +74,15 @@ def check(family: Family, result: Result, uncertainty: Uncertainty | None) -> No
         fit, codes = problem.fit.result, {warning.code for warning in found}
         found += [warning for warning in fit.warnings if warning.code not in codes]
         inherited = fit.verdict or verdict((w.code for w in fit.warnings), fit.converged)
-    result.notes = result.notes + [message for message in found if message.code in NOTES]
     if problem.selection is not None:
         result.notes = problem.selection.notes + result.notes
         found += problem.selection.warnings
+    judge(result, found, inherited)
+
+
+def judge(result: Result, found: list[Message], inherited: Verdict | None = None) -> None:
+    """Sort all that was `found` into notes and warnings, and give the verdict on those."""
+    result.notes = result.notes + [message for message in found if message.code in NOTES]
     result.warnings = found = [message for message in found if message.code not in NOTES]
     result.verdict = verdict((warning.code for warning in found), result.converged, inherited)
 

@@ -29,15 +29,9 @@ def about_distortion(evidence: Evidence) -> Iterator[Message]:
         return
     curves = _Curves(evidence)
     for i, output in evidence.noisy:
-        y = evidence.data.y[:, i]
-        if limits := [end for end in (np.nanmin(y), np.nanmax(y)) if _is_clipped(evidence, i, end)]:
-            yield Message(
-                code="clipped_output",
-                message=f"{np.isin(y, limits).mean():.0%} of the rows of {output!r} lie at exactly "
-                f"{' or '.join(f'{end:.6g}' for end in limits)}, so the sensor is clipped and the "
-                "gain is too small. Mark those values as missing, or use a hammerstein_wiener "
-                "model with a saturation at its output.",
-            )
+        signals = (part[:, i] for part in (evidence.data.y, evidence.simulated, evidence.predicted))
+        if clipping := list(about_clipping(output, evidence.grains[i], *signals)):
+            yield from clipping
         elif (found := curves.best(i)) and found[1] == _IN_TIME:
             yield Message(
                 code="plant_changed",
@@ -55,10 +49,23 @@ def about_distortion(evidence: Evidence) -> Iterator[Message]:
             )
 
 
-def _is_clipped(evidence: Evidence, i: int, end: float) -> bool:
+def about_clipping(
+    output: str, grain: float, y: Vector, simulated: Vector, predicted: Vector
+) -> Iterator[Message]:
+    ends = np.nanmin(y), np.nanmax(y)
+    if limits := [end for end in ends if _is_clipped(y, simulated, predicted, grain, end)]:
+        yield Message(
+            code="clipped_output",
+            message=f"{np.isin(y, limits).mean():.0%} of the rows of {output!r} lie at exactly "
+            f"{' or '.join(f'{end:.6g}' for end in limits)}, so the sensor is clipped and the "
+            "gain is too small. Mark those values as missing, or use a hammerstein_wiener "
+            "model with a saturation at its output.",
+        )
+
+
+def _is_clipped(y: Vector, simulated: Vector, predicted: Vector, grain: float, end: float) -> bool:
     """Values also pile up where a plant rests, if its sensor is coarse or has no noise. They are
     clipped if the plant moves meanwhile, or if the noise that other rows have is gone."""
-    y, simulated, grain = evidence.data.y[:, i], evidence.simulated[:, i], evidence.grains[i]
     known, piled = ~np.isnan(y), y == end
     if piled.sum() < max(_PILE_SHARE * known.sum(), _PILE_ROWS):
         return False
@@ -70,7 +77,7 @@ def _is_clipped(evidence: Evidence, i: int, end: float) -> bool:
     if simulated[piled].std() > max(grain / 2, 0.02 * y[known].std()):
         return True
     rests_there = end in (0, y[known][0])
-    errors = (y - evidence.predicted[:, i])[others], np.diff(y[others], 2)
+    errors = (y - predicted)[others], np.diff(y[others], 2)
     return not rests_there and min(np.median(np.abs(part)) for part in errors) > 2 * grain
 
 

@@ -52,14 +52,9 @@ class Loops:
         for j in np.flatnonzero(moves >= 5 * _CONTROLLER_LAGS).tolist():
             if _is_past_output(data.u[:, j], data.y):
                 continue
-            if moves[j] > data.rows / 2 and is_unexcited(data, j, bool(evidence.noisy)):
-                message = (
-                    f"The input {data.inputs[j]!r} follows from the outputs and its own past, as "
-                    "in a closed loop that nothing outside excites. Such data show the controller, "
-                    f"and not the plant. {_EXCITE}"
-                )
-                yield Message(code="unexcited_loop", message=message)
-            elif not _is_one_event(np.diff(data.u[:, j])):
+            if unexcited := list(about_unexcited(data, j, bool(evidence.noisy))):
+                yield from unexcited
+            elif not is_one_event(np.diff(data.u[:, j])):
                 messages = (self._about_feedback(i, j) for i, _ in evidence.noisy)
                 if found := next(filter(None, messages), None):
                     yield found
@@ -161,15 +156,45 @@ def _beside_inputs(data: Data, signals: Matrix) -> list[Lagged]:
     return [Lagged([signal, *data.u.T], data.spans, lags) for signal in signals.T]
 
 
-def is_closed_loop(data: Data, errors: Vector) -> bool:
-    """Whether both the one output of `data` and a model's errors in it foretell some input."""
+def is_closed_loop(data: Data, errors: Vector, share: float = _MATERIAL) -> bool:
+    """Whether both the one output of `data` and a model's errors in it foretell some input,
+    by over that `share` of its news."""
     both = _beside_inputs(data, np.column_stack([errors, data.y[:, 0]]))
     count = len(data.inputs)
     inputs = [place for k in range(count) for place in both[0].past(1 + k)]
     return any(
-        all(_foretold(one, 1 + j, inputs, one.past(0), LEVEL / count) > _MATERIAL for one in both)
+        all(_foretold(one, 1 + j, inputs, one.past(0), LEVEL / count) > share for one in both)
         for j in range(count)
     )
+
+
+def reactions(data: Data, errors: Vector) -> Vector:
+    """Return how the `errors` in the one output of `data` follow each input's news of their own
+    row, as they do by feedthrough or under a controller; zero unless it could be a controller.
+
+    That moves its input in most rows, and leaves it coloured.
+    """
+    (lagged,), count = _beside_inputs(data, errors[:, None]), len(data.inputs)
+    given = [place for k in range(1 + count) for place in lagged.past(k)]
+    found = np.zeros(count)
+    moves = np.count_nonzero(np.diff(data.u, axis=0), axis=0)
+    for j in np.flatnonzero(moves > data.rows / 2).tolist():
+        if (
+            _memory(lagged, 1 + j) > _SOME_MEMORY
+            and _foretold(lagged, 1 + j, given, [0], LEVEL / count) > 0
+        ):
+            found[j] = _partial_covariance(lagged, 1 + j, given) / lagged.left(1 + j, given)
+    return found
+
+
+def about_unexcited(data: Data, j: int, noisy: bool) -> Iterator[Message]:
+    if np.count_nonzero(np.diff(data.u[:, j])) > data.rows / 2 and is_unexcited(data, j, noisy):
+        message = (
+            f"The input {data.inputs[j]!r} follows from the outputs and its own past, as in a "
+            "closed loop that nothing outside excites. Such data show the controller, and not "
+            f"the plant. {_EXCITE}"
+        )
+        yield Message(code="unexcited_loop", message=message)
 
 
 def is_unexcited(data: Data, j: int, noisy: bool) -> bool:
@@ -239,7 +264,7 @@ def _memory(lagged: Lagged, signal: int) -> float:
     return float(1 - lagged.left(signal, lagged.past(signal)[:1]) / lagged.left(signal, []))
 
 
-def _is_one_event(moves: Vector) -> bool:
+def is_one_event(moves: Vector) -> bool:
     """Whether a few rows hold all of an input's news, as a hammer's blow does. A test for feedback
     would rest on those alone."""
     squares = np.square(moves / np.abs(moves).max())

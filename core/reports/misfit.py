@@ -35,7 +35,7 @@ def residual_tests(evidence: Evidence, derived: dict[str, Summary]) -> dict[str,
     for i, output in enumerate(evidence.data.outputs):
         residuals = Residuals(evidence.data, evidence.errors, i)
         found[output] = tests = residuals.tests()
-        rounded = (evidence.scores[output].simulation_rmse or 0) < _ROUNDING * evidence.grains[i]
+        rounded = is_rounding(evidence, i)
         r = np.array(tests.whiteness.correlation, float)
         coloured = r @ r - len(r) / max(residuals.rows, 1) > _COLOUR or 1 + 2 * r.sum() > _INFLATION
         tests.whiteness.passed |= bool(rounded or not coloured)
@@ -52,6 +52,12 @@ def residual_tests(evidence: Evidence, derived: dict[str, Summary]) -> dict[str,
                 test.passed = bool(rounded or harmless)
         tests.passed = all(t.passed for t in (tests.whiteness, *tests.independence.values()))
     return found
+
+
+def is_rounding(evidence: Evidence, i: int) -> bool:
+    """Whether a coarse sensor alone would leave the errors of output i, pattern and all."""
+    fit = evidence.scores[evidence.data.outputs[i]]
+    return bool((fit.simulation_rmse or 0) < _ROUNDING * evidence.grains[i])
 
 
 def _about_delays(

@@ -13,6 +13,7 @@ from core.reports.criteria import final_prediction_error, information_criteria
 from core.reports.derived import invariants
 from core.reports.evidence import Evidence
 from core.reports.export import export, export_poles
+from core.reports.overlay import add_spectrum
 from core.reports.plots import add_responses, comparisons
 from core.reports.scores import Tracks, each_scores, scores, tracks
 from core.schema.results import Covariance, Criteria, Fits, Message, Plots, Result, Summary
@@ -86,6 +87,7 @@ def report(problem: Problem, family: Family, estimate: Estimate) -> Result:
     result.termination, result.iterations = estimate.termination, estimate.iterations
     result.trace = {name: values.tolist() for name, values in estimate.trace.items()}
     add_responses(result, family, asymptotic)
+    add_spectrum(result, family, theta, problem.data, run)
     undetermined = estimate.undetermined & (not estimate.free_basis)
     result.warnings += warnings.about_parameters(parameters, theta, std, undetermined)
     result.warnings += estimate.warnings

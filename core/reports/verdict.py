@@ -39,12 +39,14 @@ WARNINGS: dict[str, tuple[Level, str]] = {
     "feedback": ("caution", "feedback may have biased the estimate"),
     "not_identifiable": ("caution", "the data do not determine every quantity"),
     "uncertain_gain": ("caution", "a gain is poorly determined"),
+    "uncertain_response": ("caution", "a response is poorly determined"),
     "nonlinear": ("caution", "the plant is not linear"),
     "plant_changed": ("caution", "the plant changed during the record"),
     "unexplained_step": ("caution", "an output moves when no input does"),
     "outlier": ("caution", "the data have outliers"),
     "validation_worse": ("caution", "the model does worse on the validation data"),
     "fit_worse": ("caution", "the model fits these data worse than its own"),
+    "missed_resonance": ("caution", "the model misses a resonance"),
     "residuals_depend_on_input": ("caution", "the model misses part of the response"),
     "residuals_not_white": ("caution", "the errors are not white"),
     "no_better_than_naive": ("caution", "the model does no better than repeating the last value"),
@@ -60,7 +62,17 @@ WARNINGS: dict[str, tuple[Level, str]] = {
     "undefined": ("caution", "an expression is undefined"),
 }
 # What a check finds that is no cause for concern. It goes among the notes.
-NOTES = frozenset({"closed_loop", "fitted_in_pieces", "noise_model_in_doubt", "operating_point"})
+NOTES = frozenset(
+    {
+        "closed_loop",
+        "fitted_in_pieces",
+        "from_rest",
+        "no_power",
+        "noise_model_in_doubt",
+        "operating_point",
+        "periodic_input",
+    }
+)
 _OPENINGS = {
     "caution": "Read the warnings before using this result",
     "unusable": "Do not use this result",

@@ -248,6 +248,19 @@ class FrequencyResponse(Part):
     """By output, then by input."""
 
 
+class Resonance(Part):
+    """A peak of a spectrum that stands clear of its band."""
+
+    output: str
+    input: str
+    frequency: float
+    """In radians per unit of time."""
+    magnitude: float
+    damping: Value
+    """From the peak's width at half its power; null if the frequencies are too far apart to
+    tell."""
+
+
 class StepResponse(Part):
     time: Values
     channels: dict[str, dict[str, Band]]
@@ -296,12 +309,23 @@ class Comparison(Part):
     predicted: Values
 
 
+class Overlay(Part):
+    """The response that the data show, at the frequencies where they show one, to four digits."""
+
+    frequencies: Values
+    magnitude: Band
+    phase: Values
+    """In degrees, within half a turn of the model's."""
+
+
 class Plots(Part):
     """What the report of an estimation draws, to about six digits."""
 
     estimation: dict[str, Comparison]
     validation: dict[str, Comparison] | None = None
     frequency_response: FrequencyResponse | None = None
+    spectrum: dict[str, dict[str, Overlay]] | None = None
+    """By output, then by input: the points to lay over `frequency_response`."""
     step_response: StepResponse | None = None
     zeros: list[tuple[Value, Value]] | None = None
     """The finite transmission zeros of a plant with as many inputs as outputs."""
@@ -383,6 +407,14 @@ class Result(Part):
     score: dict[str, Value] | None = None
     """The gradient of the log-likelihood, by parameter."""
     frequency_response: FrequencyResponse | None = None
+    resonances: list[Resonance] | None = None
+    coherence: dict[str, Values] | None = None
+    """By output, at the frequencies of a `spectrum`: the share of its power that is a linear
+    response to the inputs."""
+    noise_spectrum: dict[str, Band] | None = None
+    """By output, at the same frequencies. White noise has its variance times the sample time."""
+    distortion_spectrum: dict[str, Values] | None = None
+    """The same of what repeats with periodic inputs, and yet is no linear response to them."""
     step_response: StepResponse | None = None
     controller: TunedController | None = None
     """Of a `tune` job; null if no controller meets the requirements."""

@@ -18,7 +18,9 @@ from core.numerics.optimiser.objective import Termination
 from core.problem.problem import Problem
 from core.reports import plots
 from core.reports.derived import restates_a_pole
+from core.reports.overlay import add_spectrum
 from core.reports.report import describe, held_notes
+from core.reports.scores import tracks
 from core.schema.results import Covariance, Message, Result, Sampling, Summary
 from core.schema.theta import with_block
 from core.uncertainty.summaries import Diagnostics, summarise
@@ -43,9 +45,11 @@ def report(
     theta, log_likelihood = _representative(factory, convergence)
     family = family_for(problem.original) if problem.delayed else convergence.family
     derived = _derived_summaries(convergence, state.setup.undetermined)
-    result = describe(problem.original, family, theta, derived)
+    run = tracks(family, theta, problem.original.data, own=True)
+    result = describe(problem.original, family, theta, derived, run)
     posterior = convergence.posterior(theta, _CURVES)
     plots.add_responses(result, family, posterior)
+    add_spectrum(result, family, theta, problem.original.data, run)
     result.log_likelihood = log_likelihood and log_likelihood * problem.likelihood_scale
     if (evidence := convergence.evidence) is not None and evidence.mcse < np.inf:
         result.log_evidence = evidence.value * problem.likelihood_scale

@@ -16,6 +16,7 @@ from core.schema.methods.responses import (
     SimulateSpec,
     StepResponseSpec,
 )
+from core.schema.methods.spectrum import SpectrumSpec
 from core.schema.methods.states import FilterSpec, SmoothSpec
 
 __all__ = ["AnyMethod", "MethodSpec"]
@@ -26,6 +27,7 @@ Method = (
     | EmSpec
     | FilterSpec
     | SmoothSpec
+    | SpectrumSpec
     | SimulateSpec
     | PredictSpec
     | FrequencyResponseSpec

@@ -21,6 +21,7 @@ class MethodSpec(Spec):
     """A way to estimate a model, or to analyse one whose values are given."""
 
     estimates: ClassVar[bool] = False
+    has_model: ClassVar[bool] = True
     needs: ClassVar[Needs] = "outputs"
     """The least that `data` must hold: `outputs` means inputs and outputs."""
 

@@ -39,13 +39,17 @@ class FrequencyResponseSpec(LinearAnalysisSpec):
     """In radians per unit of time; for a model in discrete time, up to the Nyquist frequency."""
 
     def check_discrete(self, data: Data) -> None:
-        nyquist = math.pi / data.sample_time
-        if self.frequencies and max(self.frequencies) > 1.001 * nyquist:
-            raise SpecError(
-                "method.frequencies",
-                f"{max(self.frequencies):g} is above the Nyquist frequency, {nyquist:g}.",
-                "Give frequencies in radians per unit of the sample time, up to that.",
-            )
+        require_below_nyquist(self.frequencies, data)
+
+
+def require_below_nyquist(frequencies: list[float] | None, data: Data) -> None:
+    nyquist = math.pi / data.sample_time
+    if frequencies and max(frequencies) > 1.001 * nyquist:
+        raise SpecError(
+            "method.frequencies",
+            f"{max(frequencies):g} is above the Nyquist frequency, {nyquist:g}.",
+            "Give frequencies in radians per unit of the sample time, up to that.",
+        )
 
 
 class StepResponseSpec(LinearAnalysisSpec):

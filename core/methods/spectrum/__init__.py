@@ -1,0 +1,1 @@
+"""The frequency response and the noise spectrum, estimated with no model."""
