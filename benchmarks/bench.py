@@ -14,7 +14,9 @@ from races.track import LeftOut, Track
 
 from tests.service.harness import Service
 
-RACES = "polynomial state_space em wiener filters smoothers mcmc pelts regimes evidence margins"
+RACES = (
+    "polynomial state_space em wiener filters smoothers mcmc pelts regimes evidence optimum margins"
+)
 HEADER = ["task", "estimator", "job", "peer", "its time", "ratio", "of the job", "target"]
 
 

@@ -10,9 +10,9 @@ deviations of CmdStan's, and standard deviations within 10%, are equal.
 from functools import partial
 
 import numpy as np
-import published
 
 from races import cmdstan
+from tests.equations import published
 from tests.equations.models import job
 
 

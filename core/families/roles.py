@@ -219,3 +219,12 @@ class Integrated(Family):
     @abstractmethod
     def refined(self, thetas: Matrix) -> Refinement | None:
         """Return None if it will do at an estimate, the first row, and at any points about it."""
+
+    @property
+    @abstractmethod
+    def overcautious(self) -> bool:
+        """Whether it was chosen for the start alone, and a cheaper one exists."""
+
+    @abstractmethod
+    def cheapest(self, thetas: Matrix) -> Integration:
+        """Return the one that a job would end with, had it started at the first row."""

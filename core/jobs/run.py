@@ -25,7 +25,7 @@ from core.jobs.timing import stopwatch
 from core.methods.base import Analysis, Context, Step
 from core.methods.choice import next_method
 from core.methods.drawing import Drawing, cannot_continue
-from core.methods.refinement import integration_of, refine
+from core.methods.refinement import coarsen, integration_of, refine
 from core.methods.stages import Stage
 from core.numerics.threads import one_thread
 from core.problem.resolve import resolve
@@ -156,16 +156,25 @@ class Run:
                 self._metadata.algorithm = None
                 self._begin(Checkpoint(self._metadata), [])
                 step = replace(step, done=False)
-            elif (step.done or step.branches) and self._branch is None and self._refined():
+            elif (step.done or step.branches) and self._integrates and self._refined():
                 step = replace(step, done=False, branches=())
+            elif not (step.done or step.branches) and self._integrates and self._coarsened():
+                self._begin(Checkpoint(self._metadata, self._state), [])
             if step.done or step.branches or size >= SLICE_BYTES or pause():
                 return self._slice(step, np.concatenate(draws) if draws else None)
 
+    @property
+    def _integrates(self) -> bool:
+        """A stage has no estimate to judge an integration at, and a search has no family."""
+        leads = self._branch is None and not isinstance(self._method, Stage)
+        return leads and integration_of(self._method) is not None
+
+    def _coarsened(self) -> bool:
+        with self._timed("compute"):
+            return coarsen(self._method, self._state, self._metadata.findings)
+
     def _refined(self) -> bool:
         """Begin the method again if its integration has proved too coarse, and say whether."""
-        # A stage has no estimate to judge it at, and a search has no family.
-        if isinstance(self._method, Stage) or integration_of(self._method) is None:
-            return False
         metadata = self._metadata
         with self._timed("compute"):
             if not refine(self._method, self._state, metadata.findings):

@@ -98,6 +98,11 @@ class Method(ABC, Generic[S]):
         the estimate, and then any points in a posterior's tails."""
         return None
 
+    def extent(self, state: S) -> Matrix | None:
+        """Return such rows, but further out, if most of the work is still to be done among them
+        and the state would serve as well under another integration."""
+        return None
+
     @abstractmethod
     def result(self, state: S, draws: Draws | None) -> Outcome: ...
 

@@ -1,4 +1,5 @@
-"""An estimation begins again if its integration proves too coarse where it has arrived."""
+"""An estimation begins again if its integration proves too coarse where it has arrived, and goes
+on with a cheaper one if only its start needed more."""
 
 from typing import Any
 
@@ -24,4 +25,20 @@ def refine(method: Method[Any], state: Any, findings: Findings) -> bool:
         return False
     findings.integration = finer.integration
     findings.start = None if finer.start is None else Start(finer.start.tolist(), [], [])
+    return True
+
+
+def coarsen(method: Method[Any], state: Any, findings: Findings) -> bool:
+    """Put a cheaper integration in the findings, if one will do for the work that is left."""
+    family = method.family
+    assert isinstance(family, Integrated)
+    if not family.overcautious or (thetas := method.extent(state)) is None:
+        return False
+    used, found = family.integration, family.cheapest(thetas)
+    assert used is not None
+    if found.method != "runge_kutta" or (
+        found.method == used.method and found.substeps >= used.substeps
+    ):
+        return False
+    findings.integration = found
     return True

@@ -66,6 +66,14 @@ def test_a_run_that_is_refined_and_resumed_equals_an_unbroken_one(method, option
     assert abs(values(whole, "a") - least(curve, columns["y"], [4.0])[0]) < 0.3 * stds(whole, "a")
 
 
+def test_a_stiff_start_does_not_slow_the_chains():
+    columns, model, curve = fast_lag("a*(u - x) - x^3", a=0.5, rows=30)
+    model |= {"parameters": model["parameters"] | {"a": free(300.0)}}
+    whole, resumed = (run(Local(r), columns, model, "mcmc", **CHAINS) for r in (False, True))
+    assert whole.parameters == resumed.parameters and whole.integration.method == "runge_kutta"
+    assert abs(values(whole, "a") - least(curve, columns["y"], [0.5])[0]) < 0.3 * stds(whole, "a")
+
+
 @pytest.mark.parametrize("spring", ["x", "sinh(x/100)*100"])
 @pytest.mark.parametrize("method", ["pe", "mcmc", "simulate"])
 def test_too_few_substeps_are_raised_for_every_method(local, method, spring):

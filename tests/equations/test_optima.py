@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from core.local import Local
-from tests.equations import multimodal
+from tests.equations import multimodal, published
 from tests.equations.models import equations, fixed, growth, growth_record, run
-from tests.plants import codes
+from tests.plants import codes, values
 
 
 @pytest.mark.parametrize("make", [*multimodal.SEVERAL, *multimodal.SINGLE])
@@ -17,6 +17,21 @@ def test_a_blind_start_ends_where_the_truth_does(local, make):
     assert result.converged and result.log_likelihood > best.log_likelihood - 0.01
     assert ("rival_optimum" in codes(result)) == (case.optima > 1)
     assert result.verdict.level != "good" or case.optima == 1
+
+
+def test_stiff_kinetics_are_searched_through_their_limits(local):
+    """Most starts end 8 or more below the best, where another rate is very fast or very slow."""
+    columns, model = published.stat5(0).columns, published.stat5_model()
+    logs = np.log10([*published.STAT5_ESTIMATES.values()])
+    known = {
+        name: own | {"value": x}
+        for (name, own), x in zip(model["parameters"].items(), logs, strict=True)
+    }
+    best = run(local, columns, model | {"parameters": known}, "pe", restarts=0)
+    result = run(local, columns, model, "pe")
+    by_scipy = published.stat5_log_likelihood(columns, values(result, *known))
+    assert result.log_likelihood == pytest.approx(by_scipy, abs=1e-4)
+    assert by_scipy > best.log_likelihood - 0.01
 
 
 def test_no_restarts_means_the_nearest_optimum(local):

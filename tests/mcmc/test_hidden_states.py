@@ -8,7 +8,7 @@ from core.errors import EstimationError, SpecError
 from tests.equations.models import equations, growth, growth_record
 from tests.mcmc import posteriors
 from tests.mcmc.posteriors import assert_matches, draws_of, grid, sample, weights_of
-from tests.plants import codes, fit, stds, values
+from tests.plants import codes, fit
 
 
 @pytest.fixture(scope="module")
@@ -79,7 +79,10 @@ def test_states_with_two_modes_are_left_to_particles(local):
         model["parameters"][name] = {"value": {"d": 0.05, "r": 0.1}[name], "fixed": True}
     result = sample(local, columns, model, draws=600, chains=2)
     assert result.sampling.sampler in ("pmmh", "pgas")
-    assert np.abs((values(result, *"abc") - [0.5, 25, 8]) / stds(result, *"abc")).max() < 4
+    # The states and c may all change their sign.
+    assert [mode.share for mode in result.modes] == pytest.approx([0.5, 0.5], abs=0.1)
+    sizes = np.abs([draws_of(local)[name].ravel() for name in "abc"])
+    assert np.abs((sizes.mean(axis=1) - [0.5, 25, 8]) / sizes.std(axis=1)).max() < 4
 
 
 @pytest.mark.parametrize("sampler", ["auto", "nuts"])

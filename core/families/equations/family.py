@@ -44,6 +44,13 @@ class Equations(GraphFamily, Integrated, Linearisable):
         used = self.integration
         return None if used is None else self._integrator.refined(used, thetas)
 
+    @property
+    def overcautious(self) -> bool:
+        return self.integration is not None and self._integrator.overcautious(self.integration)
+
+    def cheapest(self, thetas: Matrix) -> Integration:
+        return self._integrator.cheapest(thetas)
+
     def graph(self) -> Model:
         return self._written.model() if self.integration is None else self.form.model
 

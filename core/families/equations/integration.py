@@ -4,7 +4,8 @@ Linear equations with constant coefficients are solved exactly. Others take a fe
 steps a row, which are written into the compiled model and cost least, if that changes the
 likelihood by next to nothing. If not, they go to the solver that controls its own error. One choice
 holds for all θ of a search or a chain, so that the likelihood is smooth. It is judged at the start
-and again where the job has arrived, and it only ever becomes finer.
+and again where the job has arrived. It becomes coarser at most once, when a posterior has been
+located far from a start that needed more.
 """
 
 import math
@@ -109,10 +110,7 @@ class Integrator:
             if found.method == used.method and found.substeps < 2 * used.substeps:
                 found = self._for_noise(used, theta)
             return None if found == used else Refinement(found, theta)
-        found = self._choice(theta, used, self._records, self._passes_estimate)
-        for tail in thetas[1:]:
-            found = self._choice(tail, found, self._records[:1], _is_tolerable)
-        if found == used:
+        if (found := self._for_arrival(used, thetas)) == used:
             return None
         form = self.form(found, self._problem.data)
         if not np.isfinite(simulated(form, theta, first_states(form, theta))[1:, 0]).all():
@@ -122,6 +120,22 @@ class Integrator:
             return Refinement(found, theta)
         # The search has been led by the error, and where it ended says nothing.
         return Refinement(found if self._rates.jumps else self._solved(1), None)
+
+    def overcautious(self, used: Integration) -> bool:
+        settled = self._problem.integration is not None or self._problem.fit is not None
+        if settled or self._noisy or self._solved_at_once:
+            return False
+        return used != _runge_kutta(self._asked or _LEAST_SUBSTEPS)
+
+    def cheapest(self, thetas: Matrix) -> Integration:
+        first = self._choice(thetas[0], None, [self._head], self._passes_probe)
+        return self._for_arrival(first, thetas)
+
+    def _for_arrival(self, least: Integration, thetas: Matrix) -> Integration:
+        found = self._choice(thetas[0], least, self._records, self._passes_estimate)
+        for tail in thetas[1:]:
+            found = self._choice(tail, found, self._records[:1], _is_tolerable)
+        return found
 
     def error(self, used: Integration, thetas: Matrix) -> float | None:
         """Return the standard errors by which the integration may be off, if they are too many."""

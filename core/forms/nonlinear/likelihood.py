@@ -1,7 +1,7 @@
 """Likelihoods that a recursion gives without particles, with their score and information."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -28,6 +28,7 @@ from core.language.graph import (
 )
 from core.language.laws import Law, Terms
 from core.language.model import Model
+from core.language.rough import roughened
 from core.numerics.codegen.native import padded
 from core.numerics.optimiser.scoring import Quadratic
 from core.schema.models.graph_checks import MAX_EXTENDED_STATES
@@ -44,6 +45,9 @@ _ROBUST = {"huber": (1.345, 0.82137, 1.345), "absolute": (0.003, 0.0023937, 0.4)
 # Particles are used if they find this much more log-likelihood in each measurement than the
 # extended Kalman filter does: to estimate from a start, and to predict at an estimate.
 _TO_ESTIMATE, TO_PREDICT = 0.25, 0.05
+# The solver's error is far less than it shows, so these multiples of its tolerances are tried. A
+# rough log-likelihood may be off by so much, and by this share of a very poor one.
+_SLACKS, _ROUGH_ERROR, _ROUGH_SHARE = (1_000_000, 10_000), 1e-3, 1e-6
 _PROBE_STEPS, _PROBE_PARTICLES = 2000, 500
 # The least eigenvalue of a complete information's correlation form, and the least share of that
 # information that a step counts on.
@@ -81,6 +85,9 @@ def scored(ys: Sequence[Node], laws: Sequence[Law], loss: str) -> tuple[list[Nod
         bounds += [where(is_known(y), weight, 0) for weight, _ in terms]
         bends += [where(is_known(y), weight, 0) for weight in curvature]
     return [total(values), *moving], bounds + bends
+
+
+_roughened = by_structure(roughened)
 
 
 @by_structure
@@ -121,6 +128,16 @@ class Likelihood:
             return np.empty(0)
         recursion = _recursion(self.form.model, self.kind, self.loss)
         return recursion.totals(self.form.constants(thetas[0]), self._signals, thetas)
+
+    def roughly(self, theta: Vector) -> "Likelihood | None":
+        """Return one that takes far fewer steps of the solver, if it is as good at θ."""
+        for slack in _SLACKS:
+            if (model := _roughened(self.form.model, slack)) is None:
+                break
+            rough, exact = replace(self, form=Nonlinear(model, self.form.data)), self.value(theta)
+            if abs(rough.value(theta) - exact) < _ROUGH_ERROR + _ROUGH_SHARE * abs(exact):
+                return rough
+        return None
 
     def evaluate(self, theta: Vector, path: Matrix | None = None) -> Quadratic:
         model, outer = self._sums(theta, path, self.kind == "forward")

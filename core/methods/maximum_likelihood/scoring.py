@@ -29,6 +29,8 @@ _STEP_WORK, _MOST_PER_STEP = 50_000, 50
 _HEAD_ROWS_EACH, _HEAD_GROWTH, _LONGEST_HEAD = 25, 5, 3000
 # Such a fit is rough, and must not drive a spread so low that the next cannot raise it.
 _HEAD_TOLERANCE, _HEAD_ITERATIONS, _HEAD_REACH = 0.5, 20, 0.5
+# Equations that need the solver are first fitted with fewer digits, in so many iterations.
+_ROUGH_ITERATIONS = 100
 _PARTICLES_TO_EXPLAIN = 100
 
 
@@ -37,15 +39,26 @@ class ScoringPhase(DescentPhase):
 
     name = "scoring"
 
-    def __init__(self, likelihood: Likelihood, held: Vector, box: Box, tolerance: float) -> None:
+    def __init__(
+        self,
+        likelihood: Likelihood,
+        held: Vector,
+        box: Box,
+        tolerance: float,
+        explores: bool = False,
+    ) -> None:
         self._likelihood, self._held = likelihood, held
-        super().__init__(Scoring(self._evaluate, box), tolerance)
+        aids = (self._value, likelihood.form.data.observations) if explores else (None, 0)
+        super().__init__(Scoring(self._evaluate, box, *aids), tolerance)
         self.per_step = int(np.clip(_STEP_WORK // len(likelihood.form.timeline), 1, _MOST_PER_STEP))
 
     def _whole(self, x: Vector) -> Vector:
         theta = self._held.copy()
         theta[self._likelihood.free] = x
         return theta
+
+    def _value(self, x: Vector) -> float:
+        return self._likelihood.value(self._whole(x))
 
     def _evaluate(self, x: Vector) -> Quadratic:
         return self._likelihood.evaluate(self._whole(x))
@@ -75,10 +88,11 @@ class FisherScoring(MaximumLikelihood):
             phase.role, phase.most_iterations = "start", _HEAD_ITERATIONS
             phases.append(phase)
             rows *= _HEAD_GROWTH
-        self.phases = [
-            *phases,
-            ScoringPhase(self._likelihood, held, box, spec.tolerance or TOLERANCE),
-        ]
+        tolerance = spec.tolerance or TOLERANCE
+        if (rough := self._likelihood.roughly(held)) is not None:
+            phases.append(phase := ScoringPhase(rough, held, box, tolerance, explores=True))
+            phase.role, phase.most_iterations = "start", _ROUGH_ITERATIONS
+        self.phases = [*phases, ScoringPhase(self._likelihood, held, box, tolerance)]
 
     def failure(self, theta: Vector, cause: str) -> EstimationError:
         form = self._likelihood.form

@@ -18,7 +18,7 @@ from core.methods.mcmc.convergence import Convergence, require_movement
 from core.methods.mcmc.evidence import pooled
 from core.methods.mcmc.factory import public_name
 from core.methods.mcmc.folding import Folded
-from core.methods.mcmc.preparation import Candidate, Estimating, Preparation, Setup
+from core.methods.mcmc.preparation import Candidate, Estimating, Preparation, Setup, Trial
 from core.methods.mcmc.prior import PriorAlone
 from core.methods.mcmc.provenance import ChainRecord, PosteriorRecord
 from core.methods.mcmc.report import prior_report, report
@@ -41,8 +41,9 @@ _FAR_OFF = 0.6
 _PATIENCE = 2000
 # The chains have at least this share of `max_seconds`, and warm up in at most this share of theirs.
 _CHAINS_SHARE, _WARMUP_SHARE = 0.1, 0.6
-# The standard deviations from its centre at which a posterior's tails are tried.
-_TAILS = 3.0
+# The standard deviations from its centre at which a posterior's tails are tried: to refine an
+# integration, and to coarsen one.
+_TAILS, _FAR_TAILS = 3.0, 6.0
 
 
 class Mcmc(Drawing[McmcState]):
@@ -104,11 +105,22 @@ class Mcmc(Drawing[McmcState]):
     def arrival(self, state: McmcState) -> Matrix | None:
         if not isinstance(state, Supervising) or state.kept or any(state.inherited):
             return None
-        target, shape = self._preparation.sampler(state.setup).target, state.setup.preconditioner
+        return self._tails(state.setup, _TAILS)
+
+    def extent(self, state: McmcState) -> Matrix | None:
+        if not isinstance(state, Starting) or state.earlier:
+            return None
+        candidate = state.preparing
+        if not (isinstance(candidate, Candidate) and candidate.phase == Trial()):
+            return None
+        return self._tails(candidate.setup, _FAR_TAILS)
+
+    def _tails(self, setup: Setup, deviations: float) -> Matrix:
+        target, shape = self._preparation.sampler(setup).target, setup.preconditioner
         root = shape.root[: target.space.size]
-        moves = _TAILS * (root / np.linalg.norm(root, axis=1, keepdims=True)) @ root.T
+        moves = deviations * (root / np.linalg.norm(root, axis=1, keepdims=True)) @ root.T
         points = shape.centre[: len(root)] + np.vstack([np.zeros(len(root)), moves, -moves])
-        return np.array([*map(target.theta, points), *(one.theta for one in state.setup.modes)])
+        return np.array([*map(target.theta, points), *(one.theta for one in setup.modes)])
 
     @property
     def _most_draws(self) -> int:

@@ -3,6 +3,10 @@
 
 Momenta are whitened by a preconditioner, which warm-up fits to the spread of both the draws and
 their gradients: for a Gaussian that is exact after as many draws as there are coordinates.
+
+With hidden values a posterior often has a funnel, where one parameter is far less certain than the
+preconditioner allows for. Trajectories cross it only as a slow random walk, so that a chain seldom
+goes there and then stays long. Long Metropolis steps in single parameters cross it at once.
 """
 
 import math
@@ -30,6 +34,8 @@ _CHOSEN, _CANDIDATE, _ENDS, _TOTAL, _LAST, _MARKS = 0, 2, 4, 10, 11, 12
 _WORK = _MARKS + 3 * (MAX_DEPTH + 1)
 # The columns of `Nuts.statistics`.
 _ENERGY, _DIVERGING, _STEPS, _ACCEPTANCE, _STEP_SIZE = range(5)
+# A long step is of between these many standard deviations.
+_SHORTEST, _LONGEST = 3.0, 30.0
 
 
 @kernel
@@ -165,6 +171,25 @@ def _transition(
     return acceptance / leaves, -start
 
 
+@kernel
+def _long_step(
+    density: int, key: int, among: int, root: Matrix, scales: Vector, work: Matrix, tally: Vector
+) -> None:
+    """Try to move one of the chosen point's first coordinates, by a symmetric proposal."""
+    j, trial = int(uniform(key, 0) * among), work[_CANDIDATE:_ENDS]
+    variance = 0.0
+    for k in range(len(root)):
+        variance += root[j, k] ** 2
+    assign(trial, work[_CHOSEN:])
+    length = _SHORTEST * (_LONGEST / _SHORTEST) ** uniform(key, 1) * math.sqrt(variance)
+    trial[0, j] += length if uniform(key, 2) < 0.5 else -length
+    value = _force(density, root, scales, trial[0], trial[1])
+    tally[s.EVALUATIONS] += 1
+    if math.log(uniform(key, 3)) < value - tally[s.LOG_DENSITY]:
+        assign(work[_CHOSEN:_CANDIDATE], trial)
+        tally[s.LOG_DENSITY] = value
+
+
 @inline
 def _redraw(density: int, refresh: int, key: int, x: Vector) -> None:
     point, theta = vector(density, POINT), vector(indices(density, LIKELIHOOD)[0], POINT)
@@ -185,6 +210,7 @@ def _sample(
     density: int,
     refresh: int,
     every: int,
+    among: int,
     key: int,
     first: int,
     wanted: float,
@@ -201,7 +227,8 @@ def _sample(
     """Fill rows until `budget` gradients are spent, and return how many there are.
 
     A positive `wanted` is the acceptance to which the step size is tuned.
-    Unless `refresh` is 0, that density draws the states anew once in `every` iterations.
+    Unless `refresh` is 0, that density draws the states anew once in `every` iterations. A long
+    step is tried `among` so many coordinates.
     """
     work, limit, count = np.empty((_WORK, len(x))), tally[s.EVALUATIONS] + budget, 0
     for j in range(len(x)):
@@ -212,6 +239,8 @@ def _sample(
         if refresh and (first + count) % every == 0:
             _redraw(density, refresh, split(own, first + count), work[_CHOSEN])
             tally[s.LOG_DENSITY] = _force(density, root, scales, work[_CHOSEN], work[_CHOSEN + 1])
+        if among:
+            _long_step(density, split(own, 0), among, root, scales, work, tally)
         diverged, steps = tally[s.DIVERGENT], tally[s.EVALUATIONS]
         acceptance, energy = _transition(density, own, root, scales, work, tally)
         statistics[count, _ENERGY], statistics[count, _ACCEPTANCE] = energy, acceptance
@@ -302,8 +331,10 @@ class Nuts(Sampler[NutsState, NutsWindow]):
         values, budget = np.empty(count), STEP_NANOSECONDS / (2 * target.cost)
         x, tally = state.x.copy(), state.tally.copy()
         statistics = np.empty((count, len(self.statistics)))
+        funnels = len(target.likelihood.hidden) and not (tuning or self._refresh)
+        among = target.space.size if funnels else 0
         count = _sample(
-            target.density.handle, self._refresh, self._refresh_every, state.key, first,
+            target.density.handle, self._refresh, self._refresh_every, among, state.key, first,
             state.acceptance * tuning, budget, x, p.root, p.scales, tally, rows, forces, values,
             statistics,
         )  # fmt: skip

@@ -16,7 +16,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.optimize import brentq
 
-from core.arrays import Matrix, Vector
+from core.arrays import Array, Matrix, Vector
 from core.errors import EstimationError
 from core.forms.bayesian import Bayesian, Likelihood
 from core.forms.density import POINT, VALUE, Density, evaluate, vector
@@ -122,6 +122,26 @@ def _run_chain(
     return accepted
 
 
+@kernel
+def _run_chains(
+    posterior: int,
+    prior: int,
+    key: int,
+    first: int,
+    beta: float,
+    centre: Vector,
+    root: Matrix,
+    bank: Matrix,
+    chains: Array,
+) -> int:
+    """Run the chains of a stage that are numbered from `first`."""
+    accepted = 0
+    for i in range(len(chains)):
+        own = split(key, first + i)
+        accepted += _run_chain(posterior, prior, own, beta, centre, root, bank, chains[i])
+    return accepted
+
+
 @dataclass(frozen=True)
 class Stage(State):
     """A temperature, with the mean, the Cholesky factor and a `bank` of the pilot's particles."""
@@ -200,8 +220,11 @@ class Smc(Sampler[SmcState, State]):
     def _pass(self, number: int) -> Pass:
         return Pass(number, self._none, self._none)
 
+    def _stage_key(self, state: SmcState) -> int:
+        return split(split(state.key, state.under_way.number), state.under_way.times)
+
     def _key(self, state: SmcState, chain: int) -> int:
-        return split(split(split(state.key, state.under_way.number), state.under_way.times), chain)
+        return split(self._stage_key(state), chain)
 
     def _extend(self, state: SmcState, chains: range) -> SmcState:
         """Add the particles of these chains to the stage."""
@@ -214,13 +237,16 @@ class Smc(Sampler[SmcState, State]):
             _weigh_all(*handles, split(key, 1), flat)
         else:
             at = state.stages[own.times - 1]
-            for chain, part in zip(chains, rows, strict=True):
-                part[0], key = own.ancestors[chain], self._key(state, chain)
-                accepted = _run_chain(*handles, key, at.beta, at.centre, at.root, at.bank, part)
-                tally[[s.TRIED, s.ACCEPTED, s.MOVES]] += len(part) - 1, accepted, accepted
+            rows[:, 0] = own.ancestors[chains.start : chains.stop]
+            accepted = _run_chains(
+                *handles, self._stage_key(state), chains.start,
+                at.beta, at.centre, at.root, at.bank, rows,
+            )  # fmt: skip
+            tried = len(chains) * (self._length - 1)
+            tally[[s.TRIED, s.ACCEPTED, s.MOVES]] += tried, accepted, accepted
         self.target.density.check()
         tally[s.EVALUATIONS] += len(chains) * self._length
-        particles = np.concatenate([own.particles, *rows])
+        particles = np.concatenate([own.particles, rows.reshape(-1, rows.shape[2])])
         return replace(state, under_way=replace(own, particles=particles), tally=tally)
 
     def _from_prior(self, key: int, count: int) -> Matrix:

@@ -51,7 +51,7 @@ class _OnGraph(Landscape):
         self.rows, self.delays = form.data.rows, delay_places(form, free)
 
     def _thetas(self, points: Matrix) -> Matrix:
-        thetas = np.tile(self._theta, (len(points), 1))
+        thetas = self._theta[None].repeat(len(points), axis=0)
         thetas[:, self._free] = points
         return thetas
 
@@ -68,13 +68,17 @@ class _Smooth(_OnGraph):
         self, likelihood: Likelihood, theta: Vector, box: Box, prior: LogPrior | None
     ) -> None:
         super().__init__(form := likelihood.form, theta, likelihood.free, prior)
-        self._likelihood, self.objective = likelihood, Scoring(self.quadratic, box)
+        self._likelihood = likelihood
+        self.objective = Scoring(self.quadratic, box, self._value, form.data.observations)
         states = len(form.model.states) if likelihood.kind == "extended" else 0
         solving = _SOLVER_COST * _solved_each_step(form)
         self.cost = len(form.timeline) * (5 + 0.5 * len(form.model.nodes) + 2 * states**3 + solving)
 
     def values(self, points: Matrix) -> Vector:
         return self._with_prior(self._likelihood.values(self._thetas(points)), points)
+
+    def _value(self, x: Vector) -> float:
+        return float(self.values(x[None])[0])
 
     def quadratic(self, x: Vector) -> Quadratic:
         theta = self._theta.copy()
@@ -163,8 +167,8 @@ class Terrain:
         if smooth and reached is not None:
             self.faithful = _gives(likelihood, theta, reached)
         elif smooth and random and exact is None:
-            # Where no estimator has run, the particles are the judge.
-            particles = forms[0].filter(theta, 0, _LEAST_PARTICLES).log_likelihood
+            # Where no estimator has run, the particles are the judge. Too few would fall short too.
+            particles = _Filtered(forms[0], theta, free, None).values(theta[None, free])[0]
             self.faithful = _gives(replace(likelihood, form=forms[0]), theta, particles)
         self.levels: list[Landscape]
         if not smooth or (random and exact is None and not self.faithful):
@@ -174,6 +178,8 @@ class Terrain:
             return
         box = form.box(family.parameters, free)
         box = box if prior is None else replace(box, soft=np.ones(len(free), bool))
+        if (rough := likelihood.roughly(theta)) is not None:
+            forms = [Nonlinear(rough.form.model, one.data) for one in forms]
         levels = [_Smooth(replace(likelihood, form=one), theta, box, prior) for one in forms]
         self.levels = list(_informative(levels, theta[free]))
 

@@ -15,10 +15,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from core.arrays import Indices, Matrix, Vector
+from core.arrays import Indices, Vector
 from core.methods.optima.delays import delay_leads
 from core.methods.optima.landscape import Landscape, standard_errors
 from core.methods.optima.region import Region
+from core.methods.optima.scans import COARSE, scan
 from core.numerics.optimiser.descent import Descent, Iterate
 from core.numerics.optimiser.restarts import SAME_OPTIMUM, Restarts, Standings
 from core.state import State
@@ -33,11 +34,9 @@ _STARTS_IF_WARY = 10
 # An optimum matters if it is within this of the best, and this more for each parameter: a posterior
 # mode that is lower but wider may still hold the most.
 _MARGIN, _MARGIN_EACH = 10.0, 1.0
-# A start is the best of so many draws, and of more as the search goes on.
-_LEAST_SCREENED, _MOST_SCREENED = 6, 48
-# The points of a scan. If they show it to be rough it has so many for each row, within a time in
-# nanoseconds, and so many of its peaks are climbed.
-_COARSE, _FINE_EACH, _FINE_WORK, _PEAKS = 12, 6, 3e7, 3
+# A start is the best of so many draws, and of more as the search goes on, within a time in
+# nanoseconds that is about that of a short climb.
+_LEAST_SCREENED, _MOST_SCREENED, _SCREENING_WORK = 6, 48, 1.5e6
 # The images that are tried of an optimum, where values are cheap and where they are not.
 _IMAGES, _DEAR_IMAGES = 128, 16
 # So many exchanges in the best optimum are climbed, however poor they seem.
@@ -50,6 +49,8 @@ _LEGS, _LEG = 10, 4
 # A climb is bound for an optimum if each entry has come this share of the way, or is within so many
 # standard errors, and the straight line there only rises.
 _APPROACHED, _NEAR = 0.6, 3.0
+# Among flat optima it must also be within this of that height.
+_ALMOST = 1.0
 _ALONG = np.linspace(0, 1, 9)[1:-1, None]
 # Distinct optima have a valley this deep between them. Some entry differs by this many standard
 # errors, or by `_NEAR` if either may be only a point on a ridge.
@@ -92,7 +93,7 @@ class Surveying(State):
     So many drawn starts have been `tried`. `confirmed` and `complete` are the first level's: the
     best optimum was reached often enough, and no more of its rivals are likely to be left.
     `first` is the height at which the level's first climb ended. It is `rough` if a scan has shown
-    another peak.
+    another peak, and `flat` if one has shown a parameter that ceases to have any effect.
     """
 
     leads: tuple[Vector, ...]
@@ -104,6 +105,7 @@ class Surveying(State):
     complete: bool = False
     first: float = -math.inf
     rough: bool = False
+    flat: bool = False
     done: bool = False
 
 
@@ -137,7 +139,7 @@ class Survey:
         work = 0.0
         while work < _STEP_WORK and not state.done:
             cost = self._levels[state.level].cost
-            work += _OVERHEAD + cost * (2 + len(self._home)) * (1 if state.ascent else _COARSE)
+            work += _OVERHEAD + cost * (2 + len(self._home)) * (1 if state.ascent else COARSE)
             state = self._advance(state, rng)
         return state
 
@@ -218,7 +220,10 @@ class Survey:
     def _draw(self, state: Surveying, rng: np.random.Generator) -> Vector:
         """Every fourth start lies about the user's. Once starts have disagreed, another fourth keep
         half of the best optimum, since what it has right is often hard to find."""
-        count, kind = min(_LEAST_SCREENED + state.tried, _MOST_SCREENED), state.tried % 4
+        most = min(
+            max(int(_SCREENING_WORK / self._levels[0].cost), _LEAST_SCREENED), _MOST_SCREENED
+        )
+        count, kind = min(_LEAST_SCREENED + state.tried, most), state.tried % 4
         points = self._region.draws(rng, count, near=kind == 3)
         best = state.optima[0].x if state.optima else None
         if best is not None:
@@ -237,7 +242,7 @@ class Survey:
         objective, lines = self._levels[0].objective, []
         assert objective is not None
         for entry in self._spreads:
-            lines.append(line := self._region.line(x, entry, _COARSE // 2))
+            lines.append(line := self._region.line(x, entry, COARSE // 2))
             if objective.box.lower[entry] >= 0 < x[entry]:
                 wider = x[entry] * 5.0 ** np.arange(len(line))
                 line[:, entry] = np.where(wider < objective.box.upper[entry], wider, line[:, entry])
@@ -266,25 +271,11 @@ class Survey:
         if place == 0:
             first = not any(one.scanned for one in state.optima)
             leads += map(self._with_spreads, delay_leads(level, self._region, optimum.x, first))
-            peaks = [x for entry in self._shaping.tolist() for x in self._peaks(optimum, entry)]
+            peaks, limits, flat = scan(level, self._region, optimum.x, optimum.value, self._shaping)
             others = self._region.exchanges(optimum.x, self._shaping, _EXCHANGES * self.climbs)
-            leads += map(self._with_spreads, [*peaks, *others])
-            state = replace(state, rough=state.rough or bool(peaks))
+            leads += map(self._with_spreads, [*peaks, *others, *limits])
+            state = replace(state, rough=state.rough or bool(peaks), flat=state.flat or flat)
         return replace(state, optima=tuple(optima), leads=tuple(leads))
-
-    def _peaks(self, optimum: Optimum, entry: int) -> Matrix:
-        level = self._levels[0]
-        fine = int(min(_FINE_EACH * level.rows, _FINE_WORK / level.cost))
-        for count in (_COARSE, fine):
-            line = self._region.line(optimum.x, entry, count)
-            own = int(np.searchsorted(line[:, entry], optimum.x[entry]))
-            values = np.r_[-np.inf, np.insert(level.values(line), own, optimum.value), -np.inf]
-            inner, line = values[1:-1], np.insert(line, own, optimum.x, axis=0)
-            peaks = np.flatnonzero((inner > values[:-2]) & (inner > values[2:]))
-            peaks = peaks[peaks != own]
-            if not (self.climbs and fine > _COARSE and len(peaks) > 1):
-                break
-        return line[peaks[np.argsort(-inner[peaks])[:_PEAKS]]]
 
     def _enter(self, state: Surveying, x: Vector, drawn: bool) -> Surveying:
         if (descent := self._descents[state.level]) is None:
@@ -318,12 +309,18 @@ class Survey:
         return replace(state, ascent=replace(ascent, at=at, mark=at.cost))
 
     def _destination(self, state: Surveying, start: Vector, at: Iterate) -> int | None:
-        """Return the place of the known optimum that a climb is plainly bound for."""
+        """Return the place of the known optimum that a climb is plainly bound for.
+
+        Every point is near a flat optimum by its standard errors, and the line to it often rises
+        although the climb will turn elsewhere. So then the climb must have all but arrived.
+        """
         if not (known := [one for one in state.optima if one.value >= -at.cost - _TOLERANCE]):
             return None
         xs, errors = np.array([one.x for one in known]), np.array([one.errors for one in known])
         allowed = np.maximum((1 - _APPROACHED) * np.abs(start - xs), _NEAR * errors)
         close = (np.abs(at.point - xs) <= allowed)[:, self._shaping].all(axis=1)
+        if state.flat:
+            close = close & np.array([one.value < _ALMOST - at.cost for one in known])
         for place in np.flatnonzero(close)[:2].tolist():
             between = self._levels[state.level].values(at.point + _ALONG * (xs[place] - at.point))
             if (np.diff(np.r_[-at.cost, between, known[place].value]) > -_TOLERANCE).all():

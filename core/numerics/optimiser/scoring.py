@@ -23,6 +23,10 @@ from core.numerics.optimiser.objective import (
 )
 from core.numerics.optimiser.step import newton_step
 
+# An entry is damped as if each observation had at least this information on its share of the way
+# between its bounds. The first step is then damped too, by so much.
+_LEAST_INFORMATION, _WARY_DAMPING = 20.0, 0.1
+
 
 class Quadratic(NamedTuple):
     """A value to maximise, with its gradient and minus its Hessian."""
@@ -59,13 +63,50 @@ class Box:
         return newton_step(-model.gradient, Dense(model.information), damping, constraints).step
 
 
+@dataclass(slots=True)
+class _Floored:
+    """H + λ max(diag H, `floor`) (Transtrum and Sethna, 2012).
+
+    Damping by H's own diagonal cannot shorten the step of an entry that has next to no effect. That
+    entry leaps to a bound, or else the damping grows until all others stand still.
+    """
+
+    matrix: Matrix
+    floor: Vector
+
+    def _lifted(self, damping: float) -> Dense:
+        lack = np.maximum(self.floor - self.matrix.diagonal(), 0.0)
+        return Dense(self.matrix + np.diag(lack * (damping / (1 + damping))))
+
+    def solve(self, gradient: Vector, damping: float) -> Vector:
+        return self._lifted(damping).solve(gradient, damping)
+
+    def solve_rows(self, rows: Matrix, damping: float) -> Matrix:
+        return self._lifted(damping).solve_rows(rows, damping)
+
+    def directions(self, gradient: Vector, count: int) -> Matrix:
+        return Dense(self.matrix).directions(gradient, count)
+
+
 class Scoring(Objective):
-    """Points are the arguments of `evaluate`."""
+    """Points are the arguments of `evaluate`.
+
+    With a `value` that costs far less, derivatives are taken only where a step begins. The number
+    of `observations` puts a floor under the damping of entries that have two bounds.
+    """
 
     extrapolates = True
 
-    def __init__(self, evaluate: Callable[[Vector], Quadratic], box: Box) -> None:
-        self._evaluate, self.box = evaluate, box
+    def __init__(
+        self,
+        evaluate: Callable[[Vector], Quadratic],
+        box: Box,
+        value: Callable[[Vector], float] | None = None,
+        observations: int = 0,
+    ) -> None:
+        self._evaluate, self.box, self._value = evaluate, box, value
+        self.floor = _LEAST_INFORMATION * observations / np.square(box.upper - box.lower)
+        self.first_damping = _WARY_DAMPING if self.floor.any() else LEAST_DAMPING
         # The last two, since a search ends with one that it refuses.
         self._recent: list[tuple[Vector, Quadratic]] = []
 
@@ -79,7 +120,12 @@ class Scoring(Objective):
     def cost(self, point: Vector) -> float:
         if (point < self.box.lower).any() or (point > self.box.upper).any():
             return math.inf
-        return -model.value if (model := self.at(point)).finite else math.inf
+        return self.judged(point)
+
+    def judged(self, point: Vector, with_slopes: bool = False) -> float:
+        if self._value is None or with_slopes:
+            return -model.value if (model := self.at(point)).finite else math.inf
+        return -value if math.isfinite(value := self._value(point)) else math.inf
 
     def expand(self, point: Vector) -> Expansion:
         return _Local(self, point)
@@ -90,6 +136,8 @@ class _Local(Expansion):
         if not (model := objective.at(x)).finite:
             raise FloatingPointError("the likelihood or its slope is not finite there")
         self.gradient, self.curvature = -model.gradient, Dense(model.information)
+        if (model.information.diagonal() < objective.floor).any():
+            self.curvature = _Floored(model.information, objective.floor)
         self.origin = Trial(x, x, -model.value, self.gradient)
         self._objective, box = objective, objective.box
         self._down, self._up = box.room(x)
@@ -100,8 +148,10 @@ class _Local(Expansion):
         inside = np.minimum(np.maximum(x, self._lower), self._upper)
         if not repair and (inside != x).any():
             return None
-        model = self._objective.at(inside)
-        return Trial(inside, inside, -model.value) if model.finite else None
+        # Slopes are often infinite on a bound, so a point that reaches one is judged with them.
+        edge = ((inside == self._lower) | (inside == self._upper)) & (inside != self.origin.x)
+        cost = self._objective.judged(inside, with_slopes=bool(edge.any()))
+        return Trial(inside, inside, cost) if cost < math.inf else None
 
     def constraints(self, at: Trial) -> Constraints:
         return Constraints.box(self._down, self._up)

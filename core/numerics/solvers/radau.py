@@ -15,6 +15,7 @@ from core.arrays import Indices, Matrix, Vector
 from core.language.calculus import jacobian
 from core.language.graph import Node, ordered
 from core.language.operations import Table
+from core.language.rough import RoughFlow
 from core.language.routines import PROGRESS, Flow, Partials, has_jumps, variational
 from core.numerics.codegen.loops import Loops, Slot
 from core.numerics.codegen.native import Function, call, compile_loops
@@ -51,9 +52,9 @@ _SAFETY, _MOST_SHRINKING, _MOST_GROWTH = 0.8, 0.1, 8.0
 
 # A plan has these; then for each column the two arguments that it is a derivative in, or -1; and
 # then the bits of the tables.
-_RATES, _ALL_RATES, _JACOBIAN, _STATES, _COLUMNS, _ARGUMENTS, _SLIDES, _LENGTH, _HEADER = range(
-    1, 10
-)
+(
+    _RATES, _ALL_RATES, _JACOBIAN, _STATES, _COLUMNS, _ARGUMENTS, _SLIDES, _SLACK, _LENGTH, _HEADER,
+) = range(1, 11)  # fmt: skip
 
 
 def plan(flow: Flow, columns: Sequence[Partials]) -> tuple[Indices, list[Function]]:
@@ -74,6 +75,7 @@ def plan(flow: Flow, columns: Sequence[Partials]) -> tuple[Indices, list[Functio
     bits = [table.columns.ravel().view(np.int64) for table in tables]
     header = [0, *(function.address for function in functions), flow.rows, len(columns)]
     header += [flow.rows + len(flow.coefficients), has_jumps(flow.rates, flow.states)]
+    header += [flow.slack if isinstance(flow, RoughFlow) else 1]
     header += [_HEADER + len(partials) + sum(map(len, bits))]
     return np.concatenate([np.array(header + partials, np.int64), *bits]), functions
 
@@ -112,13 +114,10 @@ def _try(
 def _follow(every: Stages, own: Stages) -> None:
     """Begin the iteration for all columns from the stages that the states have found."""
     every.Z.fill(0.0)
-    every.W.fill(0.0)
     for i in range(len(own.Y)):
         every.Y[i, 0] = own.Y[i, 0]
         for s in range(STAGES):
             every.Z[s, i, 0] = own.Z[s, i, 0]
-        for mode in range(MODES):
-            every.W[mode, i, 0] = own.W[mode, i, 0]
 
 
 @bare
@@ -149,8 +148,7 @@ def _integrate(
         h = 1 - t if last else h
         factorise(factors, J, h)
         own.Z.fill(0.0)
-        own.W.fill(0.0)
-        error = _try(states, factors, own, t, h, _STATE_TOLERANCE)
+        error = _try(states, factors, own, t, h, header[_SLACK] * _STATE_TOLERANCE)
         sliding = header[_SLIDES] != 0 and h <= _LEAST_SLIDING_STEP and count > _PATIENCE
         if error > 1 and sliding:
             error = _SAFETY ** (STAGES + 1)
@@ -160,7 +158,7 @@ def _integrate(
             error, forced = 0.0, forced + 1
         if error <= 1 and len(every.floor) > 1:
             _follow(every, own)
-            theirs = _try(all_columns, factors, every, t, h, _DERIVATIVE_TOLERANCE)
+            theirs = _try(all_columns, factors, every, t, h, header[_SLACK] * _DERIVATIVE_TOLERANCE)
             if h > _LEAST_DERIVATIVE_STEP and count < _MOST_DERIVATIVE_STEPS and not sliding:
                 error = max(error, theirs)
         accepted = error <= 1

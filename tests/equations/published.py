@@ -79,13 +79,13 @@ STAT5_ESTIMATES = {
     "sd_a": 3.852612, "sd_b": 6.591478, "sd_share": 3.152713,
 }  # fmt: skip
 STAT5_BEST, STAT5_BOUND = -138.222, 5.0
-STAT5_DEFINE = {"k": "1.25e-7*exp(-decay*t)*pairing"}
+STAT5_DEFINE = {"p": "1.25e-7*exp(-decay*t)*pairing"}
 STAT5_STATES = {
-    "A": (207.6 * 0.693, "-k*A*(2*A + B) + (2*out_alike*nAA + out_mixed*nAB)*(0.45/1.4)"),
-    "B": (207.6 * 0.307, "-k*B*(2*B + A) + (2*out_alike*nBB + out_mixed*nAB)*(0.45/1.4)"),
-    "AB": (0, "k*A*B - in_mixed*AB"),
-    "AA": (0, "k*A*A - in_alike*AA"),
-    "BB": (0, "k*B*B - in_alike*BB"),
+    "A": (207.6 * 0.693, "-p*A*(2*A + B) + (2*out_alike*nAA + out_mixed*nAB)*(0.45/1.4)"),
+    "B": (207.6 * 0.307, "-p*B*(2*B + A) + (2*out_alike*nBB + out_mixed*nAB)*(0.45/1.4)"),
+    "AB": (0, "p*A*B - in_mixed*AB"),
+    "AA": (0, "p*A*A - in_alike*AA"),
+    "BB": (0, "p*B*B - in_alike*BB"),
     "nAB": (0, "in_mixed*AB*(1.4/0.45) - out_mixed*nAB"),
     "nAA": (0, "in_alike*AA*(1.4/0.45) - out_alike*nAA"),
     "nBB": (0, "in_alike*BB*(1.4/0.45) - out_alike*nBB"),
