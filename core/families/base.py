@@ -120,3 +120,8 @@ class Family(Starts, Forms, Simulation, Reporting):
 
     def __init__(self, problem: Problem) -> None:
         self.problem, self.data, self.parameters = problem, problem.data, problem.parameters
+
+    def settled(self) -> Problem:
+        """Return the problem with any rows that the family has chosen by its starting values, so
+        that its likelihood is the same from any others."""
+        return self.problem

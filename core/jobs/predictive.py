@@ -49,19 +49,26 @@ def predictive(
 def _as_sampled(
     job: str, spec: JobSpec, source: Source, checkpoint: bytes | None
 ) -> tuple[Problem, Posterior]:
-    """The job's own result stands in for its model, which a search may have chosen."""
-    own = {"model": FittedSpec(type="fitted", job=job), "validation": None}
-    problem = resolve(spec.model_copy(update=own), source)
-    assert problem.fit is not None and problem.fit.draws is not None
-    layout, result, draws = problem.parameters, problem.fit.result, problem.fit.draws
-    summaries = result.parameters or {}
-    stated = [summaries[name].value if name in summaries else None for name in layout.names]
-    theta = np.nan_to_num(np.where(layout.inherited, layout.given, np.array(stated, float)))
-    metadata = read_metadata(checkpoint or b"")
-    if metadata is not None and metadata.findings.selection is not None:
-        problem = problem.with_selection(metadata.findings.selection)
-    problem = replace(problem, integration=result.integration)
-    return problem, Posterior(theta, layout, np.ones(layout.size, bool), draws)
+    """Pose the problem again as the job did, with the model and the findings that it stored.
+
+    If it began from a fit that has since been deleted, its own result stands in for that.
+    """
+    fit = source.fit(job)
+    if fit is None or fit.draws is None or (model := fit.result.model) is None:
+        raise SpecError("id", "The job has just been deleted or extended.", "")
+    if not isinstance(spec.model, FittedSpec):
+        spec = spec.model_copy(update={"model": model})
+    elif source.fit(spec.model.job) is None:
+        spec = spec.model_copy(update={"model": FittedSpec(type="fitted", job=job)})
+    problem = resolve(spec.model_copy(update={"validation": None}), source)
+    if (metadata := read_metadata(checkpoint or b"")) is not None:
+        problem = metadata.findings.applied(problem)
+    layout, summaries = problem.parameters, fit.result.parameters or {}
+    if summaries.keys() != set(layout.names):
+        raise SpecError("id", "The draws are those of an earlier release's form of this model.", "")
+    theta = np.nan_to_num(np.array([summaries[name].value for name in layout.names], float))
+    problem = replace(problem, integration=fit.result.integration)
+    return problem, Posterior(theta, layout, np.ones(layout.size, bool), fit.draws)
 
 
 def _drawn(

@@ -62,6 +62,10 @@ class EachOutput(Estimator[Turns]):
             e.log_likelihood(own) * e.problem.likelihood_scale for e, own in self._each(state)
         )
 
+    def without_credit(self, state: Turns) -> float:
+        """Return the log-likelihood with nothing for the rows that were lost to delays."""
+        return sum(estimator.log_likelihood(own) for estimator, own in self._each(state))
+
     def theta(self, state: Turns) -> Vector:
         return np.concatenate([estimator.theta(own) for estimator, own in self._each(state)])
 

@@ -7,7 +7,7 @@ from typing import Literal, Self
 
 import numpy as np
 
-from core.arrays import Indices
+from core.arrays import Indices, Vector
 from core.data.delays import DelayedData, from_row, with_delayed_inputs
 from core.data.records import Data, Experiment
 from core.data.steps import UnmeasuredStep, levelled
@@ -59,7 +59,8 @@ class Problem:
     Where `data` have been cut or shifted for an estimator, `whole` has them as they were, and
     `delayed` the model with the delays that were moved into them. `cut_short` names an earlier
     stage that `max_seconds` ended. `integration` is given once a coarser one has failed.
-    A job that asks for a `profile` has as its `method` the estimator that finds each point.
+    A job that asks for a `profile` has as its `method` the estimator that finds each point. With
+    `waits`, each output's likelihood begins that long after the first row, whatever the dead times.
     """
 
     model: Structure
@@ -76,6 +77,7 @@ class Problem:
     selection: Selection | None = None
     integration: Integration | None = None
     profile: ProfileSpec | None = None
+    waits: Vector | None = None
 
     @property
     def channels(self) -> Channels:

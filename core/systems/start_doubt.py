@@ -47,9 +47,20 @@ def fitted_start(
     no measurement is used. The model's `covariance` is that of the rest of the first state. What
     the measurements cannot tell is taken to move an output by up to its `sizes`.
     """
-    n, variance = len(fitted), np.zeros(weights.shape)
-    if not fitted.size or not np.isfinite(Phi := _responses(model.G, fitted, len(weights))).all():
-        return np.zeros((n, 0)), variance
+    if not fitted.size:
+        return fitted, np.zeros(weights.shape)
+    root, variance = fitting_error(_responses(model.G, fitted, len(weights)), model, weights, sizes)
+    return fitted @ root, variance
+
+
+def fitting_error(
+    Phi: Array, model: Matrices, weights: Matrix, sizes: Vector
+) -> tuple[Matrix, Matrix]:
+    """The same for any coefficients whose responses are `Phi` (first rows, p, coefficients), where
+    the `model` gives the disturbance."""
+    variance = np.zeros(weights.shape)
+    if not np.isfinite(Phi).all():
+        return np.zeros((Phi.shape[2], 0)), variance
     rows, roots = len(Phi), np.sqrt(weights[: len(Phi)])
     peaks = np.abs(Phi).max(axis=(0, 1))
     peaks[peaks == 0] = 1.0
@@ -67,7 +78,7 @@ def fitted_start(
     vague = unseen[:, shown] / (moves[:, shown] / np.maximum(sizes, 1e-300)[:, None]).max(axis=0)
     root = np.hstack([basis @ turn * np.sqrt(np.maximum(values, 0.0)), vague])
     variance[:rows] = np.square(Phi @ root).sum(axis=2)
-    return fitted @ root, variance
+    return root, variance
 
 
 def _covariance(model: Matrices, loads: Array) -> Matrix:

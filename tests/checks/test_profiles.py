@@ -153,3 +153,17 @@ def test_no_end_is_invented_when_the_time_runs_out(local):
 def test_refusals(local, model, names, words):
     with pytest.raises(SpecError, match=words):
         run(local, {"u": U, "y": Y}, model, parameters=names)
+
+
+def test_a_dead_time_is_profiled_on_the_same_rows_throughout(local):
+    """A free state leaves out the rows that a dead time reaches. They must stay the same."""
+    rng = np.random.default_rng(5)
+    u = rng.choice([-1.0, 1.0], 20).repeat(6)
+    y = lfilter([0, 0, 0, 0, 0.1, 0.1], [1, -0.8], u) + 0.4 * rng.standard_normal(120)
+    model = {"type": "process", "lags": 1, "initial_state": "estimate"}
+    model |= {"coloured_noise": False, "integrate_noise": False}
+    result = run(local, {"u": u, "y": y}, model, parameters=["dead_time"])
+    found = result.profiles["dead_time"]
+    assert np.ptp(np.ceil(found.values)) >= 2 and found.ends == ("closed", "closed")
+    assert "better_optimum" not in {warning.code for warning in result.warnings}
+    np.testing.assert_allclose(found.interval, result.parameters["dead_time"].interval, atol=0.15)

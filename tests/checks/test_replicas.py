@@ -26,6 +26,8 @@ EQUATIONS = {
     "outputs": {"y": "normal(level + x, sd)"},
 }
 HIDDEN = EQUATIONS | {"states": {"x": {"initial": "normal(0, 1)", "next": "normal(a*x + u, 0.2)"}}}
+PROCESS = {"type": "process", "lags": 1, "coloured_noise": False, "integrate_noise": False}
+PROCESS["initial_state"] = "estimate"
 SERIES = {"type": "armax", "na": 1, "nb": 0, "nc": 1}
 DIFFERENCED = {"type": "bj", "nb": 0, "nf": 0, "nc": 1, "nd": 1, "offset": False}
 DIFFERENCED["parameters"] = {"d1": {"value": -1, "fixed": True}}
@@ -45,6 +47,9 @@ CASES = {
     "bilinear": ({"type": "bilinear", "order": 1}, {"y": Y}, True),
     "equations": (EQUATIONS, {"y": GAPS}, True),
     "hidden state": (HIDDEN, {"y": GAPS}, True),
+    "process": (PROCESS, {"y": GAPS}, True),
+    "coloured process": (PROCESS | {"coloured_noise": True}, {"y": GAPS, "z": Y + W}, True),
+    "drifting process": (PROCESS | {"integrate_noise": True}, {"y": GAPS}, True),
     "hammerstein": (
         {"type": "hammerstein_wiener", "order": 1, "input_nonlinearity": {"type": "polynomial"}},
         {"y": Y},
@@ -76,8 +81,10 @@ def posed(model, outputs, driven=True, fit_model=None):
 
 
 def total(problem, theta):
-    own = problem.undelayed()
-    return family_for(own).bayesian().log_likelihood(theta) * own.likelihood_scale
+    family, scale = family_for(own := problem.undelayed()), own.likelihood_scale
+    if problem.model.type == "process":
+        scale = problem.data.observations / family.records.counts.sum()
+    return family.bayesian().log_likelihood(theta) * scale
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -141,3 +148,17 @@ def test_a_hidden_markov_chain_has_its_exact_rows():
     problem, theta = posed(two_regimes(), outputs := {"y": record(np.random.default_rng(0), ROWS)})
     found = replicas_of(problem(outputs)).log_likelihoods(theta, None)
     assert found[:9].sum() == pytest.approx(two_regime_likelihood(outputs["y"][:9], *theta))
+
+
+def test_a_disturbance_at_uneven_times_has_its_own_covariance(local):
+    times, rng = np.cumsum(0.2 + np.abs(W)), np.random.default_rng(0)
+    values = {"gain": 3, "tau1": 3, "noise_variance": 0.1, "noise_share": 0.6, "noise_time": 4}
+    model = PROCESS | {"coloured_noise": True, "initial_state": "steady", "dead_time": False}
+    data = {"dataset": local.upload({"t": times, "u": U, "y": Y}, time="t"), "inputs": ["u"]}
+    job = {"data": data | {"outputs": ["y"]}, "model": model | {"parameters": values}}
+    problem = resolve(JobSpec.model_validate(job | {"method": {"type": "mcmc"}}), local)
+    replicas, theta = replicas_of(problem), np.nan_to_num(problem.parameters.given)
+    assert replicas.log_likelihoods(theta, rng).sum() == pytest.approx(total(problem, theta))
+    drawn = np.array([replicas.outputs(theta, rng)[:, 0] for _ in range(1000)])
+    neighbours = np.cov(drawn.T).diagonal(1) / np.exp(-np.diff(times) / 4)
+    assert neighbours.mean() == pytest.approx(drawn.var(axis=0).mean() - 0.04, rel=0.04)

@@ -32,6 +32,17 @@ CASES = {
         | {"parameters": VALUES | {"f1": -0.9, "d1": -0.7}},
         SD**2 / (1 - 0.49) * toeplitz(0.7 ** np.arange(ROWS)),
     ),
+    "process": (
+        {
+            "type": "process",
+            "lags": 1,
+            "dead_time": False,
+            "offset": False,
+            "initial_state": "estimate",
+        }
+        | {"parameters": {"gain": 10, "tau1": -1 / np.log(0.9), "noise_variance": SD**2}},
+        WHITE,
+    ),
     "equations": (EQUATIONS, WHITE),
     "process noise": (
         EQUATIONS | {"states": {"x": {"initial": "normal(0, 10)", "next": "normal(a*x + u, 0.1)"}}},

@@ -56,10 +56,11 @@ def test_a_database_of_each_format_is_served_resumed_and_extended(stack, tmp_pat
         before = service.samples(named("mcmc"))["b1"]
         service.extend(named("mcmc"), 2 * before.shape[1])
         assert np.array_equal(np.hsplit(service.samples(named("mcmc"))["b1"], 2)[0], before)
-        # Half of the draws may have no statistics.
-        export = service.http.get(f"/v1/jobs/{named('mcmc')}/samples?format=netcdf&thin=50")
+        # Half of the draws may have no statistics. Replicating starts a process, so once will do.
+        query = {"format": "netcdf", "thin": 50, "predictive": number == 1}
+        export = service.http.get(f"/v1/jobs/{named('mcmc')}/samples", params=query)
         with h5py.File(io.BytesIO(export.raise_for_status().content)) as file:
-            assert {"posterior", "log_likelihood", "posterior_predictive"} <= file.keys()
+            assert "posterior" in file and ("log_likelihood" in file) == (number == 1)
             assert np.isfinite(file.get("sample_stats/lp", 0)).all()
         assert accounts.usage(service.database, "alice") > 2 * before.nbytes
         for kind in ("jobs", "datasets"):

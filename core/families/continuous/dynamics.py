@@ -1,18 +1,21 @@
 """A model in continuous time, with values, run on any experiment at its own times."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from core.arrays import Indices, Mask, Matrix, Vector
+from core.arrays import Array, Indices, Mask, Matrix, Vector
 from core.data.records import Experiment
 from core.errors import SpecError
 from core.families.continuous import innovations as k
 from core.families.continuous import noise as n
+from core.families.continuous.disturbance import disturbance
 from core.families.continuous.records import record, regress, rows_within
 from core.systems.dynamics import Track
 from core.systems.rest import SLOW, AtRest, Resting
+from core.systems.start_doubt import fitting_error
 
 if TYPE_CHECKING:
     from core.families.continuous.family import Continuous
@@ -107,6 +110,7 @@ class ContinuousDynamics:
         fits = np.r_[np.full(len(x0), state is None), floats] & (not unmeasured)
         start, signals = np.r_[x0, level], (experiment, point, before, whitened)
         mean = self._fitted(*signals, start, fits, unscored)
+        doubt = partial(self._doubt, experiment, point, before, fits, unscored, mean)
         if unscored.any():
             lost = np.arange(unscored.max())[:, None] < unscored
             early = replace(experiment.head(len(lost)), settle=None)
@@ -119,7 +123,42 @@ class ContinuousDynamics:
         initial = np.full(len(x0), 0.0 if home else np.nan)
         if experiment.settle and experiment.settle < 2 * unscored.max():
             unscored = unscored + np.minimum(unscored, experiment.settle)
-        return Track(mean, initial, None, unscored if unscored.any() else 0)
+        return Track(mean, initial, None, unscored if unscored.any() else 0, doubt)
+
+    def _doubt(
+        self,
+        experiment: Experiment,
+        point: Vector,
+        before: Vector | None,
+        fits: Mask,
+        first_rows: Indices,
+        mean: Matrix,
+    ) -> Array:
+        """Return a simulation's. Its variance has the disturbance that was under way already."""
+        model, found = self.family.kernel_model, np.zeros((2, *mean.shape))
+        if not fits.any():
+            return found
+        one = self._record(experiment, point, before, first_rows)
+        starts = np.vstack([np.zeros(len(fits)), np.diag(self.family.start_sizes)[fits]])
+        outputs = np.empty((len(starts), *one.y.shape))
+        for start, out in zip(starts, outputs, strict=True):
+            k.simulate(np.r_[self.theta, start], (*model, *one), k.EVERY_BLOCK, out)
+        weights = ~np.isnan(one.y.T) / np.where(self._variances > 0, self._variances, 1.0)
+        noise, responses = disturbance(self.theta, model, experiment), (outputs[1:] - outputs[0]).T
+        found[0] = fitting_error(responses, noise, weights, mean.std(axis=0))[1]
+        return found
+
+    def _record(
+        self, experiment: Experiment, point: Vector, before: Vector | None, first_rows: Indices
+    ) -> k.Record:
+        """Return the rows that a start is fitted to, which follows θ as a state and then levels."""
+        size, states = len(self.theta), self.family.realisation.order
+        one = record(experiment, (size, -1, size + states), first_rows, point, before)
+        if settle := experiment.settle:
+            for y, first in zip(one.y, first_rows, strict=True):
+                # Where a dead time leaves too few `settle` rows, later ones are spent.
+                y[max(settle, first + min(settle, first)) :] = np.nan
+        return one
 
     def _lost_rows(self, experiment: Experiment) -> Indices:
         """Return each output's rows that depend on inputs from before the log, if any are left."""
@@ -161,12 +200,8 @@ class ContinuousDynamics:
             len(self.theta),
             self.family.realisation.order,
         )
-        one = record(experiment, (size, -1, size + states), first_rows, point, before)
+        one = self._record(experiment, point, before, first_rows)
         theta, out = np.r_[self.theta, start], np.empty(one.y.shape)
-        if settle := experiment.settle:
-            for y, first in zip(one.y, first_rows, strict=True):
-                # Where a dead time leaves too few `settle` rows, later ones are spent.
-                y[max(settle, first + min(settle, first)) :] = np.nan
         white = model._replace(noises=np.full(model.noises.shape, -1, np.int64))
         stages = [(fits, white)]
         if whitened and fits[:states].any():

@@ -16,8 +16,9 @@ from core.families.continuous.bayesian import ContinuousBayesian
 from core.families.continuous.dynamics import ContinuousDynamics, Started
 from core.families.continuous.predictor import ContinuousPredictor
 from core.families.continuous.records import Records, record, rows_within
+from core.families.continuous.replicas import ContinuousReplicas
 from core.families.continuous.start import Starter
-from core.families.roles import Linear, WithPriors
+from core.families.roles import Linear, Replicated, WithPriors
 from core.forms.predictor import Predictor
 from core.numerics.optimiser.restarts import Restarts
 from core.problem.problem import Problem
@@ -36,7 +37,7 @@ _LEVELS = ("offset", "rest_output")
 _NOISE = ("noise_variance", "noise_share", "noise_time", "drift_share")
 
 
-class Continuous(Linear, WithPriors):
+class Continuous(Linear, WithPriors, Replicated):
     """`order_pairs` has rows of two entries of θ, of which the first must be the larger."""
 
     free_basis: Mask | None = None
@@ -219,8 +220,13 @@ class Continuous(Linear, WithPriors):
             each.append(record(experiment, (state, point, level), first, rest, before))
         return Records(self.kernel_model, data, each, own)
 
+    def settled(self) -> Problem:
+        return replace(self.problem, waits=self._guessed_waits)
+
     @cached_property
     def _guessed_waits(self) -> Vector:
+        if self.problem.waits is not None:
+            return self.problem.waits
         p = self.parameters
         unknown = np.isnan(p.given[self.entries("dead_time")]).any()
         return self.longest_waits(p.impose(self.scanned_dead_times()) if unknown else p.given)
@@ -273,6 +279,9 @@ class Continuous(Linear, WithPriors):
 
     def bayesian(self) -> ContinuousBayesian:
         return ContinuousBayesian(self)
+
+    def replicas(self) -> ContinuousReplicas:
+        return ContinuousReplicas(self.records)
 
     def continuous(self, thetas: Matrix) -> ContinuousPlants:
         return self.realisation.plants(thetas)

@@ -40,14 +40,19 @@ class KalmanReplicas(Replicas):
 
     def outputs(self, theta: Vector, rng: np.random.Generator) -> Matrix:
         pairs = zip(self._form.matrices(theta), self._form.data.experiments, strict=True)
-        return np.concatenate([_simulated(model, part.y, rng) for model, part in pairs])[self._rows]
+        return np.concatenate([simulated(model, part.y, rng) for model, part in pairs])[self._rows]
 
 
 def _by_row(model: Matrices, y: Matrix) -> Vector:
+    return np.asarray(by_output(model, y).sum(axis=1))
+
+
+def by_output(model: Matrices, y: Matrix) -> Matrix:
+    """Return the log density of each measurement, given those before it in its row too."""
     gains, known = gains_of(model, y), ~np.isnan(y)
     white = filter_means(model.G, gains, model.drive, model.mean, y)[1]
     scales = np.where(known, gains.whiten.diagonal(axis1=1, axis2=2)[gains.slot], 1.0)
-    values = (np.log(np.abs(scales)) - 0.5 * (white**2 + np.log(2 * np.pi) * known)).sum(axis=1)
+    values = np.log(np.abs(scales)) - 0.5 * (white**2 + np.log(2 * np.pi) * known)
     return np.where(np.isfinite(values), values, -np.inf)
 
 
@@ -58,8 +63,8 @@ def _vague(model: Matrices, y: Matrix) -> Matrices:
     return replace(model, mean=found.mean[0].copy(), covariance=covariance, diffuse=False)
 
 
-def _simulated(model: Matrices, y: Matrix, rng: np.random.Generator) -> Matrix:
-    """A diffuse state has no law but that which the measurements `y` give it."""
+def simulated(model: Matrices, y: Matrix, rng: np.random.Generator) -> Matrix:
+    """Return new outputs. A diffuse state has no law but that which the measured `y` give it."""
     n, noise = len(model.mean), rng.standard_normal(model.drive.shape)
     if model.diffuse:
         first = draw_states(_vague(model, y), y, rng)[0][0].copy()

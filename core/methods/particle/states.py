@@ -179,9 +179,10 @@ class _Smoother(_Particles[S]):
 
     def moments(self, theta: Vector, rng: np.random.Generator) -> Array | None:
         """See `core.methods.analyses.states`."""
-        run = self.form.filter(theta, key := key_from(rng), self.count_each, history=True)
-        if run.failed is not None:
-            return None
+        key, random = key_from(rng), self.random
+        run = self.form.filter(theta, key, self.count_each, states=not random, history=random)
+        if run.failed is not None or not random:
+            return self.shown(run.states) if run.failed is None else None
         paths = draw_paths(self.form, theta, run, ~key, min(run.count, _DRAW_PATHS), _MOVES)
         return self.shown(np.stack([paths.mean(axis=2), paths.var(axis=2)], axis=1))
 

@@ -11,6 +11,7 @@ from core.errors import EstimationError
 from core.families import family_for
 from core.families.base import Family
 from core.families.roles import WithPriors
+from core.methods.by_output import EachOutput
 from core.methods.choice import estimator_for
 from core.methods.estimator import Estimator
 from core.methods.maximum_likelihood.method import MaximumLikelihood
@@ -65,6 +66,8 @@ def reached(estimator: Estimator[Any], state: Any) -> Point:
     random = graph is not None and (graph.model.has_process_noise or graph.model.has_random_start)
     if random and family.linear_gaussian() is None:
         return replace(likelihood_at(family, theta), sure=sure)
+    if isinstance(estimator, EachOutput):
+        return Point(theta, estimator.without_credit(state), 0.0, sure)
     return Point(theta, estimator.log_likelihood(state), 0.0, sure)
 
 

@@ -77,8 +77,7 @@ class Profiles(Method[ProfileState]):
         assert self.problem.profile is not None
         self.estimator, self.reason, self._spec = estimator, estimator.reason, self.problem.profile
         self._entries = self._spec.entries(self.problem.parameters)
-        # Every point must solve the equations alike.
-        self._common = replace(self.problem, integration=integration_of(estimator))
+        self._common = replace(self.family.settled(), integration=integration_of(estimator))
         self._held: tuple[bytes, Held] | None = None
         self._again: tuple[bytes, Estimator[Any]] | None = None
 
@@ -113,7 +112,10 @@ class Profiles(Method[ProfileState]):
         errors = np.where(estimate.undetermined, 0.0, np.linalg.norm(estimate.factor, axis=1))
         sizes = np.where(top.theta == 0, 1.0, np.abs(top.theta))
         steps = np.where(errors > 0, AIM * errors, _BLIND_STEP * sizes)
-        branches = [Tracing(entry, top.theta, float(steps[entry])) for entry in self._entries]
+        # Unless they are asked for, entries that depend on a free basis would only waste time.
+        arbitrary = estimate.undetermined & (estimate.free_basis and self._spec.parameters is None)
+        entries = [entry for entry in self._entries if not arbitrary[entry]] or self._entries
+        branches = [Tracing(entry, top.theta, float(steps[entry])) for entry in entries]
         state = replace(state, heights=(*state.heights, top.log_likelihood), tracing=True)
         return Step(replace(state, traced=()), Progress(phase="profiles"), branches=branches)
 
@@ -206,7 +208,8 @@ class Profiles(Method[ProfileState]):
             self.problem.parameters.names,
         )
         # The credit for rows that were lost to a delay must not steepen a profile.
-        result, credit = outcome.result, (self.problem.likelihood_scale - 1) * state.heights[-1]
+        result = outcome.result
+        credit = (result.log_likelihood or state.heights[-1]) - state.heights[-1]
         result.profiles = {
             names[one.entry]: report.profile(self._sides(one), one.walks, credit)
             for one in state.traced

@@ -25,12 +25,14 @@ _NEAR, _PAST = 0.03, 1.2
 # was taken back.
 _GROWTH, _SHRINKAGE = (0.5, 3.0), (0.1, 0.9)
 # The likelihood ends, or falls off a cliff, where a step of this share of the way is too long.
-_CLIFF = 1e-5
+_CLIFF = 1e-4
 # Each step goes at most this share of the way to a bound, which counts as reached when all but the
 # second share has been gone. On the bound itself, as with no noise, the model would be another.
 _TOWARDS_BOUND, _AT_BOUND = 0.9, 1e-5
 # A profile is open if it has not fallen at so many times the parameter's size, or its first step.
 _FAR = 1e4
+# Or at so many times, if no fit then succeeds.
+_OUT = 10.0
 MOST_FITS = 120
 
 
@@ -119,7 +121,12 @@ class Side:
     def _shortened(self, walk: Walk, factor: float) -> Walk:
         step = walk.step * float(np.clip(factor, *_SHRINKAGE))
         if abs(step) < _CLIFF * (self._gone(walk) or _CLIFF * self.size):
-            return replace(walk, end="bound")
+            # Far out along a flat ridge it is the arithmetic that gives out, and not the model.
+            first, last = walk.points[0], walk.points[-1]
+            flat = root(first.log_likelihood, last.log_likelihood) < AIM
+            return replace(
+                walk, end="open" if flat and self._gone(walk) > _OUT * self.size else "bound"
+            )
         return self._within_range(replace(walk, step=step))
 
     def _gone(self, walk: Walk) -> float:
