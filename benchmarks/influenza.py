@@ -1,6 +1,6 @@
 """The boarding-school epidemic in three states and a row a day, over HTTP with default options.
 
-Each estimate is judged by 100,000 particles of a bootstrap filter that is written here in NumPy.
+Each estimate is judged by the mean likelihood of four bootstrap filters, written here in NumPy.
 This fails unless that and the fit's own log-likelihood are within 0.5 of the published maximum.
 """
 
@@ -11,14 +11,19 @@ import harness
 import numpy as np
 from scipy import stats
 
+from core.schema.results import Result
 from tests.equations import counts
 from tests.equations.models import run
 from tests.service.harness import Service
 
-PARTICLES, MAXIMUM, ALLOWED = 100_000, -73.7, 0.5
+FILTERS, PARTICLES, MAXIMUM, ALLOWED = 4, 100_000, -73.7, 0.5
 
 
-def by_numpy(rng, beta, mu, rho, nu):
+def by_numpy(rng, theta):
+    return np.logaddexp.reduce([filtered(rng, *theta) for _ in range(FILTERS)]) - np.log(FILTERS)
+
+
+def filtered(rng, beta, mu, rho, nu):
     (well, ill, in_bed), total = np.repeat([[762], [1], [0]], PARTICLES, axis=1), 0.0
     for measured in counts.IN_BED:
         for _ in range(12):
@@ -34,15 +39,25 @@ def by_numpy(rng, beta, mu, rho, nu):
 
 def main():
     args, missed = harness.options(__doc__, seeds=3, methods="pe em"), 0
-    header = ["method", "seed", "ended", "log-likelihood", "by NumPy", "beta", "mu", "rho", "seconds"]
+    header = [
+        "method",
+        "seed",
+        "ended",
+        "log-likelihood",
+        "by NumPy",
+        "beta",
+        "mu",
+        "rho",
+        "seconds",
+    ]
     harness.table(header, [], end="")
     with tempfile.TemporaryDirectory() as folder, Service(folder, workers=1) as service:
         for method in args.methods.split():
             for seed in range(args.seed, args.seed + args.seeds):
-                fit = run(service, *counts.daily_influenza(), method, seed=seed)
+                fit = Result(**run(service, *counts.daily_influenza(), method, seed=seed))
                 theta = [fit.parameters[name].value for name in ("beta", "mu", "rho", "nu")]
-                values = [fit.log_likelihood, by_numpy(np.random.default_rng(seed), *theta)]
-                missed += method != "mcmc" and np.abs(np.subtract(values, MAXIMUM)).max() > ALLOWED
+                values = [fit.log_likelihood, by_numpy(np.random.default_rng(seed), theta)]
+                missed += np.abs(np.subtract(values, MAXIMUM)).max() > ALLOWED
                 seconds = fit.timing.compute_seconds
                 harness.row([method, seed, fit.termination, *values, *theta[:3], seconds])
     sys.exit(f"\nMissed: {missed}." if missed else 0)

@@ -69,7 +69,8 @@ def _sums(model: Model, free: tuple[int, ...], informed: bool) -> _Sums:
                 weighted = apply("chain", first, weight)
                 for j, second in used[place:]:
                     information.setdefault((i, j), []).append(weighted * second)
-    terms = [density, *derivative(density), *map(total, information.values())]
+    # The densities of counts cost far more than their slopes.
+    terms = [density if informed else ZERO, *derivative(density), *map(total, information.values())]
     sums, following = symbols("sum", len(terms)), [derivative(x) for x in states]
     work = Slot(
         [*sums, *model.states, *moved.values()],
@@ -87,7 +88,7 @@ def _sums(model: Model, free: tuple[int, ...], informed: bool) -> _Sums:
 def complete(
     form: Nonlinear, theta: Vector, free: Indices, paths: Array, informed: bool = True
 ) -> Quadratic:
-    """Return Q at θ in the `free` entries; its information is zero unless `informed`.
+    """Return Q at θ in the `free` entries; unless `informed`, only its gradient.
 
     At the θ that the paths were drawn for, Q's gradient is the score: Fisher's identity.
     """
