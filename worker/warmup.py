@@ -72,12 +72,23 @@ def _exercise(local: Local, family: str, model: Fields) -> None:
                 predictive(local.last_job, JobSpec.model_validate(job), local, None, range(1))
 
 
+def _delay_at_uneven_times(local: Local) -> None:
+    """That has a kernel of its own, which no example on even rows reaches."""
+    dataset = local.upload({"t": [0, 1, 1.3, 4], "u": [0, 1, 0, 1], "y": [0, 0, 1, 1]}, time="t")
+    states = {"x": {"initial": "0", "rate": "delay(u, 1)"}}
+    model = {"type": "equations", "states": states, "outputs": {"y": "normal(x, 1)"}}
+    data = {"dataset": dataset, "inputs": ["u"], "outputs": ["y"]}
+    local.run({"data": data, "model": model, "method": {"type": "filter"}})
+
+
 def main() -> None:
     (local := Local()).run({"data": _record(local), "method": {"type": "spectrum"}})
     for family in FAMILIES:
         began = time.perf_counter()
         for model in FAMILIES[family].examples:
             _exercise(Local(), family, model)
+        if family == "equations":
+            _delay_at_uneven_times(Local())
         print(f"{family}: {time.perf_counter() - began:.1f} s", flush=True)
 
 

@@ -153,6 +153,12 @@ class NonlinearBayesian(Bayesian):
         cost = self._step_cost * (10 + 0.3 * particles)
         return Likelihood(density, cost, smooth=False, has_mode=False, particles=particles)
 
+    @property
+    def lasting_counts(self) -> Nonlinear | None:
+        """The form, if its states are counts that never forget, as an epidemic's do."""
+        lasting = self._model.has_counts and self._model.memory is None and not self._exact
+        return self._form if lasting else None
+
     def paths(self, theta: Vector, particles: int) -> Paths | None:
         model, steps, n = self._model, len(self._form.timeline), len(self._model.states)
         if not model.has_process_noise:

@@ -19,7 +19,7 @@ def noise_powers(model: Model, free: Mask) -> Vector | None:
     """Return 1 for each free variance, ½ for each free standard deviation, and 0 for the rest; or
     None if no noise is estimated.
     """
-    entries = [entry for entry in model.spreads() if free[entry]]
+    entries = [entry for entry in model.spreads() if free[entry] and entry not in model.delaying]
     if not entries:
         return None
     spreads = [law.spread for law in model.laws if law.spread is not None]

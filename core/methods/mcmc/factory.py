@@ -1,7 +1,7 @@
 """The sampler that a job's choices describe, built again wherever a run resumes."""
 
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
 from typing import Any
 
 from core.errors import SpecError
@@ -106,6 +106,16 @@ class SamplerFactory:
     def _folded(self, target: Target) -> Target:
         return Folded(target, self.modes) if self.modes else target
 
+    @cached_property
+    def _estimated(self) -> Callable[[int], Likelihood | None]:
+        """The likelihood of PMMH, for a number of particles."""
+        # Only a graph family gets here, so a linear job loads none of this.
+        from core.methods.mcmc.lookahead import looking_ahead
+
+        # One path cannot serve several modes.
+        ahead = None if self.modes else looking_ahead(self.model, self.sampled.theta)
+        return ahead or partial(self.model.estimated, self.sampled.theta)
+
     def _build(self, name: str, particles: int) -> AnySampler | None:
         spec, model, theta = self.spec, self.model, self.sampled.theta
         acceptance = spec.target_acceptance
@@ -138,9 +148,7 @@ class SamplerFactory:
             return held
         walks = spec.sampler == "metropolis" or acceptance is not None
         proposal = spec.proposal or ("adaptive" if walks else "mixed")
-        target = self.target(
-            model.estimated(theta, particles) if name == "pmmh" else model.exact(theta)
-        )
+        target = self.target(self._estimated(particles) if name == "pmmh" else model.exact(theta))
         if target is None:
             return None
         return Metropolis(self._folded(target), proposal, acceptance, spec.step_size)

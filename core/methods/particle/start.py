@@ -5,7 +5,7 @@ import numpy as np
 from core.arrays import Matrix, Vector
 from core.forms.nonlinear.form import Nonlinear
 from core.language.evaluate import evaluate
-from core.language.graph import total, variables
+from core.language.graph import ONE, ordered, substitute, total, variables
 from core.schema.theta import Parameters
 
 _FACTOR, _MOST_LEVELS, _BACK = 4.0, 40, (1, 3)
@@ -16,6 +16,7 @@ def _widened(form: Nonlinear, parameters: Parameters, theta: Vector) -> Vector:
     """Return θ with each free spread of a transition one level wider, whichever way that is."""
     model, wider = form.model, theta.copy()
     spread = total(law.spread for law in model.transition if law.spread is not None)
+    spread, *_ = substitute([spread], {n: ONE for n in ordered([spread]) if n.op == "solved"})
     ones = {node.value: 1.0 for node in variables([spread])}
     for i in np.array(model.spreads(model.transition), int):
         x, name = theta[i], model.parameters[i].value
