@@ -99,9 +99,12 @@ def test_the_posterior_is_that_by_quadrature(local, sampler):
         assert found.std == pytest.approx(spread, rel=0.1)
 
 
-def test_three_regimes_are_found_from_a_start_with_all_alike_and_none_shrinks_to_a_spike(local):
-    columns, blind, right = chains.three_regimes(np.random.default_rng(0))
-    best, found = run(local, columns, right, "pe", restarts=0), run(local, columns, blind, "pe")
+@pytest.mark.parametrize("seed", [0, 4])
+def test_three_regimes_are_found_from_a_start_with_all_alike(local, seed):
+    """On the first record a regime can shrink to a spike, and on the second two fall out of use."""
+    columns, blind, right = chains.three_regimes(np.random.default_rng(seed))
+    best = run(local, columns, right, "pe", restarts=0)
+    found = run(local, columns, blind, "pe", seed=seed)
     assert found.termination == "converged"
     assert found.log_likelihood == pytest.approx(best.log_likelihood, abs=0.01)
 

@@ -6,8 +6,12 @@ from scipy import stats
 from scipy.optimize import minimize_scalar
 
 from core.errors import SpecError
+from core.families import family_for
+from core.methods.mcmc.lookahead import looking_ahead
+from core.problem.resolve import resolve
+from core.schema.job import JobSpec
 from tests.equations import counts
-from tests.equations.models import equations, fixed, free, run
+from tests.equations.models import equations, fixed, free, job, run
 
 
 def test_substeps_repeat_a_move_with_their_own_time(local):
@@ -126,3 +130,14 @@ def test_a_draw_where_none_is_made_is_refused(local, state, output, field, said)
     with pytest.raises(SpecError, match=said) as refusal:
         run(local, {"y": [1, 2, 3]}, model, "filter")
     assert refusal.value.field == f"model.{field}"
+
+
+def test_a_chain_on_the_epidemic_looks_ahead_along_a_path_that_serves_other_values_too(local):
+    spec = JobSpec.model_validate(job(local, *counts.daily_influenza(), "mcmc"))
+    family, (value, error) = family_for(resolve(spec, local)), counts.INFLUENZA_MAXIMUM
+    density = looking_ahead(family.bayesian(), family.first_guess)(64).density
+    values = [
+        density([0.004369, 1.913, 0.999, family.first_guess[3]], key=key) for key in range(100)
+    ]
+    assert np.log(np.exp(values).mean()) == pytest.approx(value, abs=2 * error)
+    assert np.var(values) < 2
