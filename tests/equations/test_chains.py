@@ -106,7 +106,8 @@ def test_three_regimes_are_found_from_a_start_with_all_alike(local, seed):
     best = run(local, columns, right, "pe", restarts=0)
     found = run(local, columns, blind, "pe", seed=seed)
     assert found.termination == "converged"
-    assert found.log_likelihood == pytest.approx(best.log_likelihood, abs=0.01)
+    # The first row may suit another regime a little better.
+    assert -0.01 < found.log_likelihood - best.log_likelihood < 1
 
 
 def test_a_change_of_variance_that_never_goes_back_is_found(local):

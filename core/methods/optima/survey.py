@@ -37,6 +37,8 @@ _MARGIN, _MARGIN_EACH = 10.0, 1.0
 # A start is the best of so many draws, and of more as the search goes on, within a time in
 # nanoseconds that is about that of a short climb.
 _LEAST_SCREENED, _MOST_SCREENED, _SCREENING_WORK = 6, 48, 1.5e6
+# A spread has no effect if its standard error is this many times its size.
+_NO_EFFECT = 100.0
 # The images that are tried of an optimum, where values are cheap and where they are not.
 _IMAGES, _DEAR_IMAGES = 128, 16
 # So many exchanges in the best optimum are climbed, however poor they seem.
@@ -232,8 +234,18 @@ class Survey:
                 points[:, kept] = best[kept]
             if len(self._shaping):
                 # Otherwise the draw with the widest noise would win.
-                points[:, self._spreads] = best[self._spreads]
+                points[:, self._spreads] = self._usable_spreads(state.optima[0])
         return self._with_spreads(points[self._levels[0].values(points).argmax()])
+
+    def _usable_spreads(self, optimum: Optimum) -> Vector:
+        """A spread that has no effect, as that of a regime which is out of use, may be so wide as
+        to keep it so. It takes its starting value, grown as the other spreads have."""
+        x, start = optimum.x[self._spreads], self._region.start[self._spreads]
+        idle = optimum.errors[self._spreads] > _NO_EFFECT * np.maximum(np.abs(x), np.abs(start))
+        if not (idle.any() and (others := ~idle & (start > 0) & (x > 0)).any()):
+            return x
+        grown = start * np.median(x[others] / start[others])
+        return np.where(idle, np.clip(grown, np.minimum(x, start), np.maximum(x, start)), x)
 
     def _with_spreads(self, x: Vector) -> Vector:
         """Return x with noises that suit its errors, which scoring would reach only slowly."""
