@@ -98,6 +98,10 @@ class Reporting:
         """Return warnings about the model, such as of a needless pole, whatever the method."""
         return []
 
+    def for_tests(self, theta: Vector) -> Vector:
+        """Return the θ whose errors are tested, if those of the estimate are not like the noise."""
+        return theta
+
     def in_doubt(self, uncertainty: Uncertainty) -> Mask:
         """Return the entries of θ whose likelihood is too far from Gaussian for an interval."""
         return np.zeros(len(uncertainty.theta), bool)

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -19,6 +19,9 @@ from core.systems.delay_states import with_delay_lines
 from core.systems.linear import LinearSystem
 from core.systems.plants import Plants
 from core.uncertainty.propagation import Uncertainty
+
+if TYPE_CHECKING:
+    from core.forms.effects.joint import Joint
 
 OrderSet: TypeAlias = dict[str, int | list[int]]
 S = TypeVar("S")
@@ -158,6 +161,15 @@ class Replicated(Family):
     @abstractmethod
     def replicas(self) -> Replicas:
         """Return the likelihood by row, which adds up to that of `bayesian`, and new data."""
+
+
+class WithEffects(Family):
+    """For estimators and their search: the entries `parameters.effects` are integrated out."""
+
+    @property
+    @abstractmethod
+    def joint(self) -> "Joint":
+        """The density of each experiment's outputs and random effects."""
 
 
 class Searchable(Linear):

@@ -108,6 +108,22 @@ class SampledParameters(State):
         return self.theta.clip(parameters.lower + margin, parameters.upper - margin)
 
 
+@dataclass(frozen=True)
+class Leaning:
+    """What the data say of the unbounded coordinate u of each of some `entries`, roughly:
+
+        exp(g u - `stiffness` u²/2),    g = `pulls` + `leans` · sources
+
+    `sources` (entries, any) are places in θ, or past its size in the u of earlier entries.
+    """
+
+    entries: Indices
+    stiffness: Vector
+    pulls: Vector
+    sources: Indices
+    leans: Matrix
+
+
 class Bayesian(ABC):
     def __init__(self, parameters: Parameters) -> None:
         self.parameters = parameters
@@ -121,9 +137,7 @@ class Bayesian(ABC):
         p, nothing = self.parameters, np.zeros(len(theta), bool)
         if estimate is None:
             return SampledParameters(theta, np.zeros(len(theta)), p.free, nothing, nothing)
-        informed = nothing.copy()
-        informed[list(p.priors)] = True
-        informed |= np.isfinite(p.lower) & np.isfinite(p.upper)
+        informed = p.stated
         moved = estimate.factor.any(axis=1) | estimate.undetermined
         moving = moved | (p.free & (informed | ~p.nuisance))
         # A prior on one of the entries that the data confound may settle them all.
@@ -138,6 +152,15 @@ class Bayesian(ABC):
     def default_priors(self, sampled: SampledParameters) -> Sequence[Prior | None]:
         """Return a weak prior for each entry, scaled to the data. None is flat, which is proper
         only off the diagonal of a covariance."""
+
+    @property
+    def unseen(self) -> Mask:
+        """The free entries that the likelihood does not depend on, such as hyperparameters."""
+        return np.zeros(self.parameters.size, bool)
+
+    def leaning(self, sampled: SampledParameters) -> Leaning | None:
+        """Return how the data hold the random effects, if there are any."""
+        return None
 
     def covariances(self) -> list[Indices]:
         """Return the places in θ of each matrix that must stay positive semidefinite."""

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from core.families import family_for
 from core.families.base import Family
 from core.families.by_output import ByOutput
-from core.families.roles import Initialised
+from core.families.roles import Initialised, WithEffects
 from core.methods.base import Context, Method
 from core.methods.estimator import BestOf, Estimator
 from core.problem.problem import Problem
@@ -95,10 +95,10 @@ def _over_draws(method: Method[Any]) -> Method[Any]:
 
 def _searches_widely(problem: Problem, family: Family) -> bool:
     """The textbook iteration of EM is asked for to see where it goes from its own start."""
-    spec = problem.method
+    spec, p = problem.method, family.parameters
     textbook = isinstance(spec, EmSpec) and (spec.averaging or not spec.accelerate)
     allowed = isinstance(spec, OptimiserSpec) and spec.restarts != 0 and not textbook
-    return allowed and family.has_blind_start and bool(family.parameters.free.any())
+    return allowed and family.has_blind_start and bool((p.free & ~p.effects).any())
 
 
 def estimator_for(problem: Problem) -> Estimator[Any]:
@@ -124,6 +124,9 @@ def choose(problem: Problem, family: Family) -> Choice:
     if isinstance(spec, PeSpec) and isinstance(family, ByOutput):
         reason = "The outputs share no parameter, so each is fitted alone."
         return Choice("by_output:EachOutput", reason)
+    if isinstance(spec, OptimiserSpec) and isinstance(family, WithEffects):
+        reason = "The random effects are integrated out of each experiment's likelihood."
+        return Choice("maximum_likelihood.marginal:MarginalLikelihood", reason)
     graph = family.nonlinear() if spec.type in _ON_A_CHAIN else None
     if graph is not None and sums_regimes(graph.model, spec):
         reason = "The states take only a few values, so the forward filter is exact."

@@ -5,11 +5,17 @@ from dataclasses import replace
 import numpy as np
 
 from core.families.base import Family
+from core.families.roles import WithEffects
 from core.uncertainty.estimate import Estimate
 
 
 def with_own_likelihood(estimate: Estimate, family: Family) -> Estimate:
     """An approximation's value would give criteria that cannot be compared with any other fit's."""
+    if isinstance(family, WithEffects):
+        from core.forms.effects.quadrature import integrate
+
+        found = integrate(family.joint, estimate.theta)
+        return replace(estimate, log_likelihood=found.value, log_likelihood_mcse=found.error)
     exact, graph, error = family.linear_gaussian(), family.nonlinear(), None
     if exact is not None:
         value = exact.log_likelihood(estimate.theta)

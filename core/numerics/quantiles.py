@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from core.arrays import Vector
+from core.arrays import Matrix, Vector
 from core.language.distributions import CODES, Prior
 from core.numerics.compiled import kernel
 from core.numerics.random import draw, split
@@ -16,15 +16,18 @@ _MOST_ROUNDS = 1000
 
 
 @kernel
-def _variates(code: int, key: int, count: int, a: float, b: float, c: float) -> Vector:
-    out = np.empty(count)
-    for i in range(count):
-        out[i] = draw(code, key, i, a, b, c)
+def variates_of(code: int, key: int, arguments: Matrix) -> Vector:
+    """Return a draw for each row of three arguments."""
+    out = np.empty(len(arguments))
+    for i in range(len(out)):
+        out[i] = draw(code, key, i, arguments[i, 0], arguments[i, 1], arguments[i, 2])
     return out
 
 
 def _draws(prior: Prior, key: int, count: int) -> Vector:
-    return _variates(CODES[prior.name], key, count, *(*prior.arguments, 0.0, 0.0)[:3])
+    return variates_of(
+        CODES[prior.name], key, np.full((count, 3), (*prior.arguments, 0.0, 0.0)[:3])
+    )
 
 
 def prior_draws(prior: Prior | None, lower: float, upper: float, key: int, count: int) -> Vector:

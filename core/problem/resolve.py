@@ -122,7 +122,8 @@ def _require_same_experiments(spec: JobSpec, fit: Fit, layout: Parameters) -> No
     for name, array in layout.declared.items():
         count = sum(key.partition("[")[0] == name for key in fit.result.parameters or ())
         stated = name in spec.model.parameters and spec.model.parameters[name].value is not None
-        if array.by_experiment and array.shape != (count,) and spec.data and not stated:
+        known = array.by_experiment and not array.random
+        if known and array.shape != (count,) and spec.data and not stated:
             raise SpecError(
                 "data",
                 f"{name!r} was fitted to {count} experiments, and these are {array.shape[0]}.",

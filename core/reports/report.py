@@ -44,6 +44,9 @@ def describe(
             result.validations = each_scores(validation, held_out)
     if derived:
         result.derived = derived
+    if (tested := family.for_tests(theta)) is not theta:
+        drawn = tracks(family, tested, data, own=True)
+        own = Evidence(family, tested, data, drawn, scores(data, drawn))
     check_fit(result, own, other)
     if (text := family.equation(theta)) is not None:
         result.equation = text

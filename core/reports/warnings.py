@@ -52,6 +52,8 @@ def about_parameters(
     for array in (array for array in parameters.declared.values() if array.closed):
         own = parameters.slices[array.name]
         bound[own] &= np.minimum(theta[own] - array.lower, array.upper - theta[own]) > near[own]
+    if parameters.walls is not None:
+        bound |= parameters.walls.touching(theta, near)
     if names := [parameters.names[i] for i in np.flatnonzero(bound & parameters.independent)]:
         yield Message(
             code="on_bound",

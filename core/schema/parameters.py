@@ -6,7 +6,7 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from core.language.distributions import parse_prior
+from core.language.priors import read_bound, read_prior
 from core.schema.base import NOT_BOOLEAN, Name, Spec
 
 Number = Annotated[float, NOT_BOOLEAN]
@@ -18,8 +18,20 @@ Bounds = Number | Row[Number | None] | Row[Row[Number | None]]
 
 
 def _valid_prior(text: str) -> str:
-    parse_prior(text)
+    read_prior(text)
     return text
+
+
+def _valid_bound(bound: Any) -> Any:
+    if isinstance(bound, str):
+        read_bound(bound)
+    return bound
+
+
+Expression = Annotated[str, Field(max_length=200)]
+Bound = Annotated[
+    Bounds | Expression, Field(union_mode="left_to_right"), AfterValidator(_valid_bound)
+]
 
 
 class ParameterSpec(Spec):
@@ -29,10 +41,12 @@ class ParameterSpec(Spec):
     """The starting value, or the value if it is fixed."""
     fixed: bool | Row[bool] | Row[Row[bool]] | None = None
     """True, or a mask of the entries that keep their value."""
-    min: Bounds | None = None
-    max: Bounds | None = None
-    prior: Annotated[str, Field(max_length=200), AfterValidator(_valid_prior)] | None = None
-    """A distribution such as `normal(0, 1)`. Methods other than MCMC use only its support."""
+    min: Bound | None = None
+    """In equations, a bound may name other parameters, as in `1 - alpha`."""
+    max: Bound | None = None
+    prior: Annotated[Expression, AfterValidator(_valid_prior)] | None = None
+    """A distribution such as `normal(0, 1)`. Methods other than MCMC use only its support. In
+    equations it may name other parameters, and with `by_experiment` then makes a random effect."""
     by_experiment: bool | None = None
     """In equations: one value for each experiment, named as in `ka[0]` and `ka[1]`."""
 
@@ -59,7 +73,9 @@ class Declared:
     `nuisance` marks levels and initial states: they are not counted in a search, and one
     that the data cannot separate is fixed. An analysis needs a value for every array that is none
     of `held`, `nuisance` and `optional`, and takes zero for the others. So many first
-    entries are `zeros`, and are not estimated. One that is `by_experiment` has an entry for each.
+    entries are `zeros`, and are not estimated. One that is `by_experiment` has an entry for each,
+    and those are `random` if they are integrated out. The priors and bounds of one that is
+    `linkable` may name other parameters.
     If it is `closed`, an estimate on its own limits is as sound as any, as a dead time of 0 is.
     """
 
@@ -76,3 +92,5 @@ class Declared:
     zeros: int = 0
     by_experiment: bool = False
     closed: bool = False
+    random: bool = False
+    linkable: bool = False

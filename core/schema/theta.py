@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from copy import copy
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, SupportsIndex
 
@@ -10,8 +11,12 @@ import numpy as np
 
 from core.arrays import Array, Indices, Mask, Matrix, Vector
 from core.errors import SpecError
-from core.language.distributions import Prior, parse_prior
+from core.language.distributions import DISTRIBUTIONS, Prior
+from core.language.priors import read_bound, read_prior
+from core.schema import links
+from core.schema.links import Link, Statement
 from core.schema.parameters import Declared, ParameterSpec
+from core.schema.walls import Enclosure, Walls
 from core.wording import suggest
 
 # Far more than any method could estimate, and few enough to lay out before a job is refused.
@@ -24,6 +29,9 @@ class Parameters:
     `given` is the user's value or NaN. `lower` and `upper` join the model's limits, the user's
     bounds and the support of the prior. `free` marks what is estimated; of a covariance it marks
     both triangles, and `mirror` maps each entry to its twin in the upper one.
+
+    `priors` are those with numbers for arguments. Priors and bounds that name other entries are
+    `links`, and such bounds are also the `walls`. `effects` marks the random effects.
     """
 
     def __init__(
@@ -48,6 +56,10 @@ class Parameters:
         self.nuisance: Mask = np.array([a.nuisance for a in declared], bool).repeat(sizes)
         self.mirror: Indices = np.arange(self.size)
         self.priors: dict[int, Prior] = {}
+        self.effects: Mask = np.array([a.random for a in declared], bool).repeat(sizes)
+        self.links: dict[int, Link] = {}
+        self.walls: Walls | None = None
+        self._statements: dict[int, Statement] = {}
         for array in declared:
             if array.zeros:
                 known = self.indices(array.name).flat[: array.zeros]
@@ -67,6 +79,8 @@ class Parameters:
                 self._symmetrise(array.name)
         if block or override:
             self._check()
+        if self._statements:
+            self._link()
 
     @cached_property
     def names(self) -> list[str]:
@@ -82,6 +96,31 @@ class Parameters:
         """The free entries, with each pair in a covariance counted once."""
         mask: Mask = self.free & (self.mirror == np.arange(self.size))
         return mask
+
+    @property
+    def stated(self) -> Mask:
+        """The entries that the user has given a prior or two bounds."""
+        mask: Mask = np.isfinite(self.upper - self.lower)
+        mask[self.mirror[list(self.priors)]] = True
+        mask[[entry for entry, link in self.links.items() if links.is_closed(link)]] = True
+        return mask
+
+    def enclosure(self, entries: Indices | None = None) -> Enclosure | None:
+        """Return the walls for points that are these entries of θ, or all of it."""
+        if self.walls is None:
+            return None
+        entries = np.arange(self.size) if entries is None else entries
+        moving = self.free & np.isin(np.arange(self.size), entries)
+        lower, upper = np.where(moving, [self.lower, self.upper], 0.0)
+        return Enclosure(self.walls, self.given, entries, lower, upper)
+
+    def admits(self, theta: Vector) -> bool:
+        """Whether θ is within all its bounds."""
+        inside = bool(((self.lower <= theta) & (theta <= self.upper)).all())
+        return inside and (self.walls is None or not self.walls.broken(theta).any())
+
+    def array_of(self, entry: int) -> Declared:
+        return next(self.declared[name] for name, at in self.slices.items() if entry < at.stop)
 
     def part(self, declared: Sequence[Declared], first: int) -> "Parameters":
         """Return the entries from `first` on as the layout of these arrays. They keep their
@@ -112,7 +151,11 @@ class Parameters:
     def impose(self, guess: Vector) -> Vector:
         """Return a family's guess with the user's values put in, and the rest within bounds."""
         inside = np.minimum(np.maximum(guess, self.lower), self.upper)
-        return np.where(np.isnan(self.given), inside, self.given)
+        theta = np.where(open_ := np.isnan(self.given), inside, self.given)
+        if self.walls is None:
+            return theta
+        lower, upper = np.where(open_, [self.lower, self.upper], theta)
+        return self.walls.inside(theta, lower, upper, start=True)
 
     def starting_from(self, theta: Vector) -> "Parameters":
         """Return the layout with θ for the values of the free entries, where it is not NaN."""
@@ -161,19 +204,68 @@ class Parameters:
         if spec.value is not None:
             self.given[places] = _shaped(spec.value, places.shape, f"{field}.value")
         if spec.min is not None:
-            bound = _shaped(spec.min, places.shape, f"{field}.min")
+            bound = self._bound(name, "min", spec.min, places)
             self.lower[places] = np.fmax(self.lower[places], bound)
         if spec.max is not None:
-            bound = _shaped(spec.max, places.shape, f"{field}.max")
+            bound = self._bound(name, "max", spec.max, places)
             self.upper[places] = np.fmin(self.upper[places], bound)
         if spec.prior is not None:
-            prior = parse_prior(spec.prior)
-            self.priors |= dict.fromkeys(places.ravel().tolist(), prior)
-            self.lower[places] = np.maximum(self.lower[places], prior.support[0])
-            self.upper[places] = np.minimum(self.upper[places], prior.support[1])
+            support = self._prior(name, spec.prior, places)
+            self.lower[places] = np.maximum(self.lower[places], support[0])
+            self.upper[places] = np.minimum(self.upper[places], support[1])
         if spec.fixed:
             for entry in places[~self.free[places] & np.isnan(self.given[places])]:
                 raise self.error(entry, "is fixed but has no value.", "Give it a value.")
+
+    def _bound(self, name: str, field: str, bound: object, places: Indices) -> Array | float:
+        """Return a bound as numbers. One that names parameters is noted, and is NaN."""
+        if not isinstance(bound, str):
+            return _shaped(bound, places.shape, f"model.parameters.{name}.{field}")
+        if (end := read_bound(bound)).op == "constant":
+            return float(end.value)
+        below, above = ((end,), ()) if field == "min" else ((), (end,))
+        for entry, old in self._stating(name, field, bound, places):
+            self._statements[entry] = replace(old, below=old.below + below, above=old.above + above)
+        return math.nan
+
+    def _prior(self, name: str, text: str, places: Indices) -> tuple[float, float]:
+        """Note a prior in place of any earlier one, and return what is known of its support."""
+        entries = places.ravel().tolist()
+        if isinstance(prior := read_prior(text), Prior):
+            self.priors |= dict.fromkeys(entries, prior)
+            for entry in self._statements.keys() & entries:
+                self._statements[entry] = replace(self._statements[entry], prior=None)
+            return prior.support
+        for entry, old in self._stating(name, "prior", text, places):
+            self._statements[entry] = replace(old, prior=prior)
+            self.priors.pop(entry, None)
+        return DISTRIBUTIONS[prior.name].support
+
+    def _stating(
+        self, name: str, field: str, text: str, places: Indices
+    ) -> list[tuple[int, Statement]]:
+        """Return each entry with what has been stated of it, to which this text is added."""
+        entries = places.ravel().tolist()
+        if entries and not self.array_of(entries[0]).linkable:
+            raise SpecError(
+                f"model.parameters.{name}.{field}",
+                "Only in `equations` can a prior or a bound name other parameters.",
+                "Give numbers, or write the model as equations.",
+            )
+        known = [self._statements.get(entry, Statement(name)) for entry in entries]
+        return [
+            (entry, replace(old, name=name, texts=(*old.texts, (field, text))))
+            for entry, old in zip(entries, known, strict=True)
+        ]
+
+    def _link(self) -> None:
+        self.links = links.linked(self, self._statements)
+        links.check_effects(self)
+        if found := list(links.walls_of(self)):
+            self.walls = Walls(found)
+            self.lower, self.upper = links.narrowed(self, self.walls)
+            self.links = links.with_limits(self)
+            self._check()
 
     def _symmetrise(self, name: str) -> None:
         places = self.indices(name)

@@ -8,6 +8,7 @@ import numpy as np
 
 from core.arrays import Vector
 from core.families.roles import WithPriors
+from core.forms.bayesian import Bayesian
 from core.forms.linear_gaussian.form import LinearGaussian
 from core.forms.nonlinear.bayesian import NonlinearBayesian
 from core.forms.nonlinear.dynamics import NonlinearDynamics
@@ -49,7 +50,7 @@ class GraphFamily(WithPriors):
     def nonlinear(self) -> Nonlinear:
         return self.form
 
-    def bayesian(self) -> NonlinearBayesian:
+    def bayesian(self) -> Bayesian:
         return NonlinearBayesian(self.form, self.parameters, self._linear)
 
     def linear_gaussian(self) -> LinearGaussian | None:

@@ -6,6 +6,8 @@ If the outputs' means move by δ and their variances v by δv, then
 
 is twice the Kullback-Leibler divergence between the two models. To first order no estimate moves by
 more than d standard errors, and the log-likelihood of data from the model by about d.
+
+θ may be a matrix, with a row for each experiment.
 """
 
 from dataclasses import dataclass
@@ -29,15 +31,20 @@ _MEDIAN_SQUARE = 0.455
 _FIRST_ROWS, _MOST_FITTED = 20, 20
 
 
+def _own(theta: Array, experiment: int) -> Vector:
+    return theta if theta.ndim == 1 else theta[experiment % len(theta)]
+
+
 def first_states(form: Nonlinear, theta: Vector) -> list[Vector | None]:
     """Return where each experiment seems to begin, or None for the model's own initial state.
 
     The mean of a random one may be a point of rest, where no integration has any error.
     """
-    model, line, constants = form.model, form.timeline, form.constants(theta)
+    model, line = form.model, form.timeline
     states: list[Vector | None] = [None] * len(line.spans)
     if model.has_random_start and not model.has_process_noise:
         for i, span in enumerate(line.spans[:_MOST_FITTED]):
+            constants = form.constants(_own(theta, i))
             head, scale = (
                 line.signals[span][: _FIRST_ROWS * line.substeps],
                 form.data.output_moments,
@@ -50,8 +57,9 @@ def first_states(form: Nonlinear, theta: Vector) -> list[Vector | None]:
 
 def simulated(form: Nonlinear, theta: Vector, starts: list[Vector | None]) -> Array:
     """Return the outputs' means and variances (rows, 2, ny) without process noise."""
-    model, line, constants, parts = form.model, form.timeline, form.constants(theta), []
-    for span, start in zip(line.spans, starts, strict=True):
+    model, line, parts = form.model, form.timeline, []
+    for i, (span, start) in enumerate(zip(line.spans, starts, strict=True)):
+        constants = form.constants(_own(theta, i))
         if start is not None:
             start = np.pad(start, (0, len(model.states)))[: len(model.states)]
         results = skeleton(model).run(constants, line.signals[span], carry_of(model, start))
@@ -67,10 +75,13 @@ def strays(run: Array, form: Nonlinear) -> bool:
 
 def tracked(form: Nonlinear, theta: Vector, starts: list[Vector | None]) -> Array:
     """Return the same for one-step predictions, which keep to the data of an unstable plant."""
-    dynamics, line, parts = NonlinearDynamics(form, theta, lambda: True, True), form.timeline, []
-    for experiment, span, start in zip(line.experiments, line.spans, starts, strict=True):
-        own = own_state(form.model, form.constants(theta), line.signals[span])
-        track = dynamics.predict(experiment, 1, own if start is None else start[: len(own)])
+    line, parts = form.timeline, []
+    for i, (span, start) in enumerate(zip(line.spans, starts, strict=True)):
+        dynamics = NonlinearDynamics(form, _own(theta, i), lambda: True, True)
+        own = own_state(form.model, form.constants(dynamics.theta), line.signals[span])
+        track = dynamics.predict(
+            line.experiments[i], 1, own if start is None else start[: len(own)]
+        )
         assert track.variance is not None
         parts.append(np.stack([track.mean, track.variance], axis=1))
     return np.concatenate(parts)

@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from core.arrays import Matrix, Vector
+from core.arrays import Array, Matrix, Vector
 from core.errors import SpecError
 from core.families.base import RngFactory
 from core.families.equations.base import GraphFamily
@@ -12,10 +12,13 @@ from core.families.equations.integration import Integrator
 from core.families.equations.tangent import EquationsTangent
 from core.families.roles import Integrated, Linearisable, Refinement
 from core.forms.nonlinear.form import Nonlinear
+from core.language.evaluate import evaluate
+from core.language.graph import ZERO
 from core.language.model import Model
 from core.language.slopes import Slopes
 from core.numerics.quantiles import QUANTILES, prior_quantiles
 from core.problem.problem import Problem
+from core.schema.links import is_closed, require_inside, values_for
 from core.schema.models.equations import EquationsSpec
 from core.schema.results import Integration, Message
 from core.uncertainty.posterior import Posterior
@@ -38,18 +41,26 @@ class Equations(GraphFamily, Integrated, Linearisable):
 
     @cached_property
     def integration(self) -> Integration | None:
-        return self._integrator.first(self._values) if self._written.differential.rates else None
+        if not self._written.differential.rates:
+            return None
+        return self._integrator.first(self._as_integrated(self._values))
+
+    def _as_integrated(self, thetas: Array) -> Array:
+        """Return θ, or rows of it, as the integrator's model takes it."""
+        return thetas
 
     def refined(self, thetas: Matrix) -> Refinement | None:
-        used = self.integration
-        return None if used is None else self._integrator.refined(used, thetas)
+        if self.integration is None:
+            return None
+        found = self._integrator.refined(self.integration, self._as_integrated(thetas))
+        return found if found is None or found.start is None else found._replace(start=thetas[0])
 
     @property
     def overcautious(self) -> bool:
         return self.integration is not None and self._integrator.overcautious(self.integration)
 
     def cheapest(self, thetas: Matrix) -> Integration:
-        return self._integrator.cheapest(thetas)
+        return self._integrator.cheapest(self._as_integrated(thetas))
 
     def graph(self) -> Model:
         return self._written.model() if self.integration is None else self.form.model
@@ -81,7 +92,15 @@ class Equations(GraphFamily, Integrated, Linearisable):
                 table = prior_quantiles(prior, low[entry], high[entry])
                 if table is not None and not table[_TAIL] < guess[entry] < table[-_TAIL]:
                     guess[entry] = np.median(table)
-        return parameters.impose(guess)
+        theta = parameters.impose(guess)
+        for entry, link in parameters.links.items():
+            rule, parents, _ = link
+            if np.isnan(parameters.given[entry]):
+                middle = evaluate([rule.placed(ZERO).value], values_for(rule, parents, theta))[0]
+                if is_closed(link) and low[entry] < middle < high[entry]:
+                    theta[entry] = middle
+        require_inside(parameters, theta := parameters.impose(theta))
+        return theta
 
     def start(self, index: int, make_rng: RngFactory) -> Vector:
         theta, parameters = self._values, self.parameters
@@ -91,7 +110,8 @@ class Equations(GraphFamily, Integrated, Linearisable):
         span = np.where(np.isfinite(high - low), high - low, 2.0)
         moved = np.where(theta == 0, 0.1 * span * z, theta * np.exp(0.5 * z))
         inside = moved.clip(theta + 0.9 * (low - theta), theta + 0.9 * (high - theta))
-        return np.where(parameters.free, inside, theta)
+        inside = np.where(parameters.free, inside, theta)
+        return inside if (walls := parameters.enclosure()) is None else walls.repaired(inside, True)
 
     @cached_property
     def _slopes(self) -> Slopes:
@@ -120,7 +140,8 @@ class Equations(GraphFamily, Integrated, Linearisable):
         if isinstance(uncertainty, Posterior):
             chains = range(uncertainty.draws.shape[0])
             thetas += [part for c in chains for part in uncertainty.thetas(c, _DRAWS_CHECKED)]
-        if (error := self._integrator.error(self.integration, np.concatenate(thetas))) is None:
+        checked = self._as_integrated(np.concatenate(thetas))
+        if (error := self._integrator.error(self.integration, checked)) is None:
             return []
         size = f"up to {error:.2g} standard errors" if np.isfinite(error) else "any amount"
         message = (

@@ -156,8 +156,7 @@ class Coordinates:
     def decode(self, point: Vector) -> Vector | None:
         """Return θ, or None if the point stands for none that the bounds allow."""
         theta, possible = self.nearest(point)
-        inside = (self.parameters.lower <= theta) & (theta <= self.parameters.upper)
-        return theta if possible and inside.all() else None
+        return theta if possible and self.parameters.admits(theta) else None
 
     def nearest(self, point: Vector) -> tuple[Vector, bool]:
         """Return θ whatever the bounds, and whether its covariances are semidefinite."""
@@ -172,6 +171,8 @@ class Coordinates:
         """Return G and s: to first order, a move m leaves the point a model if G m ≤ s."""
         point = point[self.parameters.mirror]
         found = [wall for factor in self.factors for wall in factor.constraints(point)]
+        if (walls := self.parameters.enclosure()) is not None:
+            found += zip(*walls.constraints(point), strict=True)
         normals = np.array([normal for normal, _ in found]).reshape(len(found), len(point))
         return normals, np.array([slack for _, slack in found])
 
@@ -180,7 +181,7 @@ class Coordinates:
         mended = point[self.parameters.mirror]
         for factor in self.factors:
             factor.repair(mended)
-        return mended
+        return mended if (walls := self.parameters.enclosure()) is None else walls.repaired(mended)
 
     def roots(self, point: Vector) -> list[tuple[Factored, Matrix]]:
         return [(factor, factor.root(point[self.parameters.mirror])[0]) for factor in self.factors]

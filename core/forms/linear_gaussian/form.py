@@ -113,8 +113,8 @@ class LinearGaussian(ABC):
         return min(len(self.states), max(int(count) // outputs - 1, 0))
 
     def allows(self, theta: Vector) -> bool:
-        inside = (self.parameters.lower <= theta) & (theta <= self.parameters.upper)
-        return bool(inside.all()) and all(is_semidefinite(theta[at]) for at in self.covariances())
+        inside = self.parameters.admits(theta)
+        return inside and all(is_semidefinite(theta[at]) for at in self.covariances())
 
     def free_entries(self, theta: Vector) -> Mask:
         """Return the entries to move from θ."""

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from core.arrays import Indices, Matrix, Vector
+from core.arrays import Indices, Mask, Matrix, Vector
 from core.errors import JobError
 from core.forms.bayesian import Bayesian, Likelihood, Paths, SampledParameters, weak_normal
 from core.forms.density import Density, Entry
@@ -25,6 +25,7 @@ from core.language.distributions import Prior
 from core.language.graph import Node, ordered
 from core.language.model import Model, arguments
 from core.numerics.codegen.native import padded
+from core.schema.links import sized_by_children
 from core.schema.methods import Method
 from core.schema.methods.em import EmSpec
 from core.schema.methods.pe import PeSpec
@@ -60,9 +61,8 @@ class NonlinearBayesian(Bayesian):
         p = self.parameters
         if self._exact:
             return PeSpec(type="pe")
-        stated = np.isin(np.arange(p.size), list(p.priors)) | np.isfinite(p.upper - p.lower)
         # NUTS finds a single mode sooner than EM, which would then only scale default priors.
-        if stated[p.free].all() and self._one_mode and sampler in ("auto", "nuts"):
+        if p.stated[p.free].all() and self._one_mode and sampler in ("auto", "nuts"):
             return None
         return (
             None if p.free[edge_parameters(self._model)].any() else EmSpec(type="em", tolerance=0.5)
@@ -71,7 +71,13 @@ class NonlinearBayesian(Bayesian):
     def default_priors(self, sampled: SampledParameters) -> list[Prior | None]:
         """Only the user's value and the estimate can tell a parameter's units."""
         sizes = np.fmax.reduce([np.abs(self.parameters.given), np.abs(sampled.theta), sampled.std])
+        sizes = sized_by_children(self.parameters, self.unseen, sampled.theta, sizes)
         return [weak_normal(0.0, size or 1.0, 0.0) for size in sizes]
+
+    @property
+    def unseen(self) -> Mask:
+        read = set(self._model.nodes)
+        return self.parameters.free & [x not in read for x in self._model.parameters]
 
     def preferred(self, theta: Vector) -> tuple[str, ...]:
         if self._exact:

@@ -148,7 +148,8 @@ class Nonlinear:
 
     def box(self, parameters: Parameters, entries: Indices, reach: float = 0.9) -> Box:
         soft = np.isin(entries, self.model.spreads())
-        return Box(parameters.lower[entries], parameters.upper[entries], soft, reach)
+        lower, upper = parameters.lower[entries], parameters.upper[entries]
+        return Box(lower, upper, soft, reach, parameters.enclosure(entries))
 
     def filter(
         self,

@@ -91,7 +91,7 @@ _roughened = by_structure(roughened)
 
 
 @by_structure
-def _recursion(model: Model, kind: Kind, loss: str) -> Recursion:
+def scored_recursion(model: Model, kind: Kind, loss: str) -> Recursion:
     if kind == "forward":
         return forward(model).informed
     step = Symbolic(model)
@@ -117,7 +117,7 @@ class Likelihood:
         return self.form.timeline.rows if self.kind == "forward" else self.form.timeline.signals
 
     def value(self, theta: Vector) -> float:
-        recursion = _recursion(self.form.model, self.kind, self.loss)
+        recursion = scored_recursion(self.form.model, self.kind, self.loss)
         signals, carry = self._signals, np.zeros(recursion.size)
         value = float(recursion.run(self.form.constants(theta), signals, carry)[:, 0].sum())
         return value if np.isfinite(value) else -np.inf
@@ -126,7 +126,7 @@ class Likelihood:
         """Return the value for each row, which need not be finite."""
         if not len(thetas):
             return np.empty(0)
-        recursion = _recursion(self.form.model, self.kind, self.loss)
+        recursion = scored_recursion(self.form.model, self.kind, self.loss)
         return recursion.totals(self.form.constants(thetas[0]), self._signals, thetas)
 
     def roughly(self, theta: Vector) -> "Likelihood | None":
@@ -157,7 +157,7 @@ class Likelihood:
         return model.information, outer
 
     def _sums(self, theta: Vector, path: Matrix | None, bends: bool) -> tuple[Quadratic, Matrix]:
-        recursion, size = _recursion(self.form.model, self.kind, self.loss), len(self.free)
+        recursion, size = scored_recursion(self.form.model, self.kind, self.loss), len(self.free)
         constants, signals = self.form.constants(theta), self._signals
         series = signals if path is None else np.hstack([np.roll(path, 1, axis=0), path])
         by_theta = np.zeros((len(theta), padded(size)))

@@ -33,11 +33,12 @@ class Recursion:
         """`extras` follow the results, and are not differentiated."""
         self._step, self.size = step, len(carried)
         self._results, self._moving = [*results, *extras], results
+        self.width = len(self._results)
         self._carry = Slot(carried, following)
         self._common = step.signals, Slot(given, moves=True), self._carry
 
     @cached_property
-    def _values(self) -> Function:
+    def values(self) -> Function:
         return self._step.compile(*self._common, Slot(writes=self._results, moves=True))
 
     @cached_property
@@ -57,7 +58,7 @@ class Recursion:
     @property
     def functions(self) -> tuple[Function, Function]:
         """Those behind `run` and `differentiate`, for a kernel to call."""
-        return self._values, self._tangents
+        return self.values, self._tangents
 
     def run(
         self, constants: Vector, signals: Matrix, carry: Vector, series: Matrix | None = None
@@ -65,13 +66,13 @@ class Recursion:
         """Return the results, (steps, results)."""
         results = np.empty((len(signals), len(self._results)))
         series = signals if series is None else series
-        self._values(len(signals), 0, constants, signals, series, carry, results)
+        self.values(len(signals), 0, constants, signals, series, carry, results)
         return results
 
     def totals(self, constants: Vector, signals: Matrix, thetas: Matrix) -> Vector:
         """Return the sum of the first result, from a carry of zeros, for each row of `thetas`."""
         work = np.empty(self.size), np.empty((len(signals), len(self._results)))
-        return totals(self._values.address, constants.copy(), signals, *work, thetas)
+        return totals(self.values.address, constants.copy(), signals, *work, thetas)
 
     def differentiate(
         self,

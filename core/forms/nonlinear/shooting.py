@@ -35,6 +35,8 @@ class PlainNoise:
         model, ny = form.model, len(form.model.outputs)
         free = [model.parameters[i] for i in np.flatnonzero(parameters.free)]
         spreads = {model.parameters[i]: i for i in model.spreads() if parameters.free[i]}
+        if parameters.walls and np.isin(list(spreads.values()), parameters.walls.entries).any():
+            return None
         noise, values = cls(np.full(ny, -1), np.ones(ny), np.full(ny, np.nan)), form.values(theta)
         for i, law in enumerate(model.outputs):
             if law.name != "normal":
@@ -71,6 +73,7 @@ class Shooting(Predictor):
         self.lower = np.concatenate([parameters.lower, -more])
         self.upper = np.concatenate([parameters.upper, more])
         self.nuisance = np.concatenate([parameters.nuisance, more > 0])
+        self._walls = parameters.enclosure()
 
     def _split(self, point: Vector) -> tuple[Matrix, Mask]:
         count = len(self._pieces.steps)
@@ -83,7 +86,20 @@ class Shooting(Predictor):
             self._form.check_overflow(theta)
         return point
 
+    def constraints(self, point: Vector) -> tuple[Matrix, Vector]:
+        if self._walls is None:
+            return super().constraints(point)
+        normals, slack = self._walls.constraints(point[: self._size])
+        return np.pad(normals, ((0, 0), (0, len(point) - self._size))), slack
+
+    def repair(self, point: Vector) -> Vector:
+        if self._walls is None:
+            return point
+        return np.concatenate([self._walls.repaired(point[: self._size]), point[self._size :]])
+
     def errors(self, point: Vector) -> Matrix | None:
+        if self._walls is not None and not self._walls.admits(point[: self._size]):
+            return None
         simulated = self._pieces.simulate(point[: self._size], *self._split(point))
         return self._form.data.y - simulated if np.abs(simulated).max() < 1e100 else None
 

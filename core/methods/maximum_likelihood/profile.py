@@ -84,6 +84,7 @@ def _best_of(
         return Quadratic(at.log_likelihood, form.pull_back(at)[entries], information)
 
     lower, upper = form.parameters.lower[entries], form.parameters.upper[entries]
-    box = Box(lower, upper, np.zeros(len(entries), bool))
+    walls = form.parameters.starting_from(theta).enclosure(entries)
+    box = Box(lower, upper, np.zeros(len(entries), bool), walls=walls)
     found = maximise(evaluate, box, theta[entries], _TOLERANCE, _ITERATIONS)
     return found.x, found.model.value

@@ -1,7 +1,8 @@
 """The log posterior in unconstrained coordinates x, with the Jacobian of each transform.
 
 x holds the scalars, then a Cholesky factor for each covariance, then the hidden values. A bounded
-scalar is a logarithm or a logit; a factor is listed by columns, with the log of its diagonal.
+scalar is a logarithm or a logit; a factor is listed by columns, with the log of its diagonal. An
+entry whose prior or bounds name others is left to `link_density`.
 """
 
 import math
@@ -9,7 +10,7 @@ import math
 import numpy as np
 
 from core.arrays import Indices, Matrix, Vector
-from core.forms.density import GRADIENT, OWN, POINT, SLOPE, evaluate, indices, matrix, vector
+from core.forms.density import GRADIENT, OWN, POINT, SLOPE, VALUE, evaluate, indices, matrix, vector
 from core.language.distributions import Code
 from core.numerics.compiled import inline, kernel
 from core.numerics.densities import log_density
@@ -17,8 +18,9 @@ from core.numerics.signals import copy
 
 # A mode that only puts θ in the likelihood's point.
 PLACE = 2
-# The rows of the table. BLOCKS lists for each covariance its size, its rank, and its places in θ;
-# one of rank 0 is made of scalars, and must be checked.
+# The rows of the table. LIKELIHOOD has its handle, and that of the links or 0. BLOCKS lists for
+# each covariance its size, its rank, and its places in θ; one of rank 0 is made of scalars, and
+# must be checked.
 (
     LIKELIHOOD, SCALARS, TWINS, KINDS, BLOCKS, LOWER, UPPER, DRAWN,
     PRIOR_ENTRIES, PRIOR_CODES, PRIOR_ARGUMENTS, RATES, FACTORS,
@@ -122,6 +124,9 @@ def log_posterior(handle: int, mode: int, key: int) -> float:
     total = _place_scalars(handle, x, theta)
     if len(blocks):
         total += _place_blocks(blocks, x[len(scalars) :], factors, theta)
+    links = indices(handle, LIKELIHOOD)[1]
+    if links:
+        total += evaluate(links, VALUE, key)
     if mode == PLACE or not total > -np.inf:
         return total
     for i in indices(handle, DRAWN):
@@ -136,6 +141,8 @@ def log_posterior(handle: int, mode: int, key: int) -> float:
         total += value
         by_theta[entries[j]] += rate
     if mode == GRADIENT:
+        if links:
+            evaluate(links, GRADIENT, key)
         twins, rates = indices(handle, TWINS), matrix(handle, RATES)
         for j in range(len(scalars)):
             rate = by_theta[scalars[j]] + (by_theta[twins[j]] if twins[j] != scalars[j] else 0.0)

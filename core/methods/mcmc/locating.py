@@ -8,16 +8,18 @@ import numpy as np
 
 from core.arrays import Vector
 from core.families.base import Family
+from core.families.roles import WithEffects
 from core.forms.density import GRADIENT
 from core.methods.base import Context
 from core.methods.mcmc import laplace, scales
 from core.methods.mcmc.factory import SamplerFactory
 from core.methods.mcmc.folding import Mode
 from core.methods.mcmc.preconditioner import Preconditioner
+from core.methods.mcmc.prior_draws import stand_ins
 from core.methods.mcmc.target import Target
 from core.methods.optima.landscape import LogPrior
 from core.methods.optima.region import Region
-from core.methods.optima.survey import Survey, Surveying
+from core.methods.optima.survey import Optimum, Survey, Surveying
 from core.numerics.optimiser.scoring import Box, Quadratic, maximise
 from core.numerics.signals import triangle
 from core.state import State
@@ -29,11 +31,14 @@ _HIGHER = 3.0
 # Modes whose centres are within so many standard deviations are one.
 _SAME = 0.5
 _PARTICLES = 1000
+# With random effects, a mode that has this share of the heaviest's mass cannot be left out.
+_RIVAL_SHARE = 5e-3
 # Hidden values are fitted roughly: to this in the log density, in at most so many iterations.
 _TOLERANCE, _ITERATIONS = 0.1, 30
 
-# Why modes may have been missed: the best was seldom reached, there are too many, or time ran out.
-Doubt: TypeAlias = Literal["unconfirmed", "too_many", "late"]
+# Why modes may have been missed: the best was seldom reached, there are too many, time ran out, or
+# they differ in their random effects.
+Doubt: TypeAlias = Literal["unconfirmed", "too_many", "late", "effects"]
 
 
 @dataclass(frozen=True)
@@ -79,8 +84,12 @@ def _with_hidden_values(target: Target, start: Preconditioner) -> Preconditioner
 
 class Locator:
     def __init__(self, family: Family, factory: SamplerFactory) -> None:
-        self._family, self.factory, self._free = family, factory, factory.space.drawn
-        self._home = factory.sampled.inside(factory.space.parameters)
+        self._family, self.factory, p = family, factory, factory.space.parameters
+        self._home, self._free = factory.sampled.inside(p), factory.space.drawn
+        if p.links:
+            self._free = self._free[~(factory.model.unseen | p.effects)[self._free]]
+        if (walls := p.enclosure()) is not None:
+            self._home = walls.repaired(self._home, start=True)
 
     @cached_property
     def _survey(self) -> Survey:
@@ -88,10 +97,11 @@ class Locator:
         from core.methods.optima.graph import Terrain
 
         family, space, free = self._family, self.factory.space, self._free
-        prior = LogPrior(space.parameters, free, space.priors)
+        marginals = stand_ins(space, free.tolist())
+        prior = LogPrior(space.parameters, free, space.priors | marginals)
         terrain = Terrain(family, self._home, free, None, prior)
         start = family.start(0, Context(0).rng)
-        region = Region(space.parameters, free, start, space.parameters.priors)
+        region = Region(space.parameters, free, start, space.parameters.priors | marginals)
         return Survey(terrain.levels, region, self._home[free], terrain.spreads, exhaustive=True)
 
     def begin(self) -> Surveying:
@@ -100,6 +110,8 @@ class Locator:
     def survey(self, state: Surveying, context: Context, late: bool) -> Surveying | Peaks:
         if late:
             return Peaks(doubt="late")
+        if not len(self._free):
+            return self._with_effects(self._home, False, None)
         if not (state := self._survey.step(state, context.rng())).done:
             return state
         if not (found := self._survey.modes(state)):
@@ -107,7 +119,34 @@ class Locator:
         doubt: Doubt | None = None if state.confirmed else "unconfirmed"
         doubt = doubt if state.complete else "too_many"
         moved = found[0].value > state.first + _HIGHER
-        return Peaks(tuple(self.factory.space.full(one.x) for one in found), moved, doubt)
+        thetas = np.tile(self.factory.sampled.theta, (len(found), 1))
+        thetas[:, self._free] = [one.x for one in found]
+        thetas = thetas[:, self.factory.space.parameters.mirror]
+        if isinstance(self._family, WithEffects):
+            # The effects' coordinates suit one mode, and no chain could carry them to another.
+            masses = np.array([self._log_mass(one) for one in found])
+            rivals = np.count_nonzero(masses > masses.max() + np.log(_RIVAL_SHARE)) - 1
+            # The estimate may have been a saddle, which the survey's first climb has left.
+            moved |= bool(masses.argmax() or self.factory.sampled.unidentified.any())
+            return self._with_effects(
+                thetas[masses.argmax()], moved, "effects" if rivals else doubt
+            )
+        return Peaks(tuple(thetas), moved, doubt)
+
+    def _with_effects(self, theta: Vector, moved: bool, doubt: Doubt | None) -> Peaks:
+        """Return a peak with any effects at their modes, which may have rivals of their own."""
+        if isinstance(self._family, WithEffects):
+            joint = self._family.joint
+            modes = joint.modes(theta[None], joint.peaks(theta))
+            theta = joint.with_modes(theta, modes)
+            doubt = "effects" if (joint.rival_shares(modes) > _RIVAL_SHARE).any() else doubt
+        return Peaks((theta,), moved, doubt)
+
+    def _log_mass(self, peak: Optimum) -> float:
+        """Return it roughly, from the peak's height and width in the samplers' coordinates."""
+        p = self.factory.space.parameters
+        gaps = np.array([peak.x - p.lower[self._free], p.upper[self._free] - peak.x])
+        return float(peak.value + np.log(peak.errors).sum() - np.log(gaps[gaps < np.inf]).sum())
 
     @cached_property
     def _target(self) -> Target:

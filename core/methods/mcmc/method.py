@@ -119,7 +119,8 @@ class Mcmc(Drawing[McmcState]):
         target, shape = self._preparation.sampler(setup).target, setup.preconditioner
         root = shape.root[: target.space.size]
         moves = deviations * (root / np.linalg.norm(root, axis=1, keepdims=True)) @ root.T
-        points = shape.centre[: len(root)] + np.vstack([np.zeros(len(root)), moves, -moves])
+        points = np.tile(shape.centre, (1 + 2 * len(root), 1))
+        points[1:, : len(root)] += np.vstack([moves, -moves])
         return np.array([*map(target.theta, points), *(one.theta for one in setup.modes)])
 
     @property

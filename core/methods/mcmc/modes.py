@@ -19,6 +19,8 @@ _DOUBTS = {
     "too_many": f"The posterior has more modes than could be found and weighed (at most "
     f"{MOST_MODES}). Rule out the equivalent ones with bounds or priors, as on a phase, a "
     "frequency or a sign.",
+    "effects": "The posterior has several modes, and with random effects the chains keep to one. "
+    "Rule out the others with bounds or priors, as with a `min` that puts two rates in order.",
 }
 
 

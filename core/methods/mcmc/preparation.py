@@ -184,6 +184,10 @@ class Preparation:
             return None
         seconds = min(_ESTIMATE_SHARE * self._spec.seconds, 1e9)
         problem = replace(self._problem, method=method.model_copy(update={"max_seconds": seconds}))
+        if problem.parameters.links and (unseen := self._model.unseen).any():
+            start = np.where(unseen, self._family.start(0, Context(0).rng), np.nan)
+            problem = replace(problem, parameters=problem.parameters.starting_from(start))
+            problem = problem.holding(np.flatnonzero(unseen))
         return estimator_for(problem)
 
     def _estimate(self, state: Estimating, context: Context) -> Preparing:
@@ -202,7 +206,7 @@ class Preparation:
         except EstimationError:
             # Priors can make a posterior sound where the likelihood has no maximum to climb to.
             failed = peaks is None and self._family.has_blind_start
-            if not (failed or self._family.parameters.priors):
+            if not (failed or self._family.parameters.priors or self._family.parameters.links):
                 raise
         theta = estimate.theta if estimate else start
         theta = self._family.start(0, context.rng) if theta is None else theta

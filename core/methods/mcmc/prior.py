@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from core.arrays import Indices, Vector
-from core.forms.bayesian import Bayesian, Likelihood, SampledParameters
+from core.arrays import Indices, Mask, Vector
+from core.forms.bayesian import Bayesian, Leaning, Likelihood, SampledParameters
 from core.forms.density import PythonDensity
 from core.language.distributions import Prior
 from core.schema.methods import Method
@@ -22,9 +22,7 @@ class PriorAlone(Bayesian):
 
     def __init__(self, model: Bayesian) -> None:
         super().__init__(p := model.parameters)
-        self._model, stated = model, np.isfinite(p.upper - p.lower)
-        stated[p.mirror[list(p.priors)]] = True
-        self._stated = bool(stated[p.independent].all())
+        self._model, self._stated = model, bool(p.stated[p.independent].all())
 
     def optimiser(self, sampler: str) -> Method | None:
         """Only default priors need a point estimate."""
@@ -36,6 +34,16 @@ class PriorAlone(Bayesian):
 
     def default_priors(self, sampled: SampledParameters) -> Sequence[Prior | None]:
         return self._model.default_priors(sampled)
+
+    @property
+    def unseen(self) -> Mask:
+        return self._model.unseen
+
+    def leaning(self, sampled: SampledParameters) -> Leaning:
+        """No data hold an entry away from its prior."""
+        entries = np.array(list(self.parameters.links), np.int64)
+        nothing, none = np.zeros(len(entries)), np.empty((len(entries), 0))
+        return Leaning(entries, nothing, nothing, none.astype(np.int64), none)
 
     def covariances(self) -> list[Indices]:
         return self._model.covariances()

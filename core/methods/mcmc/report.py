@@ -27,6 +27,8 @@ from core.uncertainty.summaries import Diagnostics, summarise
 from core.wording import listed
 
 _CURVES = 200
+# With more values of random effects, the covariance in a result leaves them out.
+_MOST_EFFECTS = 500
 # More divergences than this share of the iterations mean that part of the posterior is missed.
 _DIVERGENT = 0.01
 _PRIOR_ONLY = Message(
@@ -206,6 +208,8 @@ def _all_summaries(
 
 def _covariance(convergence: Convergence, names: list[str]) -> Covariance:
     columns = {name: i for i, name in enumerate(convergence.draws.names)}
+    if (p := convergence.space.parameters).effects.sum() > _MOST_EFFECTS:
+        names = [name for name in names if not p.effects[p.index[name]]]
     kept = [columns[name] for name in names]
     return Covariance(names=names, matrix=convergence.moments[1][np.ix_(kept, kept)].tolist())
 

@@ -20,7 +20,8 @@ def best_start(target: Target, peak: Vector | None = None) -> Preconditioner:
     """Return the point estimate, unless the user's values, a prior's mean or a `peak` are more
     probable: the likelihood's maximum may be a spike, or a variance that a prior rules out."""
     sampled, parameters = target.space.sampled, target.space.parameters
-    theta = sampled.theta if target.likelihood.has_mode else sampled.inside(parameters)
+    climbs_out = target.likelihood.has_mode and not parameters.links
+    theta = sampled.theta if climbs_out else sampled.inside(parameters)
     own = sampled.moving & ~sampled.basis & ~np.isnan(parameters.given)
     changes: list[tuple[Mask | int, Vector | float]]
     changes = [(own, parameters.given[own])] if own.any() and not sampled.basis.any() else []

@@ -23,10 +23,10 @@ from core.forms.density import POINT, VALUE, Density, evaluate, vector
 from core.methods.mcmc import evidence
 from core.methods.mcmc import sampler as s
 from core.methods.mcmc.preconditioner import Preconditioner
+from core.methods.mcmc.prior_draws import joint_draws
 from core.methods.mcmc.sampler import STEP_NANOSECONDS, Sampler, SamplerState, Stretch
 from core.methods.mcmc.target import Target
 from core.numerics.compiled import kernel
-from core.numerics.quantiles import prior_draws
 from core.numerics.random import gamma, key_from, normal, split, uniform
 from core.state import State
 
@@ -250,17 +250,8 @@ class Smc(Sampler[SmcState, State]):
         return replace(state, under_way=replace(own, particles=particles), tally=tally)
 
     def _from_prior(self, key: int, count: int) -> Matrix:
-        space, columns = self.target.space, []
-        for entry in space.scalars.tolist():
-            bounds = float(space.parameters.lower[entry]), float(space.parameters.upper[entry])
-            columns.append(prior_draws(space.priors[entry], *bounds, split(key, entry), count))
-            if len(columns[-1]) < count:
-                raise EstimationError(
-                    f"model.parameters.{space.parameters.names[entry]}",
-                    "Its bounds leave next to none of its prior, so that cannot be drawn from.",
-                    "Give a prior that lies within the bounds.",
-                )
-        return space.scalar_coordinates(np.column_stack(columns))
+        space = self.target.space
+        return space.scalar_coordinates(joint_draws(space, key, count)[:, space.scalars])
 
     def _next_stage(self, state: SmcState) -> SmcState:
         """Weigh a stage's particles for the next temperature and resample them, or end the pass."""

@@ -9,6 +9,7 @@ from core.arrays import Array, Indices, Mask, Vector
 from core.forms.bayesian import Bayesian, SampledParameters
 from core.language.distributions import Prior
 from core.methods.mcmc import kernels as k
+from core.methods.mcmc.linking import Linking
 from core.numerics.densities import encode
 
 
@@ -17,7 +18,8 @@ class Space:
     others do not determine, where None is flat; `defaults` marks those that the user left open.
 
     `blocks` are the covariances that are drawn whole, and `checked` those with fixed entries. In a
-    `plain` space the coordinates are the parameters themselves.
+    `plain` space the coordinates are the parameters themselves. The last so many `effects` of the
+    `scalars` are random effects. `linking` has the entries whose priors or bounds name others.
     """
 
     def __init__(self, model: Bayesian, sampled: SampledParameters, plain: bool = False) -> None:
@@ -33,16 +35,22 @@ class Space:
                     scalar[block] = primary[block[self.rank(block) :, self.rank(block) :]] = False
                 elif len(block) > 1 and sampled.moving[block].any():
                     self.checked.append(block)
-        self.scalars: Indices = np.flatnonzero(scalar)
+        self.scalars: Indices = np.concatenate(
+            [np.flatnonzero(scalar & ~p.effects), np.flatnonzero(scalar & p.effects)]
+        )
+        self.effects, self.linking = int((scalar & p.effects).sum()), None
+        if p.links:
+            self.linking = Linking(p, sampled, model.leaning(sampled), plain)
         self.size = int(primary.sum())
         bounded = np.isfinite(p.lower[self.scalars]) + 2 * np.isfinite(p.upper[self.scalars])
-        self._kinds = bounded * (not plain)
+        self._linked = np.isin(self.scalars, list(p.links))
+        self._kinds = bounded * (not plain) * ~self._linked
         self._weak = model.default_priors(sampled)
         self.priors: dict[int, Prior | None] = {}
         self.defaults: Mask = np.zeros(p.size, bool)
         stated = {int(p.mirror[entry]): prior for entry, prior in p.priors.items()}
+        self.defaults[primary & ~p.stated] = True
         for entry in np.flatnonzero(primary).tolist():
-            self.defaults[entry] = entry not in stated and p.upper[entry] - p.lower[entry] == np.inf
             self.priors[entry] = self._weak[entry] if self.defaults[entry] else stated.get(entry)
 
     def rank(self, block: Indices) -> int:
@@ -90,6 +98,10 @@ class Space:
         lower, upper = self.parameters.lower[self.scalars], self.parameters.upper[self.scalars]
         above = np.log(np.where(self._kinds & k.ABOVE, values - lower, 1.0))
         below = np.log(np.where(self._kinds & k.BELOW, upper - values, 1.0))
+        if self.linking is not None:
+            thetas = np.tile(self.sampled.theta, (*values.shape[:-1], 1))
+            thetas[..., self.scalars] = values
+            values = self.linking.coordinates(thetas)[..., self.scalars]
         return np.asarray(np.choose(self._kinds, [values, above, below, above - below]))
 
     def unit(self, entry: int) -> float:
@@ -100,7 +112,7 @@ class Space:
     def guessed_scales(self) -> Vector:
         """Return a size for each coordinate that follows the data's units."""
         scales = np.ones(self.size)
-        for j in np.flatnonzero(self._kinds == k.AS_IS).tolist():
+        for j in np.flatnonzero((self._kinds == k.AS_IS) & ~self._linked).tolist():
             scales[j] = self.unit(self.scalars[j])
         at = len(self.scalars)
         for block in self.blocks:
@@ -108,7 +120,8 @@ class Space:
             for j in range(self.rank(block)):
                 scales[at + 1 : at + len(block) - j] = sizes[j + 1 :]
                 at += len(block) - j
-        return 1e-3 * scales
+        scales[: self.size - self.effects] *= 1e-3
+        return scales
 
     def full(self, drawn: Vector) -> Vector:
         """Return θ for the values of the `drawn` entries."""
@@ -121,6 +134,9 @@ class Space:
         p, texts = self.parameters, {}
         for entry, prior in self.priors.items():
             lower, upper = float(p.lower[entry]), float(p.upper[entry])
+            if self.linking is not None and entry in p.links:
+                texts[p.names[entry]] = self.linking.statement(entry, prior, lower, upper)
+                continue
             if prior is None and upper - lower < np.inf:
                 prior = Prior("uniform", (lower, upper))
             text = (

@@ -11,6 +11,8 @@ from core.methods.mcmc.space import Space
 
 # Up to this many coordinates, hidden values share the parameters' full covariance.
 _DENSE = 150
+# The nanoseconds that an entry takes if its prior or bounds name others.
+_LINK_COST = 60
 
 
 class Target:
@@ -23,12 +25,15 @@ class Target:
         self.space, self.likelihood = space, likelihood
         self.whole, self.kept = self, space.size
         self.size = space.size + len(likelihood.hidden)
-        self.dense = self.size if self.size <= _DENSE and likelihood.has_mode else space.size
+        small = self.size <= _DENSE and likelihood.has_mode and not space.effects
+        self.dense = self.size if small else max(space.size - space.effects, 1)
         self.cost = 30 + likelihood.cost + 10 * space.size + 0.2 * self.dense**2 + self.size
         inner = likelihood.density
         inner.point[: len(space.sampled.theta)] = space.sampled.theta
-        arrays = [np.array([inner.handle]), *space.table()]
-        self.density = Density(kernels.log_posterior, self.size, arrays, [inner])
+        parts = [inner, space.linking.density(inner)] if space.linking else [inner]
+        arrays = [np.array([*(part.handle for part in parts), 0]), *space.table()]
+        self.density = Density(kernels.log_posterior, self.size, arrays, parts)
+        self.cost += _LINK_COST * len(space.parameters.links)
 
     def first_preconditioner(self, theta: Vector) -> Preconditioner:
         """Return θ and the hidden values' start, with sizes that are right only in their units."""

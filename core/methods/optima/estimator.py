@@ -68,7 +68,7 @@ class Global(Estimator[Searching]):
         assert isinstance(self.problem.method, OptimiserSpec)
         self.estimator, self.reason, self._spec = estimator, estimator.reason, self.problem.method
         self.conditioned = estimator.conditioned
-        self._free = np.flatnonzero(self.family.parameters.free)
+        self._free = np.flatnonzero(self.family.parameters.free & ~self.family.parameters.effects)
         self._built: tuple[Origin, Terrain, Survey] | None = None
 
     def init(self, context: Context) -> Searching:

@@ -9,6 +9,7 @@ import numpy as np
 
 from core.arrays import Indices, Matrix, Vector
 from core.families.base import Family
+from core.families.roles import WithEffects
 from core.forms.nonlinear.form import Nonlinear
 from core.forms.nonlinear.likelihood import Kind, Likelihood
 from core.language.chain import chain_of
@@ -58,6 +59,8 @@ class _OnGraph(Landscape):
     def _with_prior(self, values: Vector, points: Matrix) -> Vector:
         if self._prior is not None:
             values = values + self._prior.values(np.ascontiguousarray(points))
+        if self.walls is not None:
+            values = np.where(self.walls.admits(points), values, -np.inf)
         return np.where(np.isfinite(values), values, -np.inf)
 
 
@@ -70,6 +73,7 @@ class _Smooth(_OnGraph):
         super().__init__(form := likelihood.form, theta, likelihood.free, prior)
         self._likelihood = likelihood
         self.objective = Scoring(self.quadratic, box, self._value, form.data.observations)
+        self.walls = box.walls
         states = len(form.model.states) if likelihood.kind == "extended" else 0
         solving = _SOLVER_COST * _solved_each_step(form)
         self.cost = len(form.timeline) * (5 + 0.5 * len(form.model.nodes) + 2 * states**3 + solving)
@@ -151,6 +155,14 @@ class Terrain:
         reached: float | None,
         prior: LogPrior | None = None,
     ) -> None:
+        self.levels: list[Landscape]
+        if isinstance(family, WithEffects):
+            # Other models load none of this.
+            from core.methods.optima import effects
+
+            self.faithful, self.levels = True, effects.levels(family.joint, theta, free, prior)
+            self.spreads = effects.spreads(family.joint, free)
+            return
         form, method = family.nonlinear(), family.problem.method
         assert form is not None
         model, exact = form.model, family.linear_gaussian()
@@ -170,13 +182,15 @@ class Terrain:
             # Where no estimator has run, the particles are the judge. Too few would fall short too.
             particles = _Filtered(forms[0], theta, free, None).values(theta[None, free])[0]
             self.faithful = _gives(replace(likelihood, form=forms[0]), theta, particles)
-        self.levels: list[Landscape]
+        parameters = family.parameters.starting_from(theta)
         if not smooth or (random and exact is None and not self.faithful):
             on = partial(_Filtered, theta=theta, free=free, prior=prior)
             self.faithful = True
             self.levels = [on(form, exact=exact.log_likelihood)] if exact else list(map(on, forms))
+            for level in self.levels:
+                level.walls = parameters.enclosure(free)
             return
-        box = form.box(family.parameters, free)
+        box = form.box(parameters, free)
         box = box if prior is None else replace(box, soft=np.ones(len(free), bool))
         if (rough := likelihood.roughly(theta)) is not None:
             forms = [Nonlinear(rough.form.model, one.data) for one in forms]

@@ -9,7 +9,7 @@ from core.arrays import Indices, Matrix, Vector
 from core.language.distributions import Prior
 from core.numerics.compiled import kernel
 from core.numerics.densities import encode, log_prior
-from core.numerics.optimiser.scoring import Quadratic, Scoring
+from core.numerics.optimiser.scoring import Quadratic, Scoring, Walls
 from core.schema.theta import Parameters
 
 # The step of a difference of a prior's slope, as a share of the distance to zero or to a bound.
@@ -20,7 +20,7 @@ class Landscape(ABC):
     """A value takes about `cost` nanoseconds, rests on so many `rows`, and has an error of `noise`.
 
     `objective` is for the optimiser, and is None where there are only values. `delays` are the
-    entries that delay an input.
+    entries that delay an input. There is no value beyond the `walls`.
     """
 
     cost: float
@@ -28,6 +28,7 @@ class Landscape(ABC):
     noise = 0.0
     delays: Indices = np.empty(0, int)
     objective: Scoring | None = None
+    walls: Walls | None = None
 
     @abstractmethod
     def values(self, points: Matrix) -> Vector:

@@ -50,6 +50,7 @@ class Region:
         self, parameters: Parameters, free: Indices, start: Vector, priors: Mapping[int, Prior]
     ) -> None:
         self._parameters, self._free, self.start = parameters, free, start[free]
+        self._walls = parameters.starting_from(start).enclosure(free)
         # With many parameters, most draws must still keep most of the signs that were given.
         flips, near, stated = min(0.5, 1.5 / len(free)), [], []
         for entry in free.tolist():
@@ -67,7 +68,10 @@ class Region:
         places = rng.uniform(0, QUANTILES - 1, (count, len(entries)))
         below = places.astype(int)
         low, high = table[entries, below], table[entries, below + 1]
-        return np.asarray(low + (places - below) * (high - low))
+        rows: Matrix = low + (places - below) * (high - low)
+        if self._walls is not None and not self._walls.admits(rows).any():
+            rows[0] = self._walls.repaired(rows[0], start=True)
+        return rows
 
     def line(self, x: Vector, entry: int, count: int) -> Matrix:
         """Return rows that are x but for one entry, which rises through its distribution."""

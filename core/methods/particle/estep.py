@@ -53,7 +53,7 @@ class Steps:
     def at(self, theta: Vector, x: Vector) -> Vector:
         """Return θ with `x`, or the nearest within the bounds, for its free entries."""
         theta = theta.copy()
-        theta[self.free] = x.clip(self.box.lower, self.box.upper)
+        theta[self.free] = self.box.clip(x)
         return theta
 
     def smooth(

@@ -169,7 +169,7 @@ class ParticlePrediction(Estimator[Predicting]):
                 break
             step /= 3
         moved = theta.copy()
-        moved[self._free] = (theta[self._free] + step).clip(self._box.lower, self._box.upper)
+        moved[self._free] = self._box.clip(theta[self._free] + step)
         anchor = moved if averaged < _WHOLE_STEPS or state.last is None else state.last.anchor
         # Small steps that all point one way are a slow climb, and no noise to be averaged.
         if (drift := (moved - anchor)[self._free]) @ bound @ drift > scatter:

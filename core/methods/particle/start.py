@@ -26,7 +26,7 @@ def _widened(form: Nonlinear, parameters: Parameters, theta: Vector) -> Vector:
             trials = trials.clip(parameters.lower[i], parameters.upper[i])
             values = evaluate([spread], ones | form.values(theta) | {name: trials})[0]
             wider[i] = trials[np.argmax(np.nan_to_num(values, nan=-np.inf))]
-    return wider
+    return wider if (walls := parameters.enclosure()) is None else walls.repaired(wider)
 
 
 def wide_starts(

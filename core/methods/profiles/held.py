@@ -10,7 +10,7 @@ from core.arrays import Vector
 from core.errors import EstimationError
 from core.families import family_for
 from core.families.base import Family
-from core.families.roles import WithPriors
+from core.families.roles import WithEffects, WithPriors
 from core.methods.by_output import EachOutput
 from core.methods.choice import estimator_for
 from core.methods.estimator import Estimator
@@ -41,9 +41,14 @@ class Held:
         self.theta = theta = np.where(layout.free, theta.clip(layout.lower, layout.upper), theta)[
             layout.mirror
         ]
+        others = np.flatnonzero(layout.free & (layout.mirror != entry))
+        if (walls := layout.starting_from(theta).enclosure(others)) is not None:
+            theta[others] = walls.repaired(theta[others])
         self._problem = problem = starting_at(problem, theta)
         held = problem.holding(np.flatnonzero(layout.mirror == entry))
-        self.estimator = estimator_for(held) if held.parameters.free.any() else None
+        self.estimator = (
+            estimator_for(held) if (held.parameters.free & ~layout.effects).any() else None
+        )
         if isinstance(self.estimator, MaximumLikelihood):
             # Points of a restricted likelihood could not be compared with the others.
             self.estimator.restriction = None
@@ -64,7 +69,7 @@ def reached(estimator: Estimator[Any], state: Any) -> Point:
     family, theta = estimator.family, estimator.theta(state)
     graph, sure = family.nonlinear(), not estimator.is_cut_short(state)
     random = graph is not None and (graph.model.has_process_noise or graph.model.has_random_start)
-    if random and family.linear_gaussian() is None:
+    if isinstance(family, WithEffects) or (random and family.linear_gaussian() is None):
         return replace(likelihood_at(family, theta), sure=sure)
     if isinstance(estimator, EachOutput):
         return Point(theta, estimator.without_credit(state), 0.0, sure)

@@ -7,11 +7,11 @@ the first gives the weighted least-squares means, and the next the variances.
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from core.arrays import Mask, Matrix, Vector
+from core.arrays import Array, Mask, Matrix, Vector
 from core.numerics.optimiser.curvature import Dense
 from core.numerics.optimiser.descent import Descent, Iterate
 from core.numerics.optimiser.objective import (
@@ -43,6 +43,16 @@ class Quadratic(NamedTuple):
         return float(step @ (self.gradient - 0.5 * self.information @ step))
 
 
+class Walls(Protocol):
+    """Bounds that join several entries."""
+
+    def admits(self, x: Array) -> Mask: ...
+
+    def constraints(self, x: Vector) -> tuple[Matrix, Vector]: ...
+
+    def repaired(self, x: Vector) -> Vector: ...
+
+
 @dataclass(frozen=True)
 class Box:
     """Bounds. A `soft` entry is a spread, with no likelihood at its bound: a step takes it at most
@@ -52,14 +62,29 @@ class Box:
     upper: Vector
     soft: Mask
     reach: float = 0.9
+    walls: Walls | None = None
 
     def room(self, x: Vector) -> tuple[Vector, Vector]:
         share = np.where(self.soft, self.reach, 1.0)
         return share * (self.lower - x), share * (self.upper - x)
 
+    def constraints(self, x: Vector) -> Constraints:
+        bounds = Constraints.box(*self.room(x))
+        if self.walls is None:
+            return bounds
+        return bounds.joined(Constraints(*self.walls.constraints(x)))
+
+    def is_walled_off(self, x: Vector) -> bool:
+        return self.walls is not None and not self.walls.admits(x)
+
+    def clip(self, x: Vector) -> Vector:
+        """Return x, or a point near it that is within the bounds and the walls."""
+        x = x.clip(self.lower, self.upper)
+        return x if self.walls is None else self.walls.repaired(x)
+
     def step(self, model: Quadratic, x: Vector, damping: float = LEAST_DAMPING) -> Vector:
         """Return the damped Newton step, for a caller that must judge it by a noisy value."""
-        constraints = Constraints.box(*self.room(x))
+        constraints = self.constraints(x)
         return newton_step(-model.gradient, Dense(model.information), damping, constraints).step
 
 
@@ -120,6 +145,8 @@ class Scoring(Objective):
     def cost(self, point: Vector) -> float:
         if (point < self.box.lower).any() or (point > self.box.upper).any():
             return math.inf
+        if self.box.is_walled_off(point):
+            return math.inf
         return self.judged(point)
 
     def judged(self, point: Vector, with_slopes: bool = False) -> float:
@@ -140,13 +167,17 @@ class _Local(Expansion):
             self.curvature = _Floored(model.information, objective.floor)
         self.origin = Trial(x, x, -model.value, self.gradient)
         self._objective, box = objective, objective.box
-        self._down, self._up = box.room(x)
-        self._lower = np.where(box.soft, x + self._down, box.lower)
-        self._upper = np.where(box.soft, x + self._up, box.upper)
+        down, up = box.room(x)
+        self._lower = np.where(box.soft, x + down, box.lower)
+        self._upper = np.where(box.soft, x + up, box.upper)
 
     def trial(self, x: Vector, repair: bool) -> Trial | None:
         inside = np.minimum(np.maximum(x, self._lower), self._upper)
         if not repair and (inside != x).any():
+            return None
+        if (box := self._objective.box).is_walled_off(inside) and (
+            not repair or box.is_walled_off(inside := box.clip(inside))
+        ):
             return None
         # Slopes are often infinite on a bound, so a point that reaches one is judged with them.
         edge = ((inside == self._lower) | (inside == self._upper)) & (inside != self.origin.x)
@@ -154,7 +185,7 @@ class _Local(Expansion):
         return Trial(inside, inside, cost) if cost < math.inf else None
 
     def constraints(self, at: Trial) -> Constraints:
-        return Constraints.box(self._down, self._up)
+        return self._objective.box.constraints(self.origin.x)
 
 
 class Maximum(NamedTuple):

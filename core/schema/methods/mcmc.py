@@ -87,9 +87,8 @@ class McmcSpec(MethodSpec):
 
 
 def _require_priors(parameters: Parameters) -> None:
-    stated = np.isfinite(parameters.upper - parameters.lower)
-    stated[parameters.mirror[list(parameters.priors)]] = True
-    if names := [parameters.names[i] for i in np.flatnonzero(parameters.independent & ~stated)]:
+    open_ = parameters.independent & ~parameters.stated
+    if names := [parameters.names[i] for i in np.flatnonzero(open_)]:
         raise SpecError(
             f"model.parameters.{names[0]}",
             f"'smc' needs your own prior for {listed(names)}: the defaults are scaled to the data, "

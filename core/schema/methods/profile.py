@@ -67,6 +67,9 @@ def _free_entries(name: str, parameters: Parameters) -> list[int]:
         known = dict.fromkeys([*parameters.declared, *parameters.names[:200]])
         cause = f"The model has no parameter {name!r}."
         raise SpecError("method.parameters", cause, suggest(name, known))
+    if parameters.effects[places].any():
+        cause = f"{name} is a random effect, which the likelihood integrates out."
+        raise SpecError("method.parameters", cause, "Name the parameters of its prior.")
     if not parameters.free[places].any():
         cause = f"{name} is fixed, so it has no profile."
         raise SpecError("method.parameters", cause, "Free it, or leave it out.")

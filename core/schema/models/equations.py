@@ -7,7 +7,6 @@ from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-import numpy as np
 from pydantic import BeforeValidator, Field, model_validator
 
 from core.data.records import Data
@@ -25,7 +24,7 @@ from core.language.written import Written
 from core.schema.base import NOT_BOOLEAN, Name, Spec
 from core.schema.methods import MethodSpec
 from core.schema.methods.base import LinearAnalysisSpec
-from core.schema.models import graph_checks, written_checks
+from core.schema.models import graph_checks, hierarchy, written_checks
 from core.schema.models.base import ModelSpec
 from core.schema.models.registration import (
     ANALYSES,
@@ -40,6 +39,11 @@ from core.wording import suggest
 
 MAX_STATES, MAX_PARAMETERS, MAX_TEXT, MAX_SUBSTEPS = 50, 200, 50_000, 1000
 
+_WITH_EFFECTS = "core.families.equations.population:equations"
+_AN_EFFECT: dict[str, Any] = {
+    "b": {"by_experiment": True, "prior": "normal(1, spread)"},
+    "spread": {"value": 0.5, "fixed": True},
+}
 _CLOCK = {"k": ROW, "t": TIME, "dt": SAMPLE_TIME}
 _RESERVED = {"k": "the row number", "t": "the time", "dt": "the sample time", "pi": "π"}
 
@@ -122,16 +126,17 @@ class EquationsSpec(ModelSpec):
             examples=tuple(
                 {
                     "type": "equations",
-                    "parameters": {"a": 0.5, "r": {"value": 0.1, "min": 0}},
+                    "parameters": {"a": 0.5, "r": {"value": 0.1, "min": 0}} | more,
                     "states": {"x": {"initial": "0", **step}},
                     "outputs": {"y": "normal(x + 0.01*x^2, r)"},
                 }
-                for step in (
-                    {"next": "a*x + u"},
-                    {"next": "normal(a*x + u, 0.1)"},
-                    {"rate": "u - a*x"},
-                    {"rate": "(t > 1)*delay(u, 0.1) - a*x - 0.01*x^3"},
-                    {"next": "binomial(1, 1/(1 + exp(-a - u)))"},
+                for step, more in (
+                    ({"next": "a*x + u"}, {}),
+                    ({"next": "normal(a*x + u, 0.1)"}, {}),
+                    ({"rate": "u - a*x"}, {}),
+                    ({"rate": "(t > 1)*delay(u, 0.1) - a*x - 0.01*x^3"}, {}),
+                    ({"next": "binomial(1, 1/(1 + exp(-a - u)))"}, {}),
+                    ({"next": "a*x + b*u"}, _AN_EFFECT),
                 )
             ),
         ),
@@ -147,7 +152,22 @@ class EquationsSpec(ModelSpec):
         written = self.parsed(data, Parameters(shared, {}))
         positive = graph_checks.never_negative(written.model())
         positive |= {d.args[0].value for d in written.delays if d.args[0].op == "variable"}
+        declared = hierarchy.declared(declared, self.parameters, written.model(), MAX_PARAMETERS)
         return [replace(a, lower=0.0) if a.name in positive else a for a in declared]
+
+    @property
+    def family(self) -> Registration:
+        if any(map(hierarchy.is_hierarchical, self.parameters.values())):
+            return replace(self.registrations[0], implementation=_WITH_EFFECTS)
+        return self.registrations[0]
+
+    def settled(self, data: Data, method: MethodSpec, changes: ParameterBlock | None) -> Self:
+        stated = self.parameters if changes is None else changes
+        known = hierarchy.with_known_effects(self.parameters, stated)
+        return self if method.estimates else self.model_copy(update={"parameters": known})
+
+    def unknowns(self, data: Data, parameters: Parameters) -> int:
+        return int((parameters.independent & ~parameters.effects).sum())
 
     def _arrays(self, data: Data) -> list[Declared]:
         noises = self._plain_outputs(data).values()
@@ -163,9 +183,7 @@ class EquationsSpec(ModelSpec):
                 if spec.by_experiment and (data.rows or not shape):
                     shape = (len(data.experiments),)
                 declared.append(Declared(name, shape, by_experiment=bool(spec.by_experiment)))
-        if (size := sum(int(np.prod(array.shape)) for array in declared)) > MAX_PARAMETERS:
-            cause = f"There are {size} parameters, and the limit is {MAX_PARAMETERS}."
-            raise SpecError("model.parameters", cause, "Write constants as numbers or tables.")
+        hierarchy.require_size(declared, self.parameters, MAX_PARAMETERS)
         return declared
 
     @property
@@ -339,27 +357,31 @@ class EquationsSpec(ModelSpec):
                 meanings[name] = kind
 
     def check(self, data: Data, parameters: Parameters, method: MethodSpec) -> None:
+        written = self.parsed(data, own := hierarchy.of_one(parameters))
         if isinstance(method, LinearAnalysisSpec):
-            Slopes.of(self.parsed(data, parameters)).check(method.type)
-        graph_checks.check(self.parsed(data, parameters).model(), data, parameters, method)
+            Slopes.of(written).check(method.type)
+        model = written.model()
+        graph_checks.check(model, data, *hierarchy.checked(model, parameters, own, method))
 
     def check_validation(self, validation: Data, parameters: Parameters) -> None:
-        for name in (name for name, array in parameters.declared.items() if array.by_experiment):
+        for name in (
+            name for name, a in parameters.declared.items() if a.by_experiment and not a.random
+        ):
             raise SpecError(
                 "validation",
                 f"{name!r} has a value for each experiment, and so none for other data.",
                 "Leave out `validation`, or fit those data as a further experiment.",
             )
-        graph_checks.check_lags(
-            self.parsed(validation, parameters).model(), validation, "validation"
-        )
+        model = self.parsed(validation, hierarchy.of_one(parameters)).model()
+        graph_checks.check_lags(model, validation, "validation")
 
     def memory(self, data: Data, parameters: Parameters, method: MethodSpec) -> int:
+        effects, parameters = hierarchy.memory(parameters), hierarchy.of_one(parameters)
         model = self.parsed(data, parameters).model()
         steps = data.rows * ((self.substeps or 4) if self.continuous else model.substeps)
         signals = len(model.moving) + len(model.lags) + 2 * len(model.pasts)
         own = graph_checks.memory(steps, len(model.states), data, parameters, method)
-        return super().memory(data, parameters, method) + own + 48 * steps * signals
+        return super().memory(data, parameters, method) + effects + own + 48 * steps * signals
 
 
 class _Source:

@@ -1,6 +1,6 @@
 """What can be said of a model's graph, its data and a method before anything is compiled."""
 
-from collections.abc import Container
+from collections.abc import Container, Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +10,7 @@ from core.errors import SpecError
 from core.language.chain import chain_of
 from core.language.distributions import DISTRIBUTIONS, SPELLINGS
 from core.language.graph import ONE, ZERO, Node, depends, is_corner, ordered, variables
-from core.language.laws import point
+from core.language.laws import Law, point
 from core.language.model import MAX_DERIVED_NODES, MAX_NODES, PHASE, Model, arguments
 from core.schema.methods import MethodSpec
 from core.schema.methods.mcmc import McmcSpec
@@ -27,10 +27,10 @@ def names_distribution(text: str, tables: Container[str]) -> bool:
     return bool(bracket) and name.strip() in SPELLINGS and name.strip() not in tables
 
 
-def never_negative(model: Model) -> set[str]:
+def positive_arguments(laws: Iterable[Law]) -> set[str]:
     """Return the parameters that are a positive argument of a law, or its square or reciprocal."""
     names = set()
-    for law in filter(lambda law: law.random, model.laws):
+    for law in filter(lambda law: law.random, laws):
         signature = DISTRIBUTIONS[law.name]
         for label, node in zip(signature.arguments, law.args, strict=True):
             # A draw has its own arguments in some steps only.
@@ -40,6 +40,11 @@ def never_negative(model: Model) -> set[str]:
                 node = node.args[-1]
             if label in signature.positive and node.op == "variable":
                 names.add(node.value)
+    return names
+
+
+def never_negative(model: Model) -> set[str]:
+    names = positive_arguments(model.laws)
     # A diffusion enters by its size, so its sign would be left undetermined.
     factors = [
         law.spread.args[0] for law in model.transition if law.spread and law.spread.op == "*"
