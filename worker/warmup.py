@@ -81,8 +81,16 @@ def _delay_at_uneven_times(local: Local) -> None:
     local.run({"data": data, "model": model, "method": {"type": "filter"}})
 
 
+def _fit_response(local: Local) -> None:
+    response = 1 / (1 + 1j * (frequencies := np.arange(1.0, 20.0)))
+    columns = {"f": frequencies, "H.real": response.real, "H.imag": response.imag}
+    data = {"dataset": local.upload(columns), "frequency": "f", "responses": [{"complex": "H"}]}
+    local.run({"data": data, "model": {"type": "transfer_function", "poles": 1}})
+
+
 def main() -> None:
     (local := Local()).run({"data": _record(local), "method": {"type": "spectrum"}})
+    _fit_response(Local())
     for family in FAMILIES:
         began = time.perf_counter()
         for model in FAMILIES[family].examples:

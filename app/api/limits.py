@@ -108,6 +108,7 @@ def weigh_data(
     if any(part.resample for part in parts):
         work.weigh(read, weights.DATA_VALUES)
     made = extent.rows_made(parts, source, like) * sum(_channels(spec, like))
+    made += extent.line_values(parts, source)
     require_memory(_COPIES * made)
     work.weigh(read + weights.COPIES * made, weights.DATA_VALUES)
 

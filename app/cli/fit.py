@@ -40,6 +40,18 @@ def fit(
     outputs: Annotated[
         list[str] | None, _option("--output", "-o", help="Likewise.", metavar="COLUMN")
     ] = None,
+    frequency: Annotated[
+        str | None, _option(help="For a frequency response: its frequencies.", metavar="COLUMN")
+    ] = None,
+    frequency_unit: Annotated[str | None, _option(help="Hz (the default), rad/s, GHz, ...")] = None,
+    responses: Annotated[
+        list[str] | None,
+        _option(
+            "--response",
+            help="A complex array, or as in decibels=gain,phase=angle; repeatable.",
+            metavar="COLUMNS",
+        ),
+    ] = None,
     model: Annotated[
         str | None, _option(help="arx, armax, oe, bj, state_space, ...; else it is chosen.")
     ] = None,
@@ -109,6 +121,9 @@ def fit(
             raise ValueError("--detach cannot tune, which needs the fit to have ended.")
         if then and report:
             _check_targets(file, tuning.report_beside(report), None, None)
+        channels = [recipes.response(text) for text in responses or ()] or None
+        lines = {"frequency": frequency, "frequency_unit": frequency_unit, "responses": channels}
+        recipe.apply({f"data.{name}": value for name, value in lines.items()})
         reading = [*common.pairs(read, "--read"), ("sample_time", sample_time)]
         choice = recipes.Choice(inputs, outputs, rows, validate, resample, reading)
         with _submitted(recipe, choice, url, key) as (client, submitted):

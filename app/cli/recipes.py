@@ -14,6 +14,8 @@ from app.cli.common import tell
 
 Json = dict[str, Any]
 
+_RESPONSE_COLUMNS = ("frequency", "real", "imaginary", "magnitude", "decibels", "phase", "std")
+
 
 @dataclass(frozen=True)
 class Choice:
@@ -35,6 +37,14 @@ def scalar(text: str) -> Any:
         return text
     except ValueError as error:
         raise ValueError(f"The value {text[:40]!r} cannot be read: {error}") from None
+
+
+def response(text: str) -> Json:
+    """Read `real=re,imaginary=im`, or the name of a complex array."""
+    if "=" not in text:
+        return {"complex": text}
+    pairs = (piece.partition("=") for piece in re.split(r",\s*(?=\w+=)", text))
+    return {name.strip(): value.strip() for name, _, value in pairs}
 
 
 def load(file: Path, job: Path | None, folder: Path | None) -> "Recipe":
@@ -97,6 +107,7 @@ class Recipe:
         # Validation data need only say how they differ from the first experiment.
         for part in _experiments(job, "validation"):
             same = ["inputs", "outputs", "resample", "fill_inputs"]
+            same += ["frequency", "frequency_unit", "responses"]
             same += [] if part.keys() & {"file", "dataset"} else ["file", "dataset", "read"]
             part.update({name: first[name] for name in same if name in first} | part)
         for part in _experiments(job, "data"):
@@ -120,7 +131,7 @@ class Recipe:
             dataset = self._upload(client, path, part.pop("read", None) or {}, choice)
         known = dataset.id in self._uploaded
         self._uploaded[dataset.id], part["dataset"] = dataset, dataset.id
-        used: list[str] = []
+        used = _complete_responses(part, dataset)
         for role, given in (("inputs", choice.inputs), ("outputs", choice.outputs)):
             asked = given or part.get(role, [])
             if isinstance(asked, list | str):
@@ -129,7 +140,7 @@ class Recipe:
             part[role] = asked
             used += asked.values() if isinstance(asked, dict) else asked
         if not known:
-            _describe(dataset, used)
+            _describe(dataset, used, timed="frequency" not in part)
         if not used:
             raise ValueError(f"Name the columns with --input and --output. {_offer(dataset)}")
         part |= {"rows": _rows(rows, dataset)} if rows else {}
@@ -209,6 +220,17 @@ def _columns(text: str, dataset: Dataset) -> list[str]:
     raise ValueError(f"There is no column {text!r}. {_offer(dataset)}")
 
 
+def _complete_responses(part: Json, dataset: Dataset) -> list[str]:
+    """Spell out the columns of any frequency responses, and return them."""
+    given, used = part.get("responses"), []
+    responses = [one for one in given if isinstance(one, dict)] if isinstance(given, list) else []
+    for one in (part, *responses):
+        for key in (key for key in _RESPONSE_COLUMNS if key in one):
+            one[key] = _columns(str(one[key]), dataset)[0]
+            used.append(one[key])
+    return used + [f"{one['complex']}.real" for one in responses if "complex" in one]
+
+
 def _offer(dataset: Dataset) -> str:
     return f"The columns are {', '.join(map(repr, dataset.columns))}."
 
@@ -221,9 +243,11 @@ def _rows(text: str, dataset: Dataset) -> list[int]:
     return [dataset.rows * int(end[:-1]) // 100 if "%" in end else int(end) for end in ends]
 
 
-def _describe(dataset: Dataset, used: list[str]) -> None:
+def _describe(dataset: Dataset, used: list[str], timed: bool) -> None:
     step = f"sample time {dataset.sample_time:.6g}" if dataset.sample_time else ""
     step = step or "no sample time, so 1 is used (see --sample-time)"
-    tell(f"{dataset.raw['name'] or dataset.id}: {dataset.rows:,} rows, {step}", "dim")
+    tell(f"{dataset.raw['name'] or dataset.id}: {dataset.rows:,} rows" + f", {step}" * timed, "dim")
     for warning in dataset.warnings_about(used):
-        tell(f"Warning: {warning.message}", "yellow")
+        # A resonance is no stray value, and frequencies are no clock.
+        if timed or not warning.code.startswith(("time_", "uneven_", "suspicious_")):
+            tell(f"Warning: {warning.message}", "yellow")

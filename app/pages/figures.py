@@ -58,6 +58,22 @@ def comparisons(result: Json) -> Iterator[Chart]:
             )
 
 
+def measured_responses(result: Json) -> Iterator[Chart]:
+    """Yield the Bode plot of each channel that was fitted to a response, over its lines."""
+    plots, label = result["plots"], "frequency, radians per second"
+    curves, parts = plots["frequency_response"], plots["measured_responses"]
+    lines = {part: dict(_pairs({"channels": own})) for part, own in parts.items()}
+    for pair, curve in _pairs(curves):
+        gain = Chart("Magnitude", label, log_x=True, log_y=True, heading=pair)
+        phase = Chart("Phase in degrees", label, log_x=True, angles=True)
+        for chart, key in ((gain, "magnitude"), (phase, "phase")):
+            for (part, own), style in zip(lines.items(), ("measured", "second"), strict=False):
+                name = None if chart is phase else part.replace("estimation", "measured")
+                values = own[pair]["phase"] if chart is phase else own[pair][key]["value"]
+                chart.add("dots", style, own[pair]["frequencies"], values, name)
+            yield _banded(chart, curves["frequencies"], curve[key], "model" * (chart is gain))
+
+
 def outputs(result: Json, measured: Mapping[str, Vector]) -> Iterator[Chart]:
     for name, band in (result.get("outputs") or {}).items():
         chart, own = Chart(name, "time", "full", 250), measured.get(name)

@@ -66,7 +66,11 @@ def verdict(job: Json, result: Json | None) -> Verdict:
 def _headline_figures(result: Json) -> dict[str, str]:
     fit, shown = result.get("fit") or {}, {}
     part = "validation" if fit.get("validation") else "estimation"
-    if scores := (fit.get(part) or {}).values():
+    if errors := (result.get("response_errors") or {}).get(part):
+        each = [error or 0.0 for by_input in errors.values() for error in by_input.values()]
+        label = f"{'worst ' * (len(each) > 1)}relative error, {part}"
+        shown[label] = f"{wording.figure(100 * max(each), 3)}%"
+    elif scores := (fit.get(part) or {}).values():
         kinds = ["simulation"] * bool(result["channels"]["inputs"]) + ["prediction"]
         for kind in kinds:
             least = min((s[kind] for s in scores if s[kind] is not None), default=None)
@@ -108,6 +112,12 @@ def _evidence(job: Json, result: Json, source: StoredSource) -> Iterator[Section
     about_bands = f"Bands are 95% and come from {basis}." if basis else "No uncertainty is known."
     if job["spec"]["method"].get("prior_only"):
         about_bands = "The median and 95% band of the data that the priors predict."
+    if result.get("response_errors"):
+        about = f"The relative error is ‖measured - model‖/‖measured‖. {about_bands}"
+        bode, errors = figures.measured_responses(result), wording.fits(result)
+        yield _section("Measured and modelled", about, bode, [errors], most=32)
+        result = {**result, "fit": None, "response_errors": None}
+        result["plots"] = {**result["plots"], "frequency_response": None}
     compared = figures.comparisons(result), figures.outputs(result, _measured(job, result, source))
     yield _section(
         "Measured and modelled" if result.get("fit") else "Outputs",

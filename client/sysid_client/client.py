@@ -7,8 +7,10 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
 
+from numpy.typing import ArrayLike
+
 from sysid_client.connection import Connection, path_of
-from sysid_client.datasets import Dataset, upload_request
+from sysid_client.datasets import Dataset, response_columns, upload_request
 from sysid_client.jobs import Job, Status
 from sysid_client.results import Result
 
@@ -100,6 +102,32 @@ class Client:
         job = {
             "data": part | {"rows": rows or rows_before(validation)} | before,
             "validation": validation and part | {"rows": validation},
+            "model": model and _typed(model),
+            "method": method and _typed(method),
+            "seed": seed,
+        }
+        return self.run({name: part for name, part in job.items() if part is not None}, progress)
+
+    def fit_response(
+        self,
+        frequencies: ArrayLike,
+        response: ArrayLike,
+        model: Part | None = None,
+        method: Part | None = None,
+        *,
+        unit: str = "Hz",
+        std: ArrayLike | None = None,
+        seed: int | None = None,
+        progress: bool = True,
+    ) -> Result:
+        """Fit a model to a complex response, (lines,) or (lines, outputs, inputs).
+
+        `std` has its shape, or is one number. Channels are named `u` and `y`, or `u1`, `y1`, ...
+        """
+        columns, responses = response_columns(frequencies, response, std)
+        data = {"dataset": self.upload(columns, time="none"), "responses": responses}
+        job = {
+            "data": data | {"frequency": "frequency", "frequency_unit": unit},
             "model": model and _typed(model),
             "method": method and _typed(method),
             "seed": seed,

@@ -119,6 +119,28 @@ def upload_request(source: Any, options: dict[str, Any]) -> Iterator[dict[str, A
             yield {"content": text, "headers": headers, "params": options}
 
 
+def response_columns(
+    frequencies: Any, response: Any, std: Any
+) -> tuple[dict[str, Any], list[dict[str, str]]]:
+    """Return the columns of a frequency response, and the `responses` that name them."""
+    lines, values = np.ravel(frequencies), np.asarray(response)
+    if not np.iscomplexobj(values) or values.ndim not in (1, 3) or len(values) != len(lines):
+        raise ValueError(
+            f"The response is {values.dtype} of the shape {values.shape}. Give complex values as "
+            f"({len(lines)},) or ({len(lines)}, outputs, inputs)."
+        )
+    shape = values.shape if values.ndim == 3 else (len(lines), 1, 1)
+    sizes = None if std is None else np.broadcast_to(std, values.shape).reshape(shape)
+    columns, responses = {"frequency": lines}, []
+    for i, j in np.ndindex(shape[1:]):
+        y, u = "y" + str(i + 1) * (shape[1] > 1), "u" + str(j + 1) * (shape[2] > 1)
+        columns[name := f"{y}_{u}"] = values.reshape(shape)[:, i, j]
+        responses.append({"input": u, "output": y, "complex": name})
+        if sizes is not None:
+            columns[f"{name}_std"], responses[-1]["std"] = sizes[:, i, j], f"{name}_std"
+    return columns, responses
+
+
 def _columns(source: Any) -> tuple[dict[str, Vector], str | None]:
     """Return columns of numbers, and the name of one that held timestamps."""
     if hasattr(source, "to_frame"):

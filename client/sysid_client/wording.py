@@ -193,6 +193,14 @@ def _decades(value: float, std: float) -> int:
 
 
 def fits(result: Json) -> Table:
+    if errors := result.get("response_errors"):
+        rows = [
+            [f"{name} → {output}, {part}", "-" if error is None else f"{figure(100 * error, 3)}%"]
+            for part, by_output in errors.items()
+            for output, by_input in by_output.items()
+            for name, error in by_input.items()
+        ]
+        return Table(["response", "relative error"], rows)
     each = {f"validation[{i}]": own for i, own in enumerate(result.get("validations") or [])}
     rows = [
         [

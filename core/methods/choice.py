@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from core.data.responses import ResponseData
 from core.families import family_for
 from core.families.base import Family
 from core.families.by_output import ByOutput
@@ -67,6 +68,9 @@ def next_method(problem: Problem) -> Method[Any]:
     if not problem.method.has_model:
         spectrum: Method[Any] = _load("core.methods.spectrum.method:Spectrum")(problem)
         return spectrum
+    if isinstance(problem.data, ResponseData) and problem.start is None:
+        stage: Method[Any] = _load("core.methods.responses.search:ResponseSearch")(problem)
+        return stage
     if problem.model.searches(problem.data):
         # A search fits its candidates through this module.
         from core.methods.selection.stage import Search
@@ -121,6 +125,9 @@ def _build(choice: Choice, problem: Problem, family: Family) -> Method[Any]:
 
 def choose(problem: Problem, family: Family) -> Choice:
     spec = problem.method
+    if isinstance(spec, PeSpec) and isinstance(problem.data, ResponseData):
+        reason = "The data are frequency responses, so the criterion is a sum over their lines."
+        return Choice("responses.estimator:ResponseFit", reason)
     if isinstance(spec, PeSpec) and isinstance(family, ByOutput):
         reason = "The outputs share no parameter, so each is fitted alone."
         return Choice("by_output:EachOutput", reason)

@@ -14,9 +14,7 @@ def values_read(parts: Sequence[DataSpec], source: Source) -> int:
     rows: dict[tuple[str, str], int] = {}
     for part in parts:
         if table := source.table(part.dataset):
-            names = [table.clock.column] if table.clock else []
-            for asked in (part.inputs, part.outputs):
-                names += asked.values() if isinstance(asked, dict) else asked
+            names = part.columns + ([table.clock.column] if table.clock else [])
             rows |= {(part.dataset, name): table.rows for name in names}
     return sum(rows.values())
 
@@ -33,6 +31,12 @@ def rows_made(parts: Sequence[DataSpec], source: Source, like: Channels | None) 
             step = step or asked or table.sample_time or 1.0
             count += _rows(part, table, step)
     return count
+
+
+def line_values(parts: Sequence[DataSpec], source: Source) -> int:
+    """Return the number of values in all lines: a frequency, two parts and a `std` for each."""
+    tables = ((part, source.table(part.dataset)) for part in parts if part.responses)
+    return sum(4 * len(part.responses) * _rows(part, table, 1.0) for part, table in tables if table)
 
 
 def _rows(part: DataSpec, table: Table, step: float) -> int:

@@ -10,6 +10,7 @@ import numpy as np
 from core.arrays import Indices, Vector
 from core.data.delays import DelayedData, from_row, with_delayed_inputs
 from core.data.records import Data, Experiment
+from core.data.responses import ResponseData
 from core.data.steps import UnmeasuredStep, levelled
 from core.errors import SpecError
 from core.problem.source import Fit
@@ -21,15 +22,19 @@ from core.schema.models import Structure
 from core.schema.results import Channels, Integration, Message
 from core.schema.theta import Parameters
 
+# The complex values that a fit holds for each line of a channel, if it has few parameters.
+_LINE_COLUMNS = 100
+
 
 @dataclass(frozen=True)
 class Start:
     """Starting values, the entries `held` at them since no data could determine them, and the
-    `notes` that say so."""
+    `notes` that say so. Frequency responses say by channel whether to keep `equal_weights`."""
 
     theta: list[float]
     held: list[int]
     notes: list[Message]
+    equal_weights: list[bool] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -93,7 +98,11 @@ class Problem:
         """A generous estimate of the bytes that one run needs."""
         # The summary of a chain holds one parameter's draws three times over.
         summary = 24 * self.method.stored_draws(int(self.parameters.independent.sum()))
-        return max(self.model.memory(self.data, self.parameters, self.method), summary)
+        own = self.model.memory(self.data, self.parameters, self.method)
+        if isinstance(self.data, ResponseData):
+            columns = _LINE_COLUMNS + 6 * self.parameters.size // len(self.data.lines)
+            own += 16 * columns * max(map(len, self.data.lines)) + 40 * self.data.observations
+        return max(own, summary)
 
     @property
     def storage(self) -> int:

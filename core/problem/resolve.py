@@ -6,15 +6,18 @@ import numpy as np
 
 from core.data.records import Data, Experiment
 from core.errors import SpecError
+from core.problem import response_checks
 from core.problem.problem import Problem, channels_of, require_rows
-from core.problem.selection import select
+from core.problem.responses import select_responses
+from core.problem.selection import select, table_of
 from core.problem.source import Fit, Source
 from core.problem.stored_noise import mended_noise
-from core.schema.job import JobSpec
+from core.schema.job import JobSpec, as_list
 from core.schema.methods.base import LinearAnalysisSpec
 from core.schema.methods.profile import ProfileSpec
 from core.schema.models import Structure
 from core.schema.models.auto import AutoSpec
+from core.schema.models.continuous import ContinuousSpec
 from core.schema.models.fitted import FittedSpec
 from core.schema.results import Channels
 from core.schema.theta import Parameters
@@ -30,7 +33,9 @@ def resolve(spec: JobSpec, source: Source) -> Problem:
     model = fit.result.model if fit else spec.model
     assert model is not None and not isinstance(model, FittedSpec)
     model.family.check(spec.method.type, getattr(spec.method, "sampler", "auto"))
-    data = _data(spec, source, model, fit.result.channels if fit else None)
+    if any(part.responses for part in as_list(spec.data)):
+        return _of_responses(spec, source, model, fit)
+    data = _data(spec, source, model, _channels(spec, source, fit))
     validation = None
     if spec.validation is not None:
         if not spec.method.estimates:
@@ -77,6 +82,9 @@ def _to_profile(spec: JobSpec, profile: ProfileSpec, source: Source) -> Problem:
     """The estimator is `pe`, or `em` for a model whose prediction errors say nothing."""
     if spec.data is None:
         raise SpecError("data", "'profile' needs data.", "Give those that the model was fitted to.")
+    if any(part.responses for part in as_list(spec.data)):
+        cause = "'profile' does not apply to frequency responses."
+        raise SpecError("method.type", cause, "For intervals that are not symmetric, use mcmc.")
     pe, em = profile.estimators(fitted=isinstance(spec.model, FittedSpec))
     try:
         problem = resolve(spec.model_copy(update={"method": pe}), source)
@@ -104,6 +112,42 @@ def _without_model(spec: JobSpec, source: Source) -> Problem:
     data, layout = _data(spec, source, spec.model, None), Parameters([], {})
     spec.method.check(data, layout)
     return Problem(spec.model, spec.method, data, layout)
+
+
+def _of_responses(spec: JobSpec, source: Source, model: Structure, fit: Fit | None) -> Problem:
+    assert spec.data is not None
+    response_checks.check_choices(model, spec.method, own=fit is None)
+    data = select_responses(spec.data, source, "data", fit.result.channels if fit else None)
+    validation = spec.validation and select_responses(
+        spec.validation, source, "validation", channels_of(data)
+    )
+    if isinstance(model, ContinuousSpec):
+        model = model.for_responses().settled(data, spec.method, None)
+    block, values = model.parameters, None
+    if fit:
+        values, model = _inheritance(spec, fit, data), _amended(model, spec.model)
+    layout = Parameters(model.declare(data), block, values, spec.model.parameters)
+    spec.method.check(data, layout)
+    problem = Problem(model, spec.method, data, layout, validation or None, fit)
+    response_checks.check_lines(problem)
+    return problem
+
+
+def _channels(spec: JobSpec, source: Source, fit: Fit | None) -> Channels | None:
+    """Return a fit's channels. A fit to responses takes the sample time of any record in time."""
+    if fit is None or fit.result.channels is None:
+        return None
+    if not (fit.result.response_errors and spec.data):
+        return fit.result.channels
+    first = as_list(spec.data)[0]
+    asked = None if isinstance(first.resample, bool) else first.resample
+    if (step := asked or table_of(first, source, "data").sample_time) is None:
+        raise SpecError(
+            "data.dataset",
+            "It has no sample time, and a model fitted to frequency responses has none to lend.",
+            "Upload it with a column of times, or with `sample_time` in seconds.",
+        )
+    return fit.result.channels.model_copy(update={"sample_time": step})
 
 
 def _fit(model: FittedSpec, source: Source) -> Fit:
@@ -138,7 +182,7 @@ def _inheritance(spec: JobSpec, fit: Fit, data: Data) -> dict[str, float]:
     values |= mended_noise(fit, data)
     inputs = [s for name, s in summaries.items() if name.partition("[")[0] == "input_offset"]
     means = [summary.value for summary in inputs if summary.fixed]
-    if spec.method.estimates and 0 < len(means) == len(inputs):
+    if spec.method.estimates and data.rows and 0 < len(means) == len(inputs):
         named = {name.partition("[")[0] for name in spec.model.parameters}
         levels = {"input_offset", "offset", "x0"}
         # A model by output has the inputs' means once for each.

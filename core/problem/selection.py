@@ -36,13 +36,14 @@ def select(
     parts = []
     for i, spec in enumerate(as_list(experiments)):
         place = f"{field}[{i}]" if isinstance(experiments, list) else field
-        table = source.table(spec.dataset)
-        if table is None:
+        if spec.responses:
             raise SpecError(
-                f"{place}.dataset",
-                f"There is no dataset {spec.dataset!r}.",
-                "Upload the record to /v1/datasets and use the ID in the answer.",
+                f"{place}.responses",
+                "These are frequency responses, and the job's method or its other data call for "
+                "records in time.",
+                "Give data of one kind, and fit responses by pe or mcmc.",
             )
+        table = table_of(spec, source, place)
         inputs = _columns(spec.inputs, table, f"{place}.inputs", like.inputs if like else None)
         outputs = _columns(spec.outputs, table, f"{place}.outputs", like.outputs if like else None)
         if both := set(inputs.values()) & set(outputs.values()):
@@ -68,6 +69,27 @@ def select(
         parts.append(_experiment(spec, table, place, inputs, outputs, like, timed))
     assert like is not None
     return Data(tuple(parts), tuple(like.inputs), tuple(like.outputs), like.sample_time)
+
+
+def table_of(spec: DataSpec, source: Source, place: str) -> Table:
+    if (table := source.table(spec.dataset)) is None:
+        raise SpecError(
+            f"{place}.dataset",
+            f"There is no dataset {spec.dataset!r}.",
+            "Upload the record to /v1/datasets and use the ID in the answer.",
+        )
+    return table
+
+
+def chosen_rows(spec: DataSpec, table: Table, place: str) -> tuple[int, int]:
+    start, stop = spec.rows or (0, table.rows)
+    if not start < stop <= table.rows:
+        raise SpecError(
+            f"{place}.rows",
+            f"[{start}, {stop}) is not a range of rows in a dataset of {table.rows}.",
+            f"Give a start below the end, and an end of at most {table.rows}.",
+        )
+    return start, stop
 
 
 def _sample_time(spec: DataSpec, table: Table, like: Channels | None) -> float | None:
@@ -112,13 +134,7 @@ def _experiment(
     like: Channels,
     timed: bool,
 ) -> Experiment:
-    start, stop = spec.rows or (0, table.rows)
-    if not start < stop <= table.rows:
-        raise SpecError(
-            f"{place}.rows",
-            f"[{start}, {stop}) is not a range of rows in a dataset of {table.rows}.",
-            f"Give a start below the end, and an end of at most {table.rows}.",
-        )
+    start, stop = chosen_rows(spec, table, place)
     grid = None if timed else _grid(spec, table, place, slice(start, stop), like.sample_time)
     times = _own_times(table, place, slice(start, stop), like.sample_time) if timed else None
     rows = grid.rows if grid else stop - start

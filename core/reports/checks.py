@@ -68,7 +68,7 @@ def check(family: Family, result: Result, uncertainty: Uncertainty | None) -> No
     found += _about_termination(problem, result)
     found += _about_loop(problem, result)
     found += _about_operating_point(family, uncertainty.theta, result)
-    if problem.method.estimates and fitted and isinstance(family, Linear):
+    if problem.method.estimates and fitted and problem.data.rows and isinstance(family, Linear):
         found += about_gains(family, uncertainty.theta, result)
     if problem.fit is not None and problem.rests_on_fit:
         fit, codes = problem.fit.result, {warning.code for warning in found}

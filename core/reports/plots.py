@@ -5,9 +5,11 @@ import numpy as np
 from core.arrays import Array, Matrix
 from core.data.records import Data
 from core.families.base import Family
+from core.families.responses.family import ResponseFamily
 from core.families.roles import Linear, WithCurves, exactly_linear
 from core.numerics.thinning import peaks
 from core.reports.curves import FrequencyCurves, StepCurves, plants_of
+from core.reports.responses.bode import add_bode
 from core.reports.scores import Tracks
 from core.schema.results import Comparison, Result
 from core.systems.linear import LinearSystem
@@ -17,6 +19,8 @@ from core.uncertainty.propagation import Uncertainty
 # All outputs together keep about this many rows, and all responses this many points.
 _ROWS, _POINTS = 3000, 4000
 _MOST_CHANNELS = 64
+# A fit to frequency responses with more states than this is drawn as a Bode plot alone.
+_MOST_RESPONSE_STATES = 20
 
 
 def comparisons(data: Data, run: Tracks) -> dict[str, Comparison]:
@@ -38,7 +42,12 @@ def add_responses(result: Result, family: Family, uncertainty: Uncertainty) -> N
     the result."""
     if isinstance(family, WithCurves):
         result.nonlinearities = family.nonlinearities(uncertainty)
-    if (linear := exactly_linear(family, uncertainty.theta)) is not None:
+    if isinstance(family, ResponseFamily):
+        if family.order <= _MOST_RESPONSE_STATES:
+            _add_linear(result, family, uncertainty)
+        assert result.plots is not None
+        add_bode(result.plots, family, uncertainty)
+    elif (linear := exactly_linear(family, uncertainty.theta)) is not None:
         _add_linear(result, linear, uncertainty)
 
 

@@ -5,6 +5,7 @@ import numpy as np
 from core.arrays import Mask, Matrix, Vector
 from core.errors import EstimationError
 from core.families.base import Family
+from core.families.responses.family import ResponseFamily
 from core.families.roles import Linearisable, exactly_linear
 from core.problem.problem import Problem
 from core.reports import warnings
@@ -15,6 +16,7 @@ from core.reports.evidence import Evidence
 from core.reports.export import export, export_poles
 from core.reports.overlay import add_spectrum
 from core.reports.plots import add_responses, comparisons
+from core.reports.responses import describe as responses
 from core.reports.scores import Tracks, each_scores, scores, tracks
 from core.schema.results import Covariance, Criteria, Fits, Message, Plots, Result, Summary
 from core.schema.theta import Parameters
@@ -31,6 +33,8 @@ def describe(
     run: Tracks | None = None,
 ) -> Result:
     """Return what θ and its `derived` quantities give: system, fits, tests and their warnings."""
+    if isinstance(family, ResponseFamily):
+        return responses.describe(family, theta, derived)
     data = problem.data
     run = run or tracks(family, theta, data, own=True)
     own, other = Evidence(family, theta, data, run, scores(data, run)), None
@@ -68,9 +72,11 @@ def report(problem: Problem, family: Family, estimate: Estimate) -> Result:
             f"The estimate of {listed(bad)} is not finite.",
             "Give starting values or bounds, or use a lower order.",
         )
-    run = tracks(family, theta, problem.data, own=True)
     asymptotic, derived = estimate.asymptotic, {}
-    if (found := invariants(family, theta)) is not None:
+    run = tracks(family, theta, problem.data, own=True) if problem.data.rows else None
+    if isinstance(family, ResponseFamily):
+        derived = responses.derived_by_channel(family, asymptotic)
+    elif (found := invariants(family, theta)) is not None:
         names, function = found
         derived = asymptotic.without(parameters.nuisance).bounds(function).summaries(names)
     result = describe(problem, family, theta, derived, run)
@@ -90,7 +96,8 @@ def report(problem: Problem, family: Family, estimate: Estimate) -> Result:
     result.termination, result.iterations = estimate.termination, estimate.iterations
     result.trace = {name: values.tolist() for name, values in estimate.trace.items()}
     add_responses(result, family, asymptotic)
-    add_spectrum(result, family, theta, problem.data, run)
+    if run is not None:
+        add_spectrum(result, family, theta, problem.data, run)
     undetermined = estimate.undetermined & (not estimate.free_basis)
     result.warnings += warnings.about_parameters(parameters, theta, std, undetermined)
     result.warnings += estimate.warnings
@@ -118,16 +125,16 @@ def _covariance(parameters: Parameters, factor: Matrix, std: Vector) -> Covarian
     return Covariance(names=[parameters.names[i] for i in entries], matrix=matrix.tolist())
 
 
-def _criteria(problem: Problem, estimate: Estimate, run: Tracks) -> Criteria:
+def _criteria(problem: Problem, estimate: Estimate, run: Tracks | None) -> Criteria:
     k, n, deviance = estimate.dof, problem.data.observations, -2 * estimate.log_likelihood
     aic, bic = information_criteria(estimate.log_likelihood, k, n)
-    pairs = zip(problem.data.experiments, run.predicted, strict=True)
-    errors = np.concatenate([(track.measured(e.y) - track.mean)[e.settle :] for e, track in pairs])
+    pairs = zip(problem.data.experiments, run.predicted, strict=True) if run else ()
+    errors = [(track.measured(e.y) - track.mean)[e.settle :] for e, track in pairs]
     return Criteria(
         aic=aic,
         aicc=deviance + 2 * k * n / (n - k - 1) if n > k + 1 else None,
         bic=bic,
-        fpe=final_prediction_error(errors, k),
+        fpe=final_prediction_error(np.concatenate(errors), k) if errors else None,
         parameters=k,
         observations=n,
     )

@@ -1,17 +1,59 @@
 """Which rows and columns of a dataset a job uses."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, StrictBool
+from pydantic import Field, StrictBool, model_validator
 
 from core.schema.base import NOT_BOOLEAN, Name, Spec
 
 Row = Annotated[int, Field(ge=0, le=10**12), NOT_BOOLEAN]
 Level = Annotated[float, Field(ge=-1e75, le=1e75), NOT_BOOLEAN]
 
+_PARTS = ("complex", "real", "imaginary", "magnitude", "decibels", "phase")
+_NOTATIONS = ({"complex"}, {"real", "imaginary"}, {"magnitude", "phase"}, {"decibels", "phase"})
+_IN_TIME = ("inputs", "outputs", "settle", "inputs_before", "fill_inputs", "resample")
+
+
+class ResponseSpec(Spec):
+    """The columns that hold the measured frequency response of one channel."""
+
+    input: Name = "u"
+    """The model's name for the input; it is not a column."""
+    output: Name = "y"
+    real: Name | None = None
+    imaginary: Name | None = None
+    complex: Name | None = None
+    """A complex array, which a dataset holds as the columns `NAME.real` and `NAME.imag`."""
+    magnitude: Name | None = None
+    decibels: Name | None = None
+    """20 log10 of the magnitude."""
+    phase: Name | None = None
+    """In degrees, wrapped or not."""
+    std: Name | None = None
+    """The root of each line's expected squared error, in the response's own unit and never in
+    decibels. Lines are weighted by its inverse."""
+
+    @model_validator(mode="after")
+    def _has_one_notation(self) -> Self:
+        if (given := {name for name in _PARTS if getattr(self, name)}) not in _NOTATIONS:
+            raise ValueError(
+                f"it has {', '.join(sorted(given)) or 'no columns'}; give `real` and `imaginary`, "
+                "or `complex`, or `phase` with `magnitude` or `decibels`"
+            )
+        if len(set(self.columns.values())) < len(self.columns):
+            raise ValueError("both parts name one column; give each its own")
+        return self
+
+    @property
+    def columns(self) -> dict[str, str]:
+        """The column of each of the two parts of a value."""
+        if self.complex:
+            return {"real": f"{self.complex}.real", "imaginary": f"{self.complex}.imag"}
+        return {name: column for name in _PARTS if (column := getattr(self, name))}
+
 
 class DataSpec(Spec):
-    """One experiment."""
+    """One experiment: a record in time, or with `responses` a measured frequency response."""
 
     dataset: Name
     """The ID of an uploaded dataset."""
@@ -32,3 +74,28 @@ class DataSpec(Spec):
     """Put `rows` on an even grid: at the usual step if true, or at this sample time. A measurement
     goes to its nearest row, and other rows have none. Inputs are held unless `fill_inputs` is
     `linear`."""
+    frequency: Name | None = None
+    """The column of the frequencies of the `responses`, in any order and at any spacing."""
+    frequency_unit: Literal["Hz", "kHz", "MHz", "GHz", "rad/s"] | None = None
+    """Hz by default. The model's time is in seconds."""
+    responses: list[ResponseSpec] = Field(default=[], max_length=400)
+    """One for each input and output, in place of `inputs` and `outputs`."""
+
+    @model_validator(mode="after")
+    def _is_of_one_kind(self) -> Self:
+        if not (self.responses or self.frequency or self.frequency_unit):
+            return self
+        if not (self.responses and self.frequency):
+            raise ValueError("frequency data need both `frequency` and `responses`; give both")
+        for name in _IN_TIME:
+            if getattr(self, name):
+                raise ValueError(f"`{name}` is for records in time, not responses; leave it out")
+        return self
+
+    @property
+    def columns(self) -> list[str]:
+        """The columns that it names."""
+        names = [self.frequency] if self.frequency else []
+        for asked in (self.inputs, self.outputs, *(one.columns for one in self.responses)):
+            names += asked.values() if isinstance(asked, dict) else asked
+        return names + [one.std for one in self.responses if one.std]

@@ -310,7 +310,7 @@ class Comparison(Part):
 
 
 class Overlay(Part):
-    """The response that the data show, at the frequencies where they show one, to four digits."""
+    """The response that the data show, at the frequencies where they show one, rounded."""
 
     frequencies: Values
     magnitude: Band
@@ -327,6 +327,8 @@ class Plots(Part):
     spectrum: dict[str, dict[str, Overlay]] | None = None
     """By output, then by input: the points to lay over `frequency_response`."""
     step_response: StepResponse | None = None
+    measured_responses: dict[str, dict[str, dict[str, Overlay]]] | None = None
+    """Of a fit to frequency responses: by `estimation` or `validation`, output and input."""
     zeros: list[tuple[Value, Value]] | None = None
     """The finite transmission zeros of a plant with as many inputs as outputs."""
 
@@ -373,6 +375,9 @@ class Result(Part):
     fit: Fits | None = None
     validations: list[dict[str, Score]] | None = None
     """The fit of each validation experiment, if there are several. `fit` pools them."""
+    response_errors: dict[str, dict[str, dict[str, Value]]] | None = None
+    """Of a fit to frequency responses H: ‖H - G‖/‖H‖ over the lines, by `estimation` or
+    `validation`, output and input."""
     residuals: dict[str, ResidualTests] | None = None
     """By output, on the estimation data."""
     system: System | None = None

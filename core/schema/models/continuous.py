@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, Self, Typ
 from pydantic import Field, StrictBool
 
 from core.data.records import Data
+from core.data.responses import ResponseData
 from core.errors import SpecError
 from core.schema.base import Name
 from core.schema.methods import MethodSpec
@@ -98,6 +99,8 @@ class ContinuousSpec(ModelSpec):
     """The noise has a first-order disturbance in it. A map gives this by output."""
     integrate_noise: SwitchByName = "auto"
     """The noise drifts. A map gives this by output."""
+    stable: StrictBool = True
+    """A fit to frequency responses keeps every pole in the left half-plane."""
 
     if TYPE_CHECKING:
         initial_state: Any
@@ -199,6 +202,11 @@ class ContinuousSpec(ModelSpec):
             return model
         return model.with_choices({choice: values[0] for choice, values in options.items()})
 
+    def for_responses(self) -> Self:
+        """Return the model without the choices that only a record in time could settle."""
+        start = "estimate" if self.initial_state == "auto" else self.initial_state
+        return self.model_copy(update=dict.fromkeys(NOISE_FIELDS, False) | {"initial_state": start})
+
     def _check_labels(self, options: Mapping[Choice, Any]) -> None:
         for field, value in self:
             known = [label for name, label in options if name == field]
@@ -215,6 +223,10 @@ class ContinuousSpec(ModelSpec):
                 "This model is the response to inputs, and the data name none.",
                 "Name the input columns. For a time series, leave the model out.",
             )
+        if isinstance(data, ResponseData):
+            each = channels(data)
+            noise = for_some("response_variance", each, len(each), lower=0.0)
+            return self.plant_parameters(data) + noise
         outputs, count = data.outputs, len(data.outputs)
         coloured, drifting = (list(filter(has, outputs)) for has in (self.is_coloured, self.drifts))
         shape = {"lower": 0.0, "nuisance": True, "closed": True}

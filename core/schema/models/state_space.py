@@ -57,6 +57,8 @@ class StateSpaceSpec(ModelSpec):
     """If `continuous`: the noise has a first-order disturbance in it. A map gives it by output."""
     integrate_noise: SwitchByName = "auto"
     """If `continuous`: the noise drifts. A map gives this by output."""
+    stable: bool = True
+    """A fit to frequency responses keeps every pole in the left half-plane."""
 
     @model_validator(mode="after")
     def _in_its_time(self) -> "StateSpaceSpec":

@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Sequence
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field
 
 from core.data.records import Data
 from core.errors import SpecError
 from core.schema.base import NOT_BOOLEAN, Name
+from core.schema.methods import MethodSpec
 from core.schema.models.continuous import (
     BY_NAME,
     TRANSFER_FUNCTION,
@@ -17,6 +18,7 @@ from core.schema.models.continuous import (
     ContinuousSpec,
     Option,
     Start,
+    Switch,
     channels,
     for_some,
     place,
@@ -24,7 +26,7 @@ from core.schema.models.continuous import (
 )
 from core.schema.models.process import FlagByName
 from core.schema.models.registration import Registration
-from core.schema.parameters import Declared
+from core.schema.parameters import Declared, ParameterBlock
 from core.schema.theta import Parameters, require_size
 
 MAX_ORDER = 200
@@ -44,6 +46,10 @@ class TransferFunctionSpec(ContinuousSpec):
     zeros: Zeros | Annotated[dict[Name, Zeros], BY_NAME] = "auto"
     """At most as many as the poles."""
     dead_time: FlagByName = False
+    partial_fractions: Switch = "auto"
+    """Each channel is a sum of terms (b0 + b1 s)/(a0 + a1 s + s²), numbered from 0, of which the
+    last has any odd pole and any direct path. A fit to frequency responses takes this form where
+    the order or the frequencies are too high for the coefficients of one denominator."""
     initial_state: Start = "auto"
     """`steady`: the plant was at rest until the first row. `auto` is that if the data give
     `inputs_before`, and is otherwise chosen between it and `estimate`."""
@@ -89,26 +95,53 @@ class TransferFunctionSpec(ContinuousSpec):
         options = {label: self._options(label) for label in channels(data)}
         return {label: (own["poles"][0], own["zeros"][0]) for label, own in options.items()}
 
-    def plant_parameters(self, data: Data) -> list[Declared]:
-        orders, declared = self.orders(data), []
+    def terms(self, data: Data) -> dict[str, dict[str, tuple[int, int]]]:
+        """Return for each channel the poles and zeros of the terms that it sums, by their names."""
+        orders = self.orders(data)
         require_size(sum(map(sum, orders.values())))
-        for power in range(1 + max(zeros for _, zeros in orders.values())):
-            labels = [label for label, (_, zeros) in orders.items() if power <= zeros]
-            declared += for_some(f"b{power}", labels, len(orders))
-        for power in range(max(poles for poles, _ in orders.values())):
-            labels = [label for label, (poles, _) in orders.items() if power < poles]
-            declared += for_some(f"a{power}", labels, len(orders))
-        labels = [label for label in orders if self.asked("dead_time", label)]
-        return declared + for_some("dead_time", labels, len(orders), lower=0.0, closed=True)
+        if self.partial_fractions is not True:
+            return {label: {label: own} for label, own in orders.items()}
+        found = {}
+        for label, (poles, zeros) in orders.items():
+            if zeros < poles - 1 and self.asked("zeros", label) != "auto":
+                cause = f"As partial fractions, {poles} poles have at least {poles - 1} zeros."
+                raise SpecError("model.zeros", cause, "Give more, or leave `zeros` out.")
+            last, stem = 2 - poles % 2, f"{label}," * (len(orders) > 1)
+            each = [(2, 1)] * ((poles - 1) // 2) + [(last, last - (zeros < poles))]
+            found[label] = {f"{stem}{k}": own for k, own in enumerate(each)}
+        return found
+
+    def plant_parameters(self, data: Data) -> list[Declared]:
+        by_channel, declared = self.terms(data), []
+        terms = {name: own for each in by_channel.values() for name, own in each.items()}
+        for power in range(1 + max(zeros for _, zeros in terms.values())):
+            labels = [label for label, (_, zeros) in terms.items() if power <= zeros]
+            declared += for_some(f"b{power}", labels, len(terms))
+        for power in range(max(poles for poles, _ in terms.values())):
+            labels = [label for label, (poles, _) in terms.items() if power < poles]
+            declared += for_some(f"a{power}", labels, len(terms))
+        labels = [label for label in by_channel if self.asked("dead_time", label)]
+        return declared + for_some("dead_time", labels, len(by_channel), lower=0.0, closed=True)
 
     def blocks(self, data: Data, parameters: Parameters) -> list[Block]:
         found = []
-        for k, (label, (n, _)) in enumerate(self.orders(data).items()):
-            i, j = divmod(k, len(data.inputs))
-            names = [*(f"b{k}" for k in range(n + 1)), *(f"a{k}" for k in range(n)), "dead_time"]
-            places = [place(parameters, name, label) for name in names]
-            found.append(Block(TRANSFER_FUNCTION, n, range(i, i + 1), range(j, j + 1), places))
+        for channel, (label, terms) in enumerate(self.terms(data).items()):
+            i, j = divmod(channel, len(data.inputs))
+            for term, (n, _) in terms.items():
+                names = [*(f"b{k}" for k in range(n + 1)), *(f"a{k}" for k in range(n))]
+                places = [place(parameters, name, term) for name in names]
+                places.append(place(parameters, "dead_time", label))
+                found.append(Block(TRANSFER_FUNCTION, n, range(i, i + 1), range(j, j + 1), places))
         return found
+
+    def settled(self, data: Data, method: MethodSpec, changes: ParameterBlock | None) -> Self:
+        if self.partial_fractions is True and method.estimates and data.rows:
+            raise SpecError(
+                "model.partial_fractions",
+                "Partial fractions are fitted to frequency responses only.",
+                "Fit a transfer_function of fewer poles, or a continuous state_space.",
+            )
+        return super().settled(data, method, changes)
 
     def plant_order(self, data: Data) -> int:
         return sum(poles for poles, _ in self.orders(data).values())

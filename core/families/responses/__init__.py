@@ -1,0 +1,1 @@
+"""Continuous models fitted to measured frequency responses."""

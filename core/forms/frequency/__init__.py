@@ -1,0 +1,1 @@
+"""The frequency form: a criterion on the lines of measured responses."""

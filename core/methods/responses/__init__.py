@@ -1,0 +1,1 @@
+"""Point estimates from measured frequency responses."""

@@ -1,0 +1,1 @@
+"""What a result says of a fit to measured frequency responses."""
