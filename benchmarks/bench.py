@@ -15,8 +15,8 @@ from races.track import LeftOut, Track
 from tests.service.harness import Service
 
 RACES = (
-    "polynomial state_space em wiener filters smoothers mcmc pelts regimes evidence optimum "
-    "margins responses"
+    "polynomial process state_space em wiener filters smoothers mcmc pelts regimes evidence "
+    "optimum margins responses"
 )
 HEADER = ["task", "estimator", "job", "peer", "its time", "ratio", "of the job", "target"]
 

@@ -53,7 +53,8 @@ def fit(
         ),
     ] = None,
     model: Annotated[
-        str | None, _option(help="arx, armax, oe, bj, state_space, ...; else it is chosen.")
+        str | None,
+        _option(help="process, transfer_function, arx, state_space, ...; else it is chosen."),
     ] = None,
     method: Annotated[
         str | None, _option(help="pe (the default), em, mcmc, profile or spectrum.")
@@ -65,6 +66,16 @@ def fit(
     nd: Annotated[str | None, _order("The degree of D")] = None,
     nf: Annotated[str | None, _order("The degree of F")] = None,
     nk: Annotated[str | None, _order("The delay in rows")] = None,
+    lags: Annotated[str | None, _order("A process model's lags")] = None,
+    poles: Annotated[str | None, _order("A transfer function's poles")] = None,
+    zeros: Annotated[str | None, _order("A transfer function's zeros")] = None,
+    dead_time: Annotated[
+        bool | None, _option("--dead-time/--no-dead-time", help="Estimate a dead time.")
+    ] = None,
+    integrator: Annotated[bool, _option("--integrator", help="The process integrates.")] = False,
+    continuous: Annotated[
+        bool, _option("--continuous", help="State space in continuous time.")
+    ] = False,
     rows: Annotated[
         str | None, _option(help="Estimate from these rows.", metavar="START:STOP")
     ] = None,
@@ -112,7 +123,10 @@ def fit(
             raise ValueError("--detach needs --url, and cannot save files.")
         recipe = recipes.load(file, job, folder)
         orders = {"order": order, "na": na, "nb": nb, "nc": nc, "nd": nd, "nf": nf, "nk": nk}
+        orders |= {"lags": lags, "poles": poles, "zeros": zeros}
         fields = {"model.type": model, "method.type": method, "seed": seed}
+        fields |= {"model.dead_time": dead_time, "model.integrator": integrator or None}
+        fields |= {"model.continuous": continuous or None}
         fields |= {f"model.{name}": recipes.scalar(text) for name, text in orders.items() if text}
         fields |= {path: recipes.scalar(text) for path, text in common.pairs(settings, "--set")}
         recipe.apply(fields)

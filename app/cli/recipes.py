@@ -192,8 +192,12 @@ def _with_types(job: Json) -> Json:
         method.setdefault("type", "pe")
     if isinstance(model, dict) and "type" not in model:
         by_em = isinstance(method, dict) and method.get("type") == "em"
-        if by_em or model.keys() & {"order", "feedthrough"}:
+        if by_em or model.keys() & {"order", "feedthrough", "continuous"}:
             model["type"] = "state_space"
+        elif model.keys() & {"poles", "zeros"}:
+            model["type"] = "transfer_function"
+        elif model.keys() & {"lags", "underdamped", "zero", "integrator", "dead_time"}:
+            model["type"] = "process"
         elif model.keys() & {"na", "nb", "nc", "nd", "nf"}:
             model["type"] = "polynomial"
         else:

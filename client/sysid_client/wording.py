@@ -26,6 +26,8 @@ _MODELS = {
     "bj": "Box-Jenkins",
     "polynomial": "Polynomial",
     "state_space": "State-space",
+    "process": "Process",
+    "transfer_function": "Transfer-function",
     "bilinear": "Bilinear",
     "hammerstein_wiener": "Hammerstein-Wiener",
     "equations": "Equation",
@@ -34,7 +36,7 @@ _MODELS = {
 _METHODS = {"pe": " by prediction error", "em": " by EM", "mcmc": " by MCMC"}
 _MATRIX = re.compile(r"[A-S]\[\d+,\d+\]")
 _DAMPING = re.compile(r"pole\[\d+\]\.damping")
-_ORDERS = ("order", "na", "nb", "nc", "nd", "nf", "nk")
+_ORDERS = ("order", "na", "nb", "nc", "nd", "nf", "nk", "lags", "poles", "zeros")
 _MOST_MODES = 6
 _ENDS = {"closed": "{}", "bound": "{} (bound)", "open": "open", "unfinished": "not found"}
 _FIGURES = {
@@ -67,7 +69,12 @@ def orders(model: Json) -> str:
         if any(own.keys() & _ORDERS for own in given.values()):
             each = {name: orders({**model, **own, "outputs": None}) for name, own in given.items()}
             return "; ".join(f"{name}: {text}" for name, text in each.items())
-    return ", ".join(f"{name} {model[name]}" for name in _ORDERS if model.get(name) is not None)
+    stated = {name: model[name] for name in _ORDERS if model.get(name) is not None}
+    return ", ".join(f"{name} {_by_channel(value)}" for name, value in stated.items())
+
+
+def _by_channel(order: Any) -> Any:
+    return list(order.values()) if isinstance(order, dict) else order
 
 
 def title(model: Json, method: Json) -> str:
@@ -85,10 +92,13 @@ def equation(result: Json) -> str:
     """Return the service's text, or else the matrices of a small state-space model."""
     if result.get("equation") or (result.get("model") or {}).get("type") != "state_space":
         return str(result.get("equation") or "")
-    if not (system := result.get("system")):
+    if not (system := result.get("continuous") or result.get("system")):
         return ""
     lines = ["x[k+1] = A x[k] + B (u[k] - input_offset) + noise"]
     lines += ["y[k]   = C x[k] + D (u[k] - input_offset) + offset + noise"]
+    if result.get("continuous"):
+        lines = ["dx/dt = A x + B (u - input_offset)"]
+        lines += ["y     = C x + D (u - input_offset) + offset + noise"]
     if max(len(system["A"]), *map(len, system["D"]), len(system["D"])) <= 8:
         for name in "ABCD":
             rows = ["".join(f"{figure(entry):>11}" for entry in row) for row in system[name]]

@@ -15,11 +15,16 @@ from scipy.fft import irfft, next_fast_len, rfft
 from scipy.signal import lfilter
 
 from core.arrays import Matrix, Vector
+from core.numerics.compiled import kernel
 
 # Time constants rise by this factor from one row. Midway between two, a lag loses 6% of its energy.
 _RATIO = 2.7
 # A delay is at most this share of the longest experiment, so that the response is seen.
 LONGEST_SHARE = 0.6
+# Lags are transformed together while they have so many values.
+_AT_ONCE = 2**16
+# Smaller values count as zero, since subnormal numbers are slow.
+_NEGLIGIBLE = 1e-140
 
 Filter = tuple[Vector, Vector]
 WHITE: Filter = np.ones(1), np.ones(1)
@@ -41,6 +46,33 @@ class Lag(NamedTuple):
         return y
 
 
+def _filtered(whitening: Filter, signal: Vector) -> Vector:
+    return np.array(signal if whitening is WHITE else lfilter(*whitening, signal))
+
+
+@kernel
+def _lagged(u: Vector, poles: Vector) -> Matrix:
+    """Return the response of each lag of unit gain, with no delay."""
+    x = np.empty((len(poles), len(u)))
+    for t in range(len(u)):
+        for i in range(len(poles)):
+            value = (1 - poles[i]) * u[t] + (poles[i] * x[i, t - 1] if t else 0.0)
+            x[i, t] = value if abs(value) > _NEGLIGIBLE else 0.0
+    return x
+
+
+@kernel
+def _add_energies(x: Matrix, energies: Matrix, shifts: int) -> None:
+    """Add the sums of squares about the mean. Shifted by k, a response loses its last k rows."""
+    rows = x.shape[1]
+    for i in range(len(x)):
+        total, squares = 0.0, 0.0
+        for t in range(rows - 1):
+            total, squares = total + x[i, t], squares + x[i, t] ** 2
+            if rows - 1 - t <= shifts:
+                energies[i, rows - 2 - t] += squares - total**2 / rows
+
+
 def scan(inputs: Sequence[Vector], outputs: Sequence[Vector], whitening: Filter) -> Lag:
     """Return the best lag with a delay of at least a row. Signals are given by experiment, with
     no gaps, and each input as a deviation from its value at rest."""
@@ -51,17 +83,16 @@ def scan(inputs: Sequence[Vector], outputs: Sequence[Vector], whitening: Filter)
     products, energies = np.zeros((2, len(poles), len(shifts)))
     total, rows = 0.0, 0
     for u, y in zip(inputs, outputs, strict=True):
-        target = lfilter(*whitening, y - y[0])
+        target = _filtered(whitening, y - y[0])
         target -= target.mean()
-        driven, count = lfilter(*whitening, u), min(len(shifts), len(u) - 1)
+        driven, count = _filtered(whitening, u), min(len(shifts), len(u) - 1)
         size = next_fast_len(len(u) + count, real=True)
         spectrum = rfft(target, size)
-        for i, pole in enumerate(poles):
-            x = lfilter([1 - pole], [1, -pole], driven)
-            products[i, :count] += irfft(spectrum * rfft(x, size).conj(), size)[1 : count + 1]
-            # Shifted by k, x loses its last k rows.
-            sums, squares = (np.cumsum(z)[-2::-1][:count] for z in (x, x * x))
-            energies[i, :count] += squares - sums**2 / len(u)
+        for first in range(0, len(poles), each := max(_AT_ONCE // size, 1)):
+            some = slice(first, first + each)
+            x = _lagged(driven, poles[some])
+            products[some, :count] += irfft(spectrum * rfft(x, size).conj(), size)[:, 1 : count + 1]
+            _add_energies(x, energies[some], count)
         total, rows = total + target @ target, rows + len(u)
     seen = energies > 1e-9 * energies.max(axis=1, keepdims=True)
     shares = np.where(seen, products**2 / np.where(seen, energies, 1.0), 0.0) / max(total, 1e-300)

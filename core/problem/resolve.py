@@ -9,7 +9,7 @@ from core.errors import SpecError
 from core.problem import response_checks
 from core.problem.problem import Problem, channels_of, require_rows
 from core.problem.responses import select_responses
-from core.problem.selection import select, table_of
+from core.problem.selection import has_uneven_inputs, select, table_of
 from core.problem.source import Fit, Source
 from core.problem.stored_noise import mended_noise
 from core.schema.job import JobSpec, as_list
@@ -45,7 +45,7 @@ def resolve(spec: JobSpec, source: Source) -> Problem:
             source,
             "validation",
             channels_of(data),
-            own_times=model.takes_own_times,
+            own_times=model.takes_own_times or data.uneven,
         )
         _require_outputs(validation, "validation")
     model = model.settled(data, spec.method, spec.model.parameters if fit else None)
@@ -208,7 +208,10 @@ def _data(spec: JobSpec, source: Source, model: Structure, like: Channels | None
         like = like or Channels(inputs=inputs, outputs=outputs, sample_time=1.0)
         empty = Experiment(np.empty((0, len(like.inputs))), np.empty((0, len(like.outputs))))
         return Data((empty,), tuple(like.inputs), tuple(like.outputs), like.sample_time)
-    data = select(spec.data, source, "data", like, outputs, model.takes_own_times)
+    # `auto` chooses among the continuous models where the discrete ones cannot take the rows.
+    chooses = isinstance(model, AutoSpec) and spec.method.type in ("pe", "mcmc")
+    own_times = model.takes_own_times or (chooses and has_uneven_inputs(spec.data, source))
+    data = select(spec.data, source, "data", like, outputs, own_times)
     if spec.method.needs == "outputs":
         _require_outputs(data, "data")
     if (spec.method.estimates or not spec.method.has_model) and data.rows > 1:

@@ -92,6 +92,17 @@ def chosen_rows(spec: DataSpec, table: Table, place: str) -> tuple[int, int]:
     return start, stop
 
 
+def has_uneven_inputs(experiments: DataSpec | list[DataSpec], source: Source) -> bool:
+    """Whether some experiment has inputs, at times that are not even and are not resampled."""
+    for spec in (spec for spec in as_list(experiments) if spec.inputs and not spec.resample):
+        table = source.table(spec.dataset)
+        if table is not None and (clock := table.clock) is not None and not clock.even:
+            times = clock.scale * table.column(clock.column)[slice(*spec.rows or (None,))]
+            if first_break(times, table.sample_time or 1.0):
+                return True
+    return False
+
+
 def _sample_time(spec: DataSpec, table: Table, like: Channels | None) -> float | None:
     if not isinstance(spec.resample, bool):
         return spec.resample
@@ -204,8 +215,8 @@ def _grid(spec: DataSpec, table: Table, place: str, rows: slice, step: float) ->
         raise SpecError(
             f"{place}.resample",
             f"The rows are not evenly spaced in {clock.column!r}: {found.cause}.",
-            "Set `resample` to true, choose `rows` that are even, or upload the file with "
-            "time=none if that column is wrong.",
+            "Set `resample` to true, choose `rows` that are even, use a model in continuous time, "
+            "or upload the file with time=none if that column is wrong.",
         )
     if not found and (isinstance(spec.resample, bool) and abs(step / usual - 1) <= 0.01):
         return None

@@ -25,6 +25,13 @@ def gain(result, output="y", source="u"):
     return result.derived[f"gain[{output},{source}]"]
 
 
+def rows_late(result):
+    """Return the rows until a step first shows, whichever family was chosen."""
+    if result.continuous is None:
+        return result.model.nk
+    return 1 + round(result.continuous.dead_times[0][0])
+
+
 def switching(rng, rows, hold):
     return np.repeat(rng.choice([-1.0, 1.0], rows // hold + 1), hold)[:rows]
 
@@ -43,7 +50,7 @@ def test_over_http_a_job_may_be_data_alone_and_its_model_can_be_used(service):
     result = service.result(job)
     assert situations.judged(result, made)[0] and result["verdict"]["level"] == "good"
     assert result["model"]["initial_state"] == "steady"
-    assert result["search"][0]["model"]["nk"] == result["model"]["nk"]
+    assert result["search"][0]["model"] == result["model"]
     assert "start at rest" in result["notes"][0]["message"]
     spec = {"model": {"type": "fitted", "job": job}, "method": {"type": "step_response"}}
     response = service.run(spec)["step_response"]["channels"]["y0"]["u0"]["value"]
@@ -86,7 +93,7 @@ def test_wood_and_berrys_column_has_its_four_gains_and_dead_times(local):
     result = fit(local, columns, AUTO, outputs=("y0", "y1"))
     for i, j in np.ndindex(2, 2):
         assert gain(result, f"y{i}", f"u{j}").value == pytest.approx(gains[i][j], rel=0.01)
-        assert abs(result.model.outputs[f"y{i}"].nk[j] - 1 - dead[i][j] / step) <= 1
+        assert abs(result.parameters[f"dead_time[y{i},u{j}]"].value - dead[i][j] / step) <= 1
 
 
 def test_a_named_model_finds_a_steps_dead_time(local):
@@ -274,7 +281,7 @@ def test_rows_that_are_no_readings_are_set_aside(local, fault):
         y = np.interp(np.arange(1200), kept, y[kept], left=np.nan, right=np.nan)
     result = fit(local, {"u": u, "y": y}, AUTO)
     assert "held_values" in notes(result) and result.verdict.level == "good"
-    assert gain(result).value == pytest.approx(2, rel=0.01) and result.model.nk == 4
+    assert gain(result).value == pytest.approx(2, rel=0.01) and rows_late(result) == 4
 
 
 def test_a_controller_that_saturates_is_not_taken_for_feedthrough(local):
@@ -288,7 +295,7 @@ def test_a_controller_that_saturates_is_not_taken_for_feedthrough(local):
         u[t] = np.clip(1.2 * (reference[t] - y[t]) + integral, -0.7, 0.7)
         state = 0.95 * state + 0.1 * u[t - 3]
     result = fit(local, {"u": u, "y": y}, AUTO)
-    assert result.model.nk == 4 and gain(result).value == pytest.approx(2, rel=0.03)
+    assert rows_late(result) == 4 and gain(result).value == pytest.approx(2, rel=0.03)
 
 
 @pytest.mark.parametrize("row", [1, 2, 3])

@@ -23,11 +23,18 @@ ORDERS = "--model", "oe", "--nb", 1, "--nf", 1, "--nk", 3
 def test_fit_alone_starts_a_service_chooses_a_model_and_leaves_only_what_was_asked(sysid, tmp_path):
     done = sysid("fit", CSV, *NAMES, "--report", "r.html", "--mat", "m.mat", url=None)
     assert done.returncode == 0, done.stderr
-    assert "(nb 1, nf 1, nk 3)" in done.stdout
+    assert "Process model (lags 1)" in done.stdout
     assert "temp, estimation" in done.stdout
     gain = next(line for line in done.stdout.splitlines() if line.startswith("gain["))
     assert float(gain.split()[1]) == pytest.approx(GAIN, rel=0.01)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["m.mat", "r.html"]
+
+
+def test_an_order_in_continuous_time_names_its_family(sysid):
+    done = sysid("fit", CSV, *NAMES, "--poles", 1, "--zeros", 0, "--dead-time", "--json")
+    result = json.loads(done.stdout)
+    assert result["model"]["type"] == "transfer_function"
+    assert result["parameters"]["dead_time"]["value"] == pytest.approx(4, abs=0.5)
 
 
 def test_ctrl_c_still_saves_the_draws_of_a_temporary_service(service, tmp_path):

@@ -45,7 +45,7 @@ def near(summary, truth):
 
 def test_the_quick_start():
     command, requests = blocks("quickstart.md", "sh")
-    assert "nk 3" in shell(command)
+    assert "Process model (lags 1)" in shell(command)
     assert "Good. " in Path("heater.html").read_text()
     gain = json.loads(shell(requests))["derived"]["gain[temp,heater]"]["value"]
     assert gain == pytest.approx(GAIN, rel=0.01)

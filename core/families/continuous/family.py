@@ -24,7 +24,7 @@ from core.numerics.optimiser.restarts import Restarts
 from core.problem.problem import Problem
 from core.schema.methods.pe import PeSpec
 from core.schema.models.base import names_start
-from core.schema.models.continuous import ABSENT, ContinuousSpec, place
+from core.schema.models.continuous import ABSENT, NOISE_PARAMETERS, ContinuousSpec, place
 from core.systems.continuous import ContinuousPlants
 from core.systems.linear import LinearSystem
 from core.systems.rest import AtRest
@@ -34,7 +34,6 @@ LINEAR = 1e4
 # A disturbance's time constant lies between this share of a row and so many times the record.
 _BRIEFEST, _LONGEST = 0.1, 10.0
 _LEVELS = ("offset", "rest_output")
-_NOISE = ("noise_variance", "noise_share", "noise_time", "drift_share")
 
 
 class Continuous(Linear, WithPriors, Replicated):
@@ -121,7 +120,7 @@ class Continuous(Linear, WithPriors, Replicated):
 
     @cached_property
     def noise_shape(self) -> Mask:
-        return self.entries(*_NOISE[1:])
+        return self.entries(*NOISE_PARAMETERS[1:])
 
     @cached_property
     def state_owners(self) -> Indices:
@@ -149,7 +148,9 @@ class Continuous(Linear, WithPriors, Replicated):
     @cached_property
     def kernel_model(self) -> k.Model:
         p, step = self.parameters, self.data.sample_time
-        noises = np.array([[place(p, name, y) for name in _NOISE] for y in self.data.outputs])
+        noises = np.array(
+            [[place(p, name, y) for name in NOISE_PARAMETERS] for y in self.data.outputs]
+        )
         owners = np.where(self.entries(*_LEVELS), k.LEVEL, k.EVERY_BLOCK)
         owners[noises[noises != ABSENT]] = k.NOISE
         for number, block in enumerate(self.blocks):

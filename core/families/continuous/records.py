@@ -9,10 +9,10 @@ from core.arrays import Array, Indices, Mask, Matrix, Vector
 from core.data.records import Data, Experiment
 from core.families.continuous import innovations as k
 from core.families.continuous.innovations import Model, Packed, Record
-from core.families.continuous.noise import DRIFT
+from core.families.continuous.noise import DRIFT, whiten
 from core.numerics.signals import solve_normal
 
-_EVEN = np.empty(0)
+_EVEN, _NO_TRAIL = np.empty(0), np.empty((0, 0))
 
 
 def record(
@@ -47,6 +47,18 @@ def predicted(model: Model, one: Record) -> Mask:
     return found
 
 
+def with_white_noise(model: Model) -> Model:
+    return model._replace(noises=np.full(model.noises.shape, -1, np.int64))
+
+
+def slopes_of(theta: Vector, packed: Packed, entries: Indices) -> tuple[Array, Matrix]:
+    """Return the results of `innovations.slopes` for one experiment."""
+    shape = len(entries), *packed[-1].shape
+    J, by_scale = np.empty(shape), np.empty(shape[:2])
+    k.slopes(theta, packed, entries, J, by_scale)
+    return J, by_scale
+
+
 class Records:
     """Signals are (outputs, rows), with the experiments end to end. `own` has for each experiment
     a mask of the entries of θ that it depends on."""
@@ -56,8 +68,7 @@ class Records:
         self._packed: list[Packed] = [(*model, *one) for one in each]
 
     def with_white_noise(self) -> "Records":
-        white = self.model._replace(noises=np.full(self.model.noises.shape, -1, np.int64))
-        return Records(white, self.data, self.each, self._own)
+        return Records(with_white_noise(self.model), self.data, self.each, self._own)
 
     @cached_property
     def predicted(self) -> Mask:
@@ -80,17 +91,13 @@ class Records:
 
     def slopes(self, theta: Vector, entries: Indices) -> tuple[Array, Matrix]:
         """Return those of both, with a first axis for the `entries`."""
-        shape = len(entries), len(self.data.outputs)
         if len(self.each) == 1:
-            J, by_scale = np.empty((*shape, self.data.rows)), np.empty(shape)
-            k.slopes(theta, self._packed[0], entries, J, by_scale)
-            return J, by_scale
+            return slopes_of(theta, self._packed[0], entries)
+        shape = len(entries), len(self.data.outputs)
         J, by_scale = np.zeros((*shape, self.data.rows)), np.zeros(shape)
         for packed, own, span in zip(self._packed, self._own, self.data.spans, strict=True):
             used = np.flatnonzero(own[entries])
-            part, scales = np.empty((len(used), *packed[-1].shape)), by_scale[used]
-            k.slopes(theta, packed, entries[used], part, scales)
-            J[used, :, span] = part
+            J[used, :, span], scales = slopes_of(theta, packed, entries[used])
             by_scale[used] += scales
         return J, by_scale
 
@@ -107,6 +114,22 @@ class Records:
     @cached_property
     def _rounding(self) -> Vector:
         return 1e-20 * self.data.rows * np.square(self.data.output_moments[1])
+
+    def log_information(self, theta: Vector) -> float:
+        """Return log det of the information on each output's level and on a factor of its response,
+        for innovations of unit variance. A drift's level has that of its first measurement."""
+        grams = np.zeros((len(self.data.outputs), 2, 2))
+        for packed, one in zip(self._packed, self.each, strict=True):
+            k.simulate(theta, packed, k.EVERY_BLOCK, response := np.empty(one.y.shape))
+            response -= self.data.output_moments[0][:, None]
+            for gram, places, y, own in zip(grams, self.model.noises, one.y, response, strict=True):
+                signals = np.array([np.ones(len(y)), own])
+                for signal in signals:
+                    whiten(theta, places, self.model.sample_time, one.times, y, signal, _NO_TRAIL)
+                gram += signals @ signals.T
+        grams[self.model.noises[:, DRIFT] >= 0, 0, 0] = 1.0
+        grams[:, 1, 1] += self._rounding + 1e-12 * grams[:, 1, 1]
+        return float(np.linalg.slogdet(grams)[1].sum())
 
     def solved(self, theta: Vector, entries: Indices) -> Vector:
         """Return θ with the least-squares values of `entries`, in which the outputs are linear."""

@@ -1,6 +1,10 @@
 """The structures that a model in continuous time leaves open: their fits, and their scores.
 
 The score is that of `output`. A dead time costs what a delay does there, and no more.
+
+After a step, a fitted level and gain take up much of a drift, and what is left looks stationary.
+BIC then prefers a noise under which they seem far too well known. So where noises are compared,
+those two are integrated out by Laplace's method, as in restricted likelihood (Harville, 1977).
 """
 
 from collections.abc import Iterator, Mapping
@@ -81,9 +85,13 @@ def full_names(parameters: Parameters, data: Data) -> Iterator[str]:
 
 
 class Trials:
-    """`found` has the best fit of each structure of `model` that has been tried on `data`."""
+    """`found` has the best fit of each structure of `model` that has been tried on `data`.
 
-    def __init__(self, model: ContinuousSpec, data: Data) -> None:
+    Scores that are `restricted` cannot be compared with those of other families.
+    """
+
+    def __init__(self, model: ContinuousSpec, data: Data, restricted: bool = True) -> None:
+        self._restricted = restricted
         self.model, self.data, self.options = model, data, model.options(data)
         late = any(
             np.ptp(one.u[_EARLY:], axis=0).any() for one in data.experiments if len(one) > _EARLY
@@ -152,6 +160,8 @@ class Trials:
         deviance = max(-2 * fitted.log_likelihood, float(family.records.counts @ floors))
         if fitted.conditioned:
             deviance += self._own_past[~family.records.predicted].sum()
+        if self._restricted and family.noise_shape.any():
+            deviance += self._restriction(family, theta)
         dead_times = theta[family.entries("dead_time") & problem.parameters.free]
         poles = family.continuous(theta[None]).poles()[0]
         poles = np.exp(poles[poles != 0] * data.sample_time)
@@ -160,3 +170,14 @@ class Trials:
         delays = (1 + round(dead_time / data.sample_time) for dead_time in dead_times)
         price = sum(map(delay_price, delays)) + _PAIR_PRICE * family.entries("omega").sum()
         return float(deviance + np.log(data.observations) * size + price)
+
+    def _restriction(self, family: Continuous, theta: Vector) -> float:
+        """Return what integrating adds to the score, beyond what it would under white noise. The
+        level of a drift is then a parameter like any other, which its first measurement gives."""
+        records, variances = family.records, theta[family.entries("noise_variance")]
+        added = records.log_information(theta) - records.with_white_noise().log_information(theta)
+        firsts = records.with_white_noise().predicted & ~records.predicted
+        for i in np.flatnonzero(firsts.any(axis=1)):
+            added += np.log(2 * np.pi * variances[i] * self.data.observations)
+            added -= self._own_past[i, firsts[i].argmax()]
+        return added

@@ -38,7 +38,7 @@ def prefer_process(
     if not data.inputs or len({winner.model.steady for winner in winners}) > 1:
         return
     for output, winner in zip(outputs, winners, strict=True):
-        trials = Trials(_PROCESS, output.data)
+        trials = Trials(_PROCESS, output.data, restricted=False)
         for choices, values in _translations(output.data, winner.model):
             trial = yield from trials.add(choices, values)
             if trial is not None and trial.score - CREDIT < winner.score:

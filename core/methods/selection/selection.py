@@ -20,6 +20,7 @@ from core.methods.selection.glitches import input_glitches
 from core.methods.selection.orders import search_orders
 from core.methods.selection.output import ZERO, Output, Trial
 from core.methods.selection.plan import Plan, together
+from core.methods.selection.process_rival import at_own_times, prefer_process
 from core.methods.selection.ranking import Ranking, rank
 from core.methods.selection.simulators import CrossValidation, Simulator
 from core.methods.stages import Findings
@@ -43,6 +44,8 @@ def select(problem: Problem) -> Plan[Findings | None]:
         model = StateSpaceSpec(type="state_space", order="auto")
         model = model.settled(problem.data, problem.method, None)
         return (yield from search_orders(problem.with_model(model)))
+    if isinstance(model, AutoSpec) and problem.data.uneven:
+        return (yield from at_own_times(problem))
     if not isinstance(model, AutoSpec | PolynomialSpec):
         return (yield from search_orders(problem))
     problem, glitches = problem.original, np.zeros(problem.original.data.u.shape, bool)
@@ -60,8 +63,11 @@ def select(problem: Problem) -> Plan[Findings | None]:
     outputs = [one.without(r.held | r.outliers).levelled(r.steps) for one, r in pairs]
     choice = _Choice(problem, outputs, rankings)
     findings = choice.findings(glitches)
+    champion = findings.chosen
     if isinstance(model, AutoSpec) and isinstance(problem.method, PeSpec) and focus == "prediction":
         yield from choice.reconsider(findings)
+    if isinstance(model, AutoSpec) and findings.chosen is champion and focus == "prediction":
+        yield from prefer_process(problem.data, outputs, rankings, findings)
     return findings
 
 
