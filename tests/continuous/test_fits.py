@@ -221,3 +221,31 @@ def test_over_http_the_tclab_step_as_saved_has_its_textbook_model(service, recor
     result = service.run({"data": part, "model": PROCESS | {"lags": 1}})
     found = [result["parameters"][name]["value"] for name in ("gain", "tau1", "dead_time")]
     assert found == pytest.approx([0.69, 146, 19], rel=0.05)
+
+
+def test_clean_data_give_the_simplest_model_exactly(local):
+    t = np.arange(200.0)
+    columns = {"u": 1.0 * (t >= 20), "y": lagged(t, 1.0 * (t >= 20), 2, [25], 6.4)}
+    for model in (PROCESS, {"type": "auto"}):
+        result = local.run({"data": data(local, columns), "model": model})
+        assert result.model.lags == 1 and not result.model.integrate_noise
+        assert result.parameters["dead_time"].value == pytest.approx(6.4)
+
+
+def test_needless_poles_of_a_transfer_function_are_told(local):
+    rng, t = np.random.default_rng(14), np.arange(300.0)
+    u = switching(rng, 300, 20)
+    job = {"data": data(local, {"u": u, "y": lagged(t, u, 2, [9], 0) + 0.1 * rng.normal(size=300)})}
+    for poles in (1, 3):
+        model = {"type": "transfer_function", "poles": poles, "zeros": poles - 1}
+        codes = [warning.code for warning in local.run(job | {"model": model}).warnings]
+        assert ("pole_zero_cancellation" in codes) == (poles == 3)
+
+
+def test_a_drift_is_not_taken_for_a_disturbance_that_a_step_hides(local):
+    rng, drifting = np.random.default_rng(15), 0
+    for _ in range(8):
+        columns, truth = random_step_test(rng, "drifting")
+        model = PROCESS | {"lags": 1 + ("tau2" in truth), "initial_state": "steady"}
+        drifting += local.run({"data": data(local, columns), "model": model}).model.integrate_noise
+    assert drifting >= 6

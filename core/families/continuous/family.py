@@ -33,6 +33,8 @@ from core.systems.rest import AtRest
 LINEAR = 1e4
 # A disturbance's time constant lies between this share of a row and so many times the record.
 _BRIEFEST, _LONGEST = 0.1, 10.0
+# A drift_share is at least this over the number of rows, where it moves no estimate.
+_SLIGHTEST = 0.3
 _LEVELS = ("offset", "rest_output")
 
 
@@ -165,7 +167,9 @@ class Continuous(Linear, WithPriors, Replicated):
     def own_limits(self) -> dict[str, tuple[float, float]]:
         """Return the ranges beyond which the rows cannot tell one value from the next."""
         times = _BRIEFEST * self.data.sample_time, _LONGEST * self.duration
-        return {"noise_time": times, "dead_time": (0.0, self.duration)}
+        # The likelihood depends on the square of a slight drift, so at 0 it has no slope.
+        drifts = _SLIGHTEST * self.data.sample_time / self.duration, 1.0
+        return {"noise_time": times, "drift_share": drifts, "dead_time": (0.0, self.duration)}
 
     @cached_property
     def search_limits(self) -> Matrix:

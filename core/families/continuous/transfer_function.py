@@ -9,12 +9,17 @@ from core.arrays import Mask, Vector
 from core.families.continuous.channels import ByChannel, Scan, signed
 from core.families.continuous.family import LINEAR
 from core.families.continuous.instruments import Channel
-from core.schema.models.continuous import ABSENT, Block
+from core.schema.models.continuous import ABSENT, Block, channels
+from core.schema.results import Message
 from core.systems.plants import Complex
+from core.uncertainty.propagation import Uncertainty
+from core.wording import listed
 
 # The bandwidths of the first filters fall by this factor, from the rows' rate to that of a tenth of
 # the record.
 _RATIO, _SLOWEST = 5.0, 10.0
+# A pole is needless if a0 has this relative error, and the gain under this share of that.
+_UNPLACED, _GAIN_KNOWN = 0.5, 0.2
 
 
 def numerator_of(block: Block) -> list[int]:
@@ -85,6 +90,22 @@ class TransferFunction(ByChannel):
             dead_time = theta[block.places[-1]] * rng.uniform(0.0, 1.5)
             self._put(moved, block, Channel(poles, dead_time, np.ones(1)))
         return moved
+
+    def checks(self, uncertainty: Uncertainty) -> list[Message]:
+        """A pole that a zero cancels, or that is too fast to show, could lie anywhere. It moves a0
+        and b0 by a common factor, and leaves their ratio, the gain, as it is."""
+        needless = []
+        for name, block in zip(channels(self.data), self.blocks, strict=True):
+            lowest = [numerator_of(block)[0], denominator_of(block)[0]]
+            if uncertainty.theta[lowest].all():
+                top, bottom = uncertainty.factor[lowest] / uncertainty.theta[lowest, None]
+                common, ratio = np.linalg.norm(bottom), np.linalg.norm(top - bottom)
+                needless += [name] * bool(common > max(_UNPLACED, ratio / _GAIN_KNOWN))
+        message = (
+            f"The data do not place every pole of {listed(needless)}: a zero cancels one, or it is "
+            "too fast to show. Use fewer poles, or leave them to be chosen."
+        )
+        return [Message(code="pole_zero_cancellation", message=message)] if needless else []
 
     def _text(self, theta: Vector, block: Block) -> str:
         def terms(coefficients: Vector) -> str:

@@ -48,9 +48,19 @@ def _improve(trials: Trials, asked: set[tuple[Option, ...]], fields: Container[s
     last = None
     while trials.found and (best := trials.ranked[0]) is not last:
         for choices, values in _neighbours(trials, last := best, fields):
-            if (key := tuple(choices.values())) not in asked:
+            # A simpler noise is tried again from here, since its first start was a worse plant.
+            simpler = all(
+                choice[0] in NOISE_FIELDS and not value
+                for choice, value in choices.items() - best.choices.items()
+            )
+            if (key := tuple(choices.values())) not in asked or (simpler and _is_idle(best)):
                 asked.add(key)
                 yield from trials.add(choices, values)
+
+
+def _is_idle(trial: Trial) -> bool:
+    """Whether a disturbance has ended with no share of the noise."""
+    return any(name.startswith("noise_share") and not x for name, x in trial.values.items())
 
 
 def _ladder(trials: Trials, from_first: bool = False) -> Plan[None]:

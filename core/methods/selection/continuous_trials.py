@@ -157,10 +157,11 @@ class Trials:
         family, data, theta = family_for(problem), self.data, fitted.theta
         assert isinstance(family, Continuous)
         floors = [least_deviance(data.of_output(i)) for i in range(len(data.outputs))]
-        deviance = max(-2 * fitted.log_likelihood, float(family.records.counts @ floors))
+        rounding = float(family.records.counts @ floors)
+        deviance = max(-2 * fitted.log_likelihood, rounding)
         if fitted.conditioned:
             deviance += self._own_past[~family.records.predicted].sum()
-        if self._restricted and family.noise_shape.any():
+        if self._restricted and family.noise_shape.any() and -2 * fitted.log_likelihood > rounding:
             deviance += self._restriction(family, theta)
         dead_times = theta[family.entries("dead_time") & problem.parameters.free]
         poles = family.continuous(theta[None]).poles()[0]

@@ -187,6 +187,10 @@ class Output:
         """Return that of the innovations."""
         return float(trial.fitted.theta[self.posed(trial).parameters.slices["noise_variance"]][0])
 
+    def fits_exactly(self, trial: Trial) -> bool:
+        """Whether it leaves only rounding, whose pattern means nothing."""
+        return bool(2 * np.pi * np.e * self.variance(trial) < np.exp(least_deviance(self.data)))
+
     def innovations(self, trial: Trial) -> Vector:
         """Return the standardised one-step errors by row, NaN where there is none."""
         problem = self.posed(trial)

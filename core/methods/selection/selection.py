@@ -112,6 +112,8 @@ class _Choice:
         # With white noise, a model's predictions are its simulation, which the BIC has judged.
         if not any(r.wrong or r.trials[0].model.predicts_from_outputs for r in rankings):
             return
+        if all(map(Output.fits_exactly, self._outputs, self._best)):
+            return
         data = self._problem.with_selection(selection).data
         contest = CrossValidation(data, any(ranking.looped for ranking in rankings))
         if contest.has_rows:
