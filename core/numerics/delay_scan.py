@@ -93,7 +93,7 @@ def scan(inputs: Sequence[Vector], outputs: Sequence[Vector], whitening: Filter)
             x = _lagged(driven, poles[some])
             products[some, :count] += irfft(spectrum * rfft(x, size).conj(), size)[:, 1 : count + 1]
             _add_energies(x, energies[some], count)
-        total, rows = total + target @ target, rows + len(u)
+        total, rows = total + float(target @ target), rows + len(u)
     seen = energies > 1e-9 * energies.max(axis=1, keepdims=True)
     shares = np.where(seen, products**2 / np.where(seen, energies, 1.0), 0.0) / max(total, 1e-300)
     best = shares.argmax(axis=0)

@@ -22,8 +22,8 @@ def test_one_command_takes_a_file_to_a_controller(sysid, tmp_path):
     both = json.loads(done.stdout)
     found, s = both["tune"]["controller"], 1j * np.geomspace(1e-3, 1.5, 1000)
     assert both["fit"]["derived"]["pole[0].time_constant"]["value"] == pytest.approx(TAU, rel=0.02)
-    # The heater's delay of two rows and the hold make 5 s.
-    L = found["kp"] * (1 + 1 / (found["ti"] * s)) * GAIN * np.exp(-5 * s) / (TAU * s + 1)
+    # A process model is chosen, whose margins are continuous. Its dead time is two rows, or 4 s.
+    L = found["kp"] * (1 + 1 / (found["ti"] * s)) * GAIN * np.exp(-4 * s) / (TAU * s + 1)
     assert 1.22 < np.abs(1 / (1 + L)).max() < 1.38
     assert sysid(*FIT, "--tune", "pd").returncode == 2
 

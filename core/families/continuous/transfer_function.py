@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 import numpy as np
+from numpy.polynomial import Polynomial
 
 from core.arrays import Mask, Vector
 from core.families.continuous.channels import ByChannel, Scan, signed
@@ -18,8 +19,9 @@ from core.wording import listed
 # The bandwidths of the first filters fall by this factor, from the rows' rate to that of a tenth of
 # the record.
 _RATIO, _SLOWEST = 5.0, 10.0
-# A pole is needless if a0 has this relative error, and the gain under this share of that.
-_UNPLACED, _GAIN_KNOWN = 0.5, 0.2
+# A numerator may be zero if it has this relative error. A needless pair picks the strongest of many
+# frequencies in the noise, so four standard errors are allowed.
+_DOUBT = 0.25
 
 
 def numerator_of(block: Block) -> list[int]:
@@ -91,19 +93,27 @@ class TransferFunction(ByChannel):
             self._put(moved, block, Channel(poles, dead_time, np.ones(1)))
         return moved
 
+    def _has_needless_pole(self, uncertainty: Uncertainty, block: Block) -> bool:
+        """Whether the numerator B may be zero at a pole p. A change of the coefficients moves B(p)
+        by dB(p) - B'(p) dA(p)/A'(p)."""
+        (theta, factor), top = (uncertainty.theta, uncertainty.factor), numerator_of(block)
+        B, A = Polynomial(theta[top]), Polynomial([*theta[denominator_of(block)], 1.0])
+        poles = self._poles(theta, block)
+        powers = np.vander(poles, block.states + 1, increasing=True)
+        moves = powers[:, :-1] @ factor[denominator_of(block)] / -A.deriv()(poles)[:, None]
+        changes = powers[:, : len(top)] @ factor[top] + B.deriv()(poles)[:, None] * moves
+        return bool((np.linalg.norm((changes / B(poles)[:, None]).real, axis=1) > _DOUBT).any())
+
     def checks(self, uncertainty: Uncertainty) -> list[Message]:
-        """A pole that a zero cancels, or that is too fast to show, could lie anywhere. It moves a0
-        and b0 by a common factor, and leaves their ratio, the gain, as it is."""
-        needless = []
-        for name, block in zip(channels(self.data), self.blocks, strict=True):
-            lowest = [numerator_of(block)[0], denominator_of(block)[0]]
-            if uncertainty.theta[lowest].all():
-                top, bottom = uncertainty.factor[lowest] / uncertainty.theta[lowest, None]
-                common, ratio = np.linalg.norm(bottom), np.linalg.norm(top - bottom)
-                needless += [name] * bool(common > max(_UNPLACED, ratio / _GAIN_KNOWN))
+        pairs = zip(channels(self.data), self.blocks, strict=True)
+        needless = [
+            name
+            for name, block in pairs
+            if block.states > 1 and self._has_needless_pole(uncertainty, block)
+        ]
         message = (
-            f"The data do not place every pole of {listed(needless)}: a zero cancels one, or it is "
-            "too fast to show. Use fewer poles, or leave them to be chosen."
+            f"In {listed(needless)} the data cannot tell a pole from one that a zero cancels, or "
+            "that is too fast to show. Use fewer poles, or leave them to be chosen."
         )
         return [Message(code="pole_zero_cancellation", message=message)] if needless else []
 
