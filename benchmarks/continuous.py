@@ -1,7 +1,8 @@
 """The accuracy of the models in continuous time, and how their time grows with the rows.
 
 rao_garnier: their benchmark at 10 dB. An optimum is global if its errors are no larger than those
-of the true system. Spreads are over the Cramér-Rao bound, for a known start and no offset.
+of the true system. Spreads are over the Cramér-Rao bound, for a known start and no offset;
+beside them are those that an efficient estimator has on the same draws of the noise.
 steps: random plants of one or two lags, each stepped once, with `lags` given and all else left to
 the default. scaling: processor time for a default process model of two lags.
 Jobs go over HTTP, or with --local through `core`.
@@ -29,30 +30,30 @@ def seconds(result):
     return result["timing"]["compute_seconds"] + result["timing"]["summary_seconds"]
 
 
+def sensitivities(truth):
+    def slope(name):
+        up, down = (plants.rao_garnier(truth | {name: truth[name] * f})[1] for f in (1.001, 0.999))
+        return (up - down) / (0.002 * truth[name])
+
+    return np.array([slope(name) for name in truth])
+
+
 def rao_garnier(runner, args):
     truth, (u, clean) = plants.RAO_GARNIER, plants.rao_garnier()
     size, model = clean.std() / np.sqrt(10), {"type": "transfer_function", "poles": 4, "zeros": 1}
-    moved = (
-        [plants.rao_garnier(truth | {k: v * f})[1] for f in (1.001, 0.999)]
-        for k, v in truth.items()
-    )
-    J = np.array(
-        [(up - down) / (0.002 * v) for (up, down), v in zip(moved, truth.values(), strict=True)]
-    )
-    bound, rng, rows = (
-        size * np.sqrt(np.linalg.inv(J @ J.T).diagonal()),
-        np.random.default_rng(args.seed),
-        [],
-    )
+    J, rng, rows, errors = sensitivities(truth), np.random.default_rng(args.seed), [], []
     for _ in range(args.records):
         noise = size * rng.standard_normal(len(u))
         result = fit(runner, {"u": u, "y": clean + noise}, model, 0.01)
         reached = result["fit"]["estimation"]["y"]["simulation_rmse"] <= np.sqrt(np.mean(noise**2))
-        rows.append([reached, seconds(result), *(result["parameters"][k]["value"] for k in truth)])
-    rows = np.array(rows)
-    spreads = np.sqrt(np.mean((rows[:, 2:] - list(truth.values())) ** 2, axis=0)) / bound
-    line = [f"{rows[:, 0].sum():.0f} of {len(rows)}", float(np.median(rows[:, 1])), *spreads]
-    harness.table(["global", "seconds", *truth], [line])
+        rows.append([reached, seconds(result)])
+        own = [result["parameters"][name]["value"] - value for name, value in truth.items()]
+        errors.append([own, np.linalg.solve(J @ J.T, J @ noise)])
+    bound = size * np.sqrt(np.linalg.inv(J @ J.T).diagonal())
+    (own, ideal), rows = np.sqrt(np.mean(np.square(errors), axis=0)) / bound, np.array(rows)
+    reached, median = f"{rows[:, 0].sum():.0f} of {len(rows)}", float(np.median(rows[:, 1]))
+    lines = [["sysid", reached, median, *own], ["efficient", None, None, *ideal]]
+    harness.table(["", "global", "seconds", *truth], lines)
 
 
 def steps(runner, args):

@@ -12,7 +12,13 @@ from core.errors import SpecError
 from core.families.continuous import innovations as k
 from core.families.continuous import noise as n
 from core.families.continuous.disturbance import disturbance
-from core.families.continuous.records import record, regress, rows_within
+from core.families.continuous.records import (
+    record,
+    regress,
+    rows_within,
+    slopes_of,
+    with_white_noise,
+)
 from core.systems.dynamics import Track
 from core.systems.rest import SLOW, AtRest, Resting
 from core.systems.start_doubt import fitting_error
@@ -202,7 +208,7 @@ class ContinuousDynamics:
         )
         one = self._record(experiment, point, before, first_rows)
         theta, out = np.r_[self.theta, start], np.empty(one.y.shape)
-        white = model._replace(noises=np.full(model.noises.shape, -1, np.int64))
+        white = with_white_noise(model)
         stages = [(fits, white)]
         if whitened and fits[:states].any():
             stages = [(fits, model), (fits & (np.arange(len(fits)) >= states), white)]
@@ -213,9 +219,8 @@ class ContinuousDynamics:
             limits[size:, 2] = self.family.start_sizes / k.STEP
             packed = (*noise._replace(owners=owners, limits=limits), *one)
             entries = size + np.flatnonzero(moving)
-            J, scales = np.empty((len(entries), *out.shape)), np.empty((len(entries), len(out)))
-            k.slopes(theta, packed, entries, J, scales)
-            k.innovations(theta, packed, out, scales[0])
+            J = slopes_of(theta, packed, entries)[0]
+            k.innovations(theta, packed, out, np.empty(len(out)))
             weights = np.where(self._variances > 0, self._variances, 1.0)[:, None] ** -0.5
             theta[entries] -= regress((J * weights).reshape(len(J), -1), (out * weights).ravel())
         k.simulate(theta, (*model, *one), k.EVERY_BLOCK, out)
