@@ -168,7 +168,7 @@ class Timing(Part):
 class Sampling(Part):
     """What an MCMC job ran. Counts of iterations and draws are for each chain."""
 
-    sampler: Literal["metropolis", "gibbs", "nuts", "pmmh", "pgas", "smc"]
+    sampler: Literal["metropolis", "gibbs", "nuts", "pmmh", "pgas", "smc", "direct"]
     chains: int
     warmup: int
     draws: int

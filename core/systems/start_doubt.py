@@ -12,8 +12,9 @@ import numpy as np
 from scipy.linalg import solve_discrete_lyapunov
 
 from core.arrays import Array, Matrix, Vector
-from core.numerics.kalman.filter import adjoint_means, filter_means
+from core.numerics.kalman.filter import RANK_FLOOR, adjoint_means, filter_means
 from core.numerics.kalman.smoother import Matrices, constant_gains
+from core.numerics.signals import semidefinite_factor
 
 # The rows at which a response is first looked at, and the share of its peak at which it is over.
 _FIRST_ROWS, _DECAYED = 256, 1e-6
@@ -85,15 +86,18 @@ def _covariance(model: Matrices, loads: Array) -> Matrix:
     """Return that of the sums Σ loads[t, :, j]' v[t], for the disturbance v at the outputs."""
     (rows, p, count), n = loads.shape, model.G.shape[2]
     gains, states = constant_gains(np.zeros((n, p)), rows), np.zeros((rows + 1, n))
-    pulls, first = np.empty((count, rows, n + p)), np.empty((count, n))
+    # A constant noise often has a far lower rank than the states' number.
+    root = semidefinite_factor(model.noise[0], RANK_FLOOR)
+    root, left, right, first = root[:, root.any(axis=0)], [], [], np.empty((count, n))
     for j in range(count):
-        pulls[j], first[j] = adjoint_means(model.G, gains, states, loads[:, :, j].copy())
-    total = first @ model.covariance @ first.T
-    for j, pull in enumerate(pulls):
-        constant = len(model.noise) == 1
-        pushed = pull @ model.noise[0] if constant else np.einsum("ti,tij->tj", pull, model.noise)
-        total[j] += pulls.reshape(count, rows * (n + p)) @ pushed.ravel()
-    return np.asarray(total)
+        pull, first[j] = adjoint_means(model.G, gains, states, loads[:, :, j].copy())
+        if len(model.noise) == 1:
+            pull = pushed = pull @ root
+        else:
+            pushed = np.einsum("ti,tij->tj", pull, model.noise)
+        left.append(pull.ravel())
+        right.append(pushed.ravel())
+    return np.asarray(first @ model.covariance @ first.T + np.inner(left, right))
 
 
 def running_noise(model: Matrices, states: slice, rows: int) -> tuple[Matrix, Matrix]:

@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 from scipy.optimize import brentq, minimize_scalar
 from scipy.signal import lfilter
-from scipy.stats import chi2
+from scipy.stats import chi2, multivariate_normal
 
 from core.errors import SpecError
 from core.local import Local
+from tests.checks.test_posterior_states import LEVEL, NILE
 
 ROWS = 40
 U, E = np.random.default_rng(1).standard_normal((2, ROWS))
@@ -167,3 +168,19 @@ def test_a_dead_time_is_profiled_on_the_same_rows_throughout(local):
     assert np.ptp(np.ceil(found.values)) >= 2 and found.ends == ("closed", "closed")
     assert "better_optimum" not in {warning.code for warning in result.warnings}
     np.testing.assert_allclose(found.interval, result.parameters["dead_time"].interval, atol=0.15)
+
+
+@pytest.mark.parametrize("names", [["sr"], ["sq", "sr"]])
+def test_a_ridge_that_overtakes_the_first_is_found(local, names):
+    """The best level is a constant, but with less sensor noise a wandering one does better."""
+    steps = np.minimum.outer(np.arange(len(NILE)), np.arange(len(NILE)))
+
+    def by_sensor(sr):
+        covariances = (500**2 + sq**2 * steps + sr**2 * np.eye(30) for sq in range(1, 200, 5))
+        return max(multivariate_normal.logpdf(NILE - 1000, cov=one) for one in covariances)
+
+    result = run(local, {"y": NILE}, LEVEL, parameters=names)
+    found = result.profiles["sr"]
+    assert result.parameters["sq"].value < 1e-3
+    assert by_sensor(found.interval[0]) == pytest.approx(found.threshold, abs=0.02)
+    np.testing.assert_allclose(found.log_likelihood, [*map(by_sensor, found.values)], atol=0.03)

@@ -6,6 +6,7 @@ from scipy.signal import lfilter
 from scipy.stats import norm
 
 from core.families import family_for
+from core.jobs.predictive import predictive
 from core.local import Local
 from core.methods.replicas import replicas_of
 from core.problem.resolve import resolve
@@ -162,3 +163,17 @@ def test_a_disturbance_at_uneven_times_has_its_own_covariance(local):
     drawn = np.array([replicas.outputs(theta, rng)[:, 0] for _ in range(1000)])
     neighbours = np.cov(drawn.T).diagonal(1) / np.exp(-np.diff(times) / 4)
     assert neighbours.mean() == pytest.approx(drawn.var(axis=0).mean() - 0.04, rel=0.04)
+
+
+def test_rows_with_random_effects_are_those_of_each_drawn_effect(local):
+    priors = {
+        "level": {"by_experiment": True, "prior": "normal(mu, 2)"},
+        "mu": {"prior": "normal(0, 9)"},
+    }
+    model = {"type": "equations", "parameters": priors, "outputs": {"y": "normal(level, 1)"}}
+    data = [{"dataset": local.upload({"y": y}), "outputs": ["y"]} for y in Y.reshape(3, -1)]
+    local.run(job := {"data": data, "model": model, "method": {"type": "mcmc", "draws": 20}})
+    found = predictive(local.last_job, JobSpec.model_validate(job), local, None, range(3, 20, 4))
+    draws = local.fit(local.last_job).draws
+    levels = np.stack([draws.column(f"level[{i}]")[:, 3::4] for i in range(3)], axis=2)
+    np.testing.assert_allclose(found[0].values, norm.logpdf(Y, levels.repeat(ROWS // 3, axis=2)))

@@ -6,6 +6,7 @@ from typing import Any
 
 from core.errors import SpecError
 from core.forms.bayesian import Bayesian, Likelihood, SampledParameters
+from core.methods.mcmc.direct import Direct
 from core.methods.mcmc.folding import Folded, Mode
 from core.methods.mcmc.gibbs import Gibbs
 from core.methods.mcmc.metropolis import Metropolis
@@ -68,6 +69,10 @@ class SamplerFactory:
             return ["pmmh"]
         if spec.proposal is not None or (spec.target_acceptance or 1) < 0.6:
             return ["metropolis" if self.offered("metropolis") else "pmmh"]
+        plain = not (self._has_covariances or self.sampled.limited)
+        if spec.prior_only and plain and spec.target_acceptance is None:
+            # Where few draws are stable, trajectories too would soon end at that limit.
+            return ["direct" if self.offered("direct") else "metropolis"]
         names = self.model.preferred(self.sampled.theta)
         if self.modes and self.model.exact(self.sampled.theta) is None:
             # A sampler that draws the states cannot take them along to another mode.
@@ -124,6 +129,9 @@ class SamplerFactory:
             if target is None:
                 return None
             return Nuts(self._folded(target) if target.likelihood.has_mode else target, acceptance)
+        if name == "direct":
+            target = self.target(model.exact(theta))
+            return direct if target and (direct := Direct(target)).is_practical else None
         if name == "smc":
             exact = model.exact(theta)
             if exact is None or len(exact.hidden):

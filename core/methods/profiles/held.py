@@ -38,9 +38,10 @@ class Held:
 
     def __init__(self, problem: Problem, entry: int, theta: Vector) -> None:
         layout = problem.parameters
-        self.theta = theta = np.where(layout.free, theta.clip(layout.lower, layout.upper), theta)[
-            layout.mirror
-        ]
+        # A start is reflected in its bounds: on one, a spread would have no slope to leave it by.
+        inside = theta.clip(layout.lower, layout.upper)
+        inside = (2 * inside - theta).clip(layout.lower, layout.upper)
+        self.theta = theta = np.where(layout.free, inside, theta)[layout.mirror]
         others = np.flatnonzero(layout.free & (layout.mirror != entry))
         if (walls := layout.starting_from(theta).enclosure(others)) is not None:
             theta[others] = walls.repaired(theta[others])

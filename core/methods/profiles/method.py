@@ -27,21 +27,26 @@ from core.state import State
 _ROUNDS = 4
 # With no standard error to go by, the first step is this share of the parameter's size.
 _BLIND_STEP = 0.05
+# An entry has vanished into a bound at this share of its range, or of the outputs' size.
+_VANISHED = 1e-6
+# An interval's end is fitted again from starts so many standard errors away in every entry.
+_NUDGES = (2.0, -2.0, 5.0)
 # A walk of the usual length, for the progress.
-_USUAL_FITS = 9
+_USUAL_FITS = 11
 
 
 @dataclass(frozen=True)
 class Tracing(State):
     """One parameter's branch: a fit at the `optimum` itself, then the walks down and up.
 
-    `step` is the length of their first steps. `fit` is the state of the fit under way, which began
-    at the next of the walk's starts after so many had `failed`.
+    `step` is the length of their first steps, and `nudges` are those of a `Side`. `fit` is the
+    state of the fit under way, which began at the next of the walk's starts after so many `failed`.
     """
 
     entry: int
     optimum: Vector
     step: float
+    nudges: Matrix
     walks: tuple[Walk, ...] = ()
     fit: Any = None
     failed: int = 0
@@ -51,7 +56,8 @@ class Tracing(State):
 class Leading(State):
     """`fit` is the estimator's state: from the job's own start, or from a profile's `better` θ.
 
-    `heights` are the log-likelihoods at the optimum of each round, and `traced` the last profiles.
+    `heights` are the log-likelihoods at the optimum of each round, and `traced` the last profiles,
+    which have been `compared` with each other.
     """
 
     fit: Any
@@ -59,6 +65,7 @@ class Leading(State):
     heights: tuple[float, ...] = ()
     tracing: bool = False
     traced: tuple[Tracing, ...] = ()
+    compared: bool = False
 
 
 @dataclass(frozen=True)
@@ -101,9 +108,9 @@ class Profiles(Method[ProfileState]):
         if isinstance(state, Searching):
             step = self.estimator.step(state.fit, context)
             return Step(Searching(step.state), step.progress, step.done)
-        return self._climbed(state, self._climber(state).step(state.fit, context))
+        return self._climbed(state, self._climber(state).step(state.fit, context), context)
 
-    def _climbed(self, state: Leading, step: Step[Any]) -> Step[ProfileState]:
+    def _climbed(self, state: Leading, step: Step[Any], context: Context) -> Step[ProfileState]:
         state, progress = replace(state, fit=step.state), Progress(phase="optimum")
         if not step.done:
             return Step(state, progress, branches=[*map(Searching, step.branches)])
@@ -115,9 +122,22 @@ class Profiles(Method[ProfileState]):
         # Unless they are asked for, entries that depend on a free basis would only waste time.
         arbitrary = estimate.undetermined & (estimate.free_basis and self._spec.parameters is None)
         entries = [entry for entry in self._entries if not arbitrary[entry]] or self._entries
-        branches = [Tracing(entry, top.theta, float(steps[entry])) for entry in entries]
+        nudges = self._nudges(top.theta, errors, context.rng())
+        branches = [Tracing(entry, top.theta, float(steps[entry]), nudges) for entry in entries]
         state = replace(state, heights=(*state.heights, top.log_likelihood), tracing=True)
-        return Step(replace(state, traced=()), Progress(phase="profiles"), branches=branches)
+        state = replace(state, traced=(), compared=False)
+        return Step(state, Progress(phase="profiles"), branches=branches)
+
+    def _nudges(self, theta: Vector, errors: Vector, rng: np.random.Generator) -> Matrix:
+        """An entry that has vanished into a bound may have no standard error to go by."""
+        layout = self.problem.parameters
+        size = np.minimum(layout.upper - layout.lower, self.problem.data.output_moments[1].min())
+        gap = np.minimum(theta - layout.lower, layout.upper - theta)
+        stuck = layout.free & (gap < _VANISHED * size) & (errors < _VANISHED * size)
+        signs = rng.choice([-1.0, 1.0], (2, len(theta)))[[0, 0, 1]]
+        return np.asarray(
+            np.array(_NUDGES)[:, None] * signs * np.where(stuck, _BLIND_STEP * size, errors)
+        )
 
     def join(
         self,
@@ -129,28 +149,44 @@ class Profiles(Method[ProfileState]):
         assert isinstance(state, Leading)
         if not state.tracing:
             fits = [branch.fit for branch in branches]
-            return self._climbed(state, self.estimator.join(state.fit, fits, draws, context))
+            return self._climbed(
+                state, self.estimator.join(state.fit, fits, draws, context), context
+            )
         traced = tuple(branch for branch in branches if isinstance(branch, Tracing))
         state = replace(state, traced=traced)
         better = report.higher_point([one.walks for one in traced], state.heights[-1])
         again = len(state.heights) < _ROUNDS and context.seconds < self._spec.max_seconds
+        if better is None and again and not state.compared:
+            doubted = [self._doubted(one, state) for one in traced]
+            if not all(walk.done for one in doubted for walk in one.walks):
+                return Step(
+                    replace(state, compared=True), Progress(phase="profiles"), branches=doubted
+                )
         if better is None or not again:
             return Step(state, Progress(fraction=1.0), done=True)
         state = replace(state, better=better.theta, tracing=False)
         fit = self._climber(state).init(replace(context, start=better.theta))
         return Step(replace(state, fit=fit), Progress(phase="optimum"))
 
+    def _doubted(self, one: Tracing, state: Leading) -> Tracing:
+        others = [p for own in state.traced if own is not one for w in own.walks for p in w.points]
+        pairs = zip(self._sides(one), one.walks, strict=True)
+        return replace(one, walks=tuple(s.doubted(w, others, state.heights[-1]) for s, w in pairs))
+
     def _sides(self, state: Tracing) -> list[Side]:
         layout, entry = self.problem.parameters, state.entry
         size = max(abs(float(state.optimum[entry])), state.step)
         quantile = float(ndtri((1 + self._spec.level) / 2))
         return [
-            Side(entry, float(end[entry]), size, quantile) for end in (layout.lower, layout.upper)
+            Side(entry, float(end[entry]), size, quantile, state.nudges)
+            for end in (layout.lower, layout.upper)
         ]
 
     def _trace(self, state: Tracing, context: Context) -> Step[ProfileState]:
         sides, walks = self._sides(state), list(state.walks)
-        going = next((i for i, walk in enumerate(walks) if walk.end is None), None)
+        going = next((i for i, walk in enumerate(walks) if not walk.done), None)
+        if walks and going is None:
+            return Step(state, Progress(fraction=1.0), done=True)
         starts = [state.optimum] if going is None else sides[going].starts(walks[going])
         state, point = self._fit(state, starts[state.failed], context)
         if state.fit is None and (point is not None or state.failed == len(starts)):
@@ -163,9 +199,9 @@ class Profiles(Method[ProfileState]):
                     state.entry, "cannot be held at its estimate.", "Leave it out of `parameters`."
                 )
             if context.seconds >= self._spec.max_seconds:
-                walks = [replace(walk, end=walk.end or "unfinished") for walk in walks]
+                walks = [replace(w, end=w.end or "unfinished", doubts=()) for w in walks]
             state = replace(state, walks=tuple(walks), failed=0)
-        shares = [1.0 if w.end else w.fits / (w.fits + _USUAL_FITS / 2) for w in state.walks]
+        shares = [1.0 if w.done else w.fits / (w.fits + _USUAL_FITS / 2) for w in state.walks]
         progress = Progress(fraction=sum(shares) / 2, phase="profiles")
         return Step(state, progress, done=progress.fraction == 1)
 

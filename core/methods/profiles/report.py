@@ -1,17 +1,15 @@
 """What a result says of the walks."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from core.families.base import Family
 from core.methods.profiles.held import likelihood_at
-from core.methods.profiles.walk import Point, Side, Walk
+from core.methods.profiles.walk import SAME, SURE, Point, Side, Walk
 from core.schema.results import Message, Profile
 from core.wording import listed
-
-# Optima that differ by less than this in log-likelihood, or by so many Monte Carlo errors, are one.
-_SAME, _SURE = 0.02, 4.0
 
 
 def higher_point(profiles: Sequence[Sequence[Walk]], top: float) -> Point | None:
@@ -21,8 +19,7 @@ def higher_point(profiles: Sequence[Sequence[Walk]], top: float) -> Point | None
         for walks in profiles
         for first, *later in (walk.points for walk in walks)
         for point in later
-        if point.log_likelihood - max(top, first.log_likelihood)
-        > _SAME + _SURE * np.hypot(point.error, first.error)
+        if point.is_above(replace(first, log_likelihood=max(top, first.log_likelihood)))
     ]
     return max(higher, key=lambda point: point.log_likelihood, default=None)
 
@@ -49,7 +46,9 @@ def about_optimum(
 ) -> Iterator[Message]:
     """`heights` are the optima that were profiled in turn; the last profiles may lead `higher`."""
     first = min(heights[0], _height_of_fit(family, heights[0]))
-    if (gain := heights[-1] - first) > _SAME:
+    # A posterior's mean is not meant to be an optimum.
+    sampled = family.problem.fit is not None and family.problem.fit.draws is not None
+    if (gain := heights[-1] - first) > SAME and not sampled:
         yield Message(
             code="better_optimum",
             message=f"The log-likelihood is {gain:.3g} higher at another optimum than where the "
@@ -72,26 +71,27 @@ def _height_of_fit(family: Family, reached: float) -> float:
     if problem.fit is None or problem.fit.draws or np.isnan(theta).any():
         return np.inf
     stated, error = problem.fit.result.log_likelihood, problem.fit.result.log_likelihood_mcse
-    same = _SAME + _SURE * np.sqrt(2) * (error or 0.0)
+    same = SAME + SURE * np.sqrt(2) * (error or 0.0)
     if stated is None or (stated := stated / problem.likelihood_scale) > reached - same:
         return np.inf
     return stated if abs(likelihood_at(family, theta).log_likelihood - stated) < same else np.inf
 
 
 def about_ends(profiles: Mapping[str, Profile]) -> Iterator[Message]:
-    sides: dict[str, list[str]] = {"open": [], "bound": [], "unfinished": []}
-    for name, one in profiles.items():
-        for end, side in zip(one.ends, ("below", "above"), strict=True):
-            sides.get(end, []).append(f"{name} from {side}")
-    if unlimited := sides["open"] + sides["bound"]:
+    def with_end(*kinds: str) -> str:
+        below, above = ([n for n, one in profiles.items() if one.ends[i] in kinds] for i in (0, 1))
+        sides = (below, "below"), (above, "above")
+        return ", or ".join(f"{listed(names)} from {side}" for names, side in sides if names)
+
+    if unlimited := with_end("open", "bound"):
         yield Message(
             code="open_interval",
-            message=f"The data do not limit {listed(unlimited)}: the likelihood stays high without "
+            message=f"The data do not limit {unlimited}: the likelihood stays high without "
             "end, or up to the edge of the model's range. Fix it, or use richer data.",
         )
-    if sides["unfinished"]:
+    if unfinished := with_end("unfinished"):
         yield Message(
             code="cut_short",
             message=f"The time or the iterations ran out before a limit was found for "
-            f"{listed(sides['unfinished'])}. Raise max_seconds, or profile fewer parameters.",
+            f"{unfinished}. Raise max_seconds, or profile fewer parameters.",
         )

@@ -6,14 +6,18 @@ and counts standard errors. An interval ends where r passes the normal quantile 
 Each fit starts from the last, so a long step may lose the ridge and find a likelihood that is too
 low, which would close an interval too soon. A step that raises r by much is taken back and
 shortened, and one is aimed at z itself. The walk goes on past z, as a second peak may lie there.
+
+A ridge may also be overtaken by another, with no sign of it on the way. So the point at z is fitted
+again from elsewhere. If that does better, the walk goes on from there, and mends the points behind.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from core.arrays import Vector
+from core.arrays import Matrix, Vector
 from core.schema.results import ProfileEnd
 from core.state import State
 
@@ -34,6 +38,8 @@ _FAR = 1e4
 # Or at so many times, if no fit then succeeds.
 _OUT = 10.0
 MOST_FITS = 120
+# Optima that differ by less than this in log-likelihood, or by so many Monte Carlo errors, are one.
+SAME, SURE = 0.02, 4.0
 
 
 @dataclass(frozen=True)
@@ -48,18 +54,35 @@ class Point(State):
     error: float = 0.0
     sure: bool = True
 
+    def is_above(self, other: "Point") -> bool:
+        gain = self.log_likelihood - other.log_likelihood
+        return gain > SAME + SURE * math.hypot(self.error, other.error)
+
+
+@dataclass(frozen=True)
+class Doubt(State):
+    """The point with this `number` is to be fitted again, from `theta`."""
+
+    number: int
+    theta: Vector
+
 
 @dataclass(frozen=True)
 class Walk(State):
     """`points` begin with the optimum. `step` is the next move, and has the side's sign.
 
-    `end` says why the walk has ended, if it has.
+    `end` says why the walk has ended, if it has. Any `doubts` are settled before it goes on.
     """
 
     points: tuple[Point, ...]
     step: float
     fits: int = 0
     end: ProfileEnd | None = None
+    doubts: tuple[Doubt, ...] = ()
+
+    @property
+    def done(self) -> bool:
+        return self.end is not None and not self.doubts
 
 
 def root(top: float, log_likelihood: float) -> float:
@@ -68,18 +91,26 @@ def root(top: float, log_likelihood: float) -> float:
 
 @dataclass(frozen=True)
 class Side:
-    """The rules for walking θ's `entry`, which has about that `size`, towards a `bound`."""
+    """The rules for walking θ's `entry`, which has about that `size`, towards a `bound`.
+
+    The rows of `nudges` lead from a point to the other starts that are tried there.
+    """
 
     entry: int
     bound: float
     size: float
     quantile: float
+    nudges: Matrix
 
     def begin(self, optimum: Point, step: float) -> Walk:
         return self._within_range(Walk((optimum,), step))
 
     def starts(self, walk: Walk) -> list[Vector]:
         """Return θ for the next fit: along the line through the last two points, then the last."""
+        if walk.doubts:
+            start, number = walk.doubts[0].theta.copy(), walk.doubts[0].number
+            start[self.entry] = walk.points[number].theta[self.entry]
+            return [start]
         last, moved = walk.points[-1].theta, walk.points[-1].theta.copy()
         moved[self.entry] += walk.step
         if len(walk.points) < 2:
@@ -89,7 +120,54 @@ class Side:
 
     def after(self, walk: Walk, point: Point | None) -> Walk:
         """Return the walk once its next fit has found a point, or none."""
-        walk, last = replace(walk, fits=walk.fits + 1), walk.points[-1]
+        walk = replace(walk, fits=walk.fits + 1)
+        if walk.doubts:
+            return self._settled(walk, point)
+        walk = self._moved(walk, point)
+        if walk.end is None or (number := self._at_limit(walk)) is None:
+            return walk
+        starts = walk.points[number].theta + self.nudges
+        return replace(walk, doubts=tuple(Doubt(number, start) for start in starts))
+
+    def doubted(self, walk: Walk, others: Sequence[Point], top: float) -> Walk:
+        """Return the walk with a doubt, if a point of another profile lies past its limit and yet
+        is accepted."""
+        if (number := self._at_limit(walk)) is None:
+            return walk
+        limit = walk.points[number]
+        past = [
+            point
+            for point in others
+            if (point.theta[self.entry] - limit.theta[self.entry]) * walk.step > 0
+            and root(top, point.log_likelihood) < self.quantile
+            and point.is_above(limit)
+        ]
+        best = max(past, key=lambda point: point.log_likelihood, default=None)
+        return walk if best is None else replace(walk, doubts=(Doubt(number, best.theta),))
+
+    def _at_limit(self, walk: Walk) -> int | None:
+        """Return the number of the point nearest to where the interval closes, if it does."""
+        top = max(point.log_likelihood for point in walk.points)
+        excess = [root(top, point.log_likelihood) - self.quantile for point in walk.points]
+        inner = max(i for i, one in enumerate(excess) if one <= 0)
+        if inner + 1 == len(excess):
+            return None
+        return inner + (inner == 0 or excess[inner + 1] < -excess[inner])
+
+    def _settled(self, walk: Walk, point: Point | None) -> Walk:
+        number, points = walk.doubts[0].number, walk.points
+        if point is None or not point.is_above(points[number]):
+            return replace(walk, doubts=walk.doubts[1:])
+        behind = (Doubt(number - 1, point.theta),) if number > 1 else ()
+        if walk.end is None:
+            return replace(
+                walk, points=(*points[:number], point, *points[number + 1 :]), doubts=behind
+            )
+        step = float(point.theta[self.entry] - points[number - 1].theta[self.entry])
+        return self._within_range(Walk((*points[:number], point), step, walk.fits, None, behind))
+
+    def _moved(self, walk: Walk, point: Point | None) -> Walk:
+        last = walk.points[-1]
         if point is None:
             return self._shortened(walk, _SHRINKAGE[1] / 3)
         top = max(one.log_likelihood for one in (*walk.points, point))
