@@ -3,7 +3,7 @@
 Both are told the structure, that the noise is white and that the plant was at rest. The peer is
 `least_squares`, started within a factor of two of the truth, where sysid finds its own start. It
 simulates in two ways: by `lsim` on the delayed input, as most would, and by one `lfilter` for each
-lag, in closed form. Accuracy is the mean squared error, which is equal within 0.01%.
+lag, in closed form. Accuracy is the exact simulation's mean squared error, equal within 0.01%.
 """
 
 import time
@@ -42,7 +42,7 @@ def by_lsim(u, gain, first, second, dead_time, level):
 def peer(simulate, u, y):
     began, bounds = time.process_time(), ([-np.inf, 0, 0, 0, -np.inf], np.inf)
     found = least_squares(lambda p: simulate(u, *p) - y, START, bounds=bounds, x_scale="jac")
-    return time.process_time() - began, 2 * found.cost / len(y)
+    return time.process_time() - began, np.mean((in_closed_form(u, *found.x) - y) ** 2)
 
 
 def job(runner, columns):
