@@ -249,3 +249,13 @@ def test_a_drift_is_not_taken_for_a_disturbance_that_a_step_hides(local):
         model = PROCESS | {"lags": 1 + ("tau2" in truth), "initial_state": "steady"}
         drifting += local.run({"data": data(local, columns), "model": model}).model.integrate_noise
     assert drifting >= 6
+
+
+def test_auto_at_uneven_times_goes_beyond_a_process_model(local):
+    rng = np.random.default_rng(16)
+    t, u = np.r_[0, rng.uniform(0.3, 1.7, 299).cumsum()], switching(rng, 300, 6)
+    bottom = np.convolve([25, 2, 1], [2, 0.3, 1])
+    y = response(t, u, [2], bottom) + 0.03 * rng.normal(size=300)
+    result = local.run({"data": data(local, {"t": t, "u": u, "y": y})})
+    assert (result.model.type, result.model.poles) == ("transfer_function", 4)
+    assert_near(result, {"gain[y,u]": 2})

@@ -15,8 +15,10 @@ from core.methods.selection.output import Output
 from core.methods.selection.plan import Plan
 from core.methods.selection.polynomials import Channel, Polynomials, monic, roots
 from core.methods.selection.ranking import Ranking
+from core.methods.selection.scores import tracks_of
 from core.methods.stages import Findings
 from core.problem.problem import Problem
+from core.reports.residuals import Residuals, standardised_errors
 from core.schema.models.continuous import ContinuousSpec, channels
 from core.schema.models.process import LAGS, MOST_LAGS, ProcessSpec
 from core.schema.models.transfer_function import TransferFunctionSpec
@@ -145,7 +147,13 @@ def _is_plain(trial: Trial) -> bool:
     choices = trial.choices.items()
     simple = all(field != "zero" or not value for (field, _), value in choices)
     few = all(field != "lags" or int(value) < MOST_LAGS for (field, _), value in choices)
-    return trial.has_white_noise and simple and few
+    return simple and few and (trial.has_white_noise or _misses_no_input(trial))
+
+
+def _misses_no_input(trial: Trial) -> bool:
+    data, predicted = trial.problem.data, tracks_of(trial.problem, trial.fitted.theta, False)
+    tests = Residuals(data, standardised_errors(data, predicted), 0).tests()
+    return all(test.passed for test in tests.independence.values())
 
 
 def _explanation(data: Data, trials: Sequence[Trial], tried: int) -> Message:
