@@ -92,7 +92,8 @@ class FisherScoring(MaximumLikelihood):
         if (rough := self._likelihood.roughly(held)) is not None:
             phases.append(phase := ScoringPhase(rough, held, box, tolerance, explores=True))
             phase.role, phase.most_iterations = "start", _ROUGH_ITERATIONS
-        self.phases = [*phases, ScoringPhase(self._likelihood, held, box, tolerance)]
+        last = ScoringPhase(self._likelihood, held, box, tolerance, explores=rough is not None)
+        self.phases = [*phases, last]
 
     def failure(self, theta: Vector, cause: str) -> EstimationError:
         form = self._likelihood.form
