@@ -6,6 +6,7 @@ import pytest
 from scipy.signal import lfilter
 
 from core.errors import SpecError
+from tests import loops
 from tests.plants import codes, fit, job
 
 W = np.geomspace(1e-3, 100, 4000)
@@ -139,3 +140,13 @@ def test_requirements_that_allow_a_ringing_loop(local):
     for require in ({}, {"peak_sensitivity": 1}, {"gain_margin": 0.5}):
         with pytest.raises(SpecError, match=r"method\.require"):
             lags(local, 1, [0], 1, require=require)
+
+
+def test_lags_that_the_data_hardly_tell_apart_are_drawn_within_their_bounds(local):
+    plant = loops.Process(2.0, (60.0, 15.0), 12.3)
+    dataset = local.upload(*loops.step_test(np.random.default_rng(0), plant))
+    local.run(job(dataset, {"type": "process", "lags": 3}))
+    fitted = {"type": "fitted", "job": local.last_job}
+    result = local.run({"model": fitted, "method": {"type": "tune"}})
+    assert 1.4 < loops.peak_sensitivity(plant, **result.controller.model_dump()) < 1.7
+    assert 1 < result.gain_margin.interval[0] < result.gain_margin.value

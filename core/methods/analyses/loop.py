@@ -10,7 +10,7 @@ from core.errors import SpecError
 from core.families.roles import Linear
 from core.methods.analyses.quantities import summaries
 from core.schema.methods.decisions import Controller, LoopSpec, Pid, Requirements
-from core.schema.results import Message, Result
+from core.schema.results import Message, Result, Summary
 from core.systems.continuous import ContinuousPlants
 from core.systems.controllers import by_tustin, pid
 from core.systems.margins import DELAY, GAIN, LOWER_GAIN, NAMES, PEAK, PHASE, STABLE
@@ -21,6 +21,8 @@ from core.uncertainty.propagation import Uncertainty
 # An unstable loop falls short by this, which is more than any stable one can, and then by the log
 # of the factor to the nearest stable gain, which counts as at most so much.
 _UNSTABLE, _FURTHEST = 4.0, 20.0
+# The delta method's limits serve while a margin's standard error is below this share of it.
+_LINEAR = 0.25
 
 
 class Loop:
@@ -132,6 +134,9 @@ def with_margins(
     for name, summary in named.items():
         setattr(result, name, summary)
     found = found[~np.isnan(found[..., STABLE])]
+    if uncertainty.kind == "asymptotic":
+        for place in (GAIN, LOWER_GAIN, DELAY, PEAK):
+            _mend_interval(named[NAMES[place]], found[:, place], np.inf if place == PEAK else 0.0)
     known = uncertainty.kind == "none" or any(s.std is not None for s in named.values())
     known = len(found) > 0 and (known or all(s.value is None for s in named.values()))
     stable = found[:, STABLE] == 1
@@ -145,6 +150,15 @@ def with_margins(
         )
         result.warnings.append(Message(code="unstable_loop", message=message))
     return result
+
+
+def _mend_interval(summary: Summary, draws: Vector, if_unstable: float) -> None:
+    """A positive margin that is so uncertain is far from linear in θ: its draws give its limits."""
+    if summary.value and summary.std and summary.std > _LINEAR * summary.value and len(draws):
+        draws = np.where(np.isnan(draws), if_unstable, draws)
+        ends = np.quantile(draws, [0.025, 0.975], method="inverted_cdf").tolist()
+        low, high = min(ends[0], summary.value), max(ends[1], summary.value)
+        summary.interval = low, high if high < np.inf else None
 
 
 def _existing(found: Array) -> Array:

@@ -23,6 +23,8 @@ from core.uncertainty.propagation import Asymptotic, Uncertainty, uncertainty_of
 
 # So many plants are drawn, or more until so many of them may fail.
 _DRAWS, _LEAST_FAILURES = 8000, 40
+# Draws beyond the parameters' bounds are replaced, in so many batches at most.
+_MOST_BATCHES = 50
 # The share that may fail is lowered by so many of its standard errors, so that the probability
 # holds of the whole law and not only of these draws.
 _SAFETY = 2.0
@@ -32,6 +34,10 @@ _RUNNING_STEP = 0.1
 _BEYOND_CORNERS = 100.0
 # A loop with a higher peak sensitivity than this rings.
 _FRAGILE = 3.0
+_TOO_FEW = (
+    "Too few draws of the model lie within its bounds to show so high a probability. Fit by "
+    "`mcmc`, with more draws, or ask for less."
+)
 
 
 class Tune(Analysis):
@@ -46,6 +52,8 @@ class Tune(Analysis):
         thetas = chains.reshape(-1, len(theta))
         if not central.tops.any():
             return _refusal(uncertainty, "In this model the input has no effect on the output.")
+        if uncertainty.factor.any() and len(thetas) * risk < 1:
+            return _refusal(uncertainty, _TOO_FEW)
         plants, ceiling = loop.transfers(thetas), _ceiling(loop, central)
         risk = max(risk - _SAFETY * np.sqrt(risk * (1 - risk) / len(thetas)), 0.0)
         search = Search(loop, spec, central, ceiling)
@@ -85,10 +93,11 @@ def _draws(uncertainty: Uncertainty, loop: Loop, count: int, rng: np.random.Gene
     assert isinstance(uncertainty, Asymptotic)
     if not uncertainty.factor.any():
         return uncertainty.theta[None, None]
-    thetas, layout = uncertainty.draws(count, rng), loop.family.parameters
-    if 4 * np.count_nonzero(possible := loop.possible(thetas)) < count:
-        return thetas.clip(layout.lower, layout.upper)[None]
-    return thetas[None, possible]
+    kept: list[Matrix] = []
+    while sum(map(len, kept)) < count and len(kept) < _MOST_BATCHES:
+        thetas = uncertainty.draws(count, rng)
+        kept.append(thetas[loop.possible(thetas)])
+    return np.concatenate(kept)[None, :count]
 
 
 def _ceiling(loop: Loop, central: Transfers) -> float:
