@@ -68,7 +68,7 @@ def test_no_controller_nearby_has_more_integral_gain(local, gain, poles, dead_ti
 
 
 def test_the_published_controller_of_three_equal_lags(local):
-    """Åström, Panagopoulos and Hägglund (1998), table 1."""
+    """Åström, Panagopoulos and Hägglund (1998)."""
     found = lags(local, 1, [-1, -1, -1], 0, require={"peak_sensitivity": 1.4}).controller
     assert (found.kp, found.ti) == pytest.approx((0.633, 1.95), rel=0.01)
 

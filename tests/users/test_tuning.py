@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from sysid_client import Result
 
+from tests import loops
 from tests.users.heater import CSV, GAIN, TAU
 
 FIT = "fit", CSV, "-i", "heater", "-o", "temp"
@@ -46,3 +47,13 @@ def test_a_continuous_system_has_its_dead_times_by_pade(dead_times):
     expected = control.ss(A, B, C, D)(s) * np.exp(-s * np.array(dead_times))
     assert system.isctime(strict=True) and system.input_labels == ["a", "b"]
     np.testing.assert_allclose(system(s), expected, rtol=1e-6)
+
+
+def test_the_tclab_step_as_it_was_saved(sysid, records):
+    file = records / "log_tclab_step_pandas_index.csv"
+    done = sysid(
+        "fit", file, "-i", "Q1", "-o", "T1", "--model", "process", "--tune", "pi", "--json"
+    )
+    assert done.returncode == 0, done.stderr
+    found = json.loads(done.stdout)["tune"]["controller"]
+    assert 1.3 < loops.peak_sensitivity(loops.Process(0.695, (141.4, 19.6), 0.1), **found) < 1.6
