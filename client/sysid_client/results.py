@@ -103,21 +103,21 @@ class Result(Mapping[str, Any]):
         """The `model` of a job that analyses this fit, or starts from it."""
         return {"type": "fitted", "job": self.job.id}
 
-    def to_control(self, continuous: bool | None = None, pade: int = 8) -> "control.StateSpace":
+    def to_control(self, continuous: bool = False, pade: int = 8) -> "control.StateSpace":
         """Return the linear model, or linear block, with its delay, sample time and names.
 
         It relates deviations from `self["system"]`'s `input_offset` and `output_offset`. It is
-        discrete and exact, unless the model has no sample time or `continuous` is asked for. Then
-        each dead time is a Padé approximation of the order `pade`: python-control has no other.
+        discrete and exact, unless `continuous` is asked for. Then each dead time is a Padé
+        approximation of the order `pade`, since python-control has no other.
         """
         import control
 
         system = self.raw.get("system") or self.raw.get("delayed_system")
-        if continuous or (continuous is None and not system):
+        if continuous:
             system = self.raw.get("continuous")
         channels = self.raw.get("channels") or {}
         if not system or not channels["inputs"]:
-            kind = {None: "linear", True: "continuous", False: "discrete"}[continuous]
+            kind = "continuous" if continuous else "linear"
             raise ValueError(f"This result has no {kind} system from inputs to outputs.")
         # python-control keeps the point for naming a signal of a subsystem.
         u, y = ([name.replace(".", "_") for name in channels[k]] for k in ("inputs", "outputs"))

@@ -68,12 +68,6 @@ class Linear(Family):
         continuous time. Its gains, poles, responses and margins then come from this."""
         return None
 
-    @property
-    def is_sampled(self) -> bool:
-        """Whether there is a sample time. With none there is only `continuous`: reports and
-        analyses then never ask for `system`, `plant`, `plants` or `transfer`."""
-        return True
-
     def innovation_covariances(self, thetas: Matrix) -> Array:
         """Return the `noise` of `system` for each row of `thetas`."""
         return np.full((len(thetas), len(self.data.outputs), len(self.data.outputs)), np.nan)

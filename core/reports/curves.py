@@ -68,8 +68,7 @@ def _continuous_grids(
 
 def recorded_sample_time(family: Linear) -> float | None:
     """A model that is stated with no data has a sample time of 1, which means nothing."""
-    recorded = family.is_sampled and (family.data.rows or family.problem.fit)
-    return family.data.sample_time if recorded else None
+    return family.data.sample_time if family.data.rows or family.problem.fit else None
 
 
 class FrequencyCurves:
@@ -153,7 +152,7 @@ class StepCurves:
             rates, order = _rates(plant), len(plant.A)
             delays = delays if plant.delays is None else plant.delays
         else:
-            if not (family.is_sampled and steps):
+            if not steps:
                 self._interval = recorded_sample_time(family) or _interval(own)
             rates, order = _moving_poles(own) * self._interval, own.A.shape[1]
             delays = (own.dead_times[0].clip(0) / self._interval).astype(np.int64)

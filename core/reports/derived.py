@@ -44,18 +44,18 @@ class _Poles:
     """The poles at θ that are not pure delays, one of each conjugate pair.
 
     Each is followed to other values of θ as the nearest to where it was. Its `real` and `imag` are
-    always those in z, where there is a sample time.
+    always those in z.
     """
 
     def __init__(self, family: Linear, theta: Vector) -> None:
         own = family.continuous(theta[None])
         poles = family.system(theta).poles if own is None else own.poles()[0]
-        self._continuous, self._sampled = own is not None, family.is_sampled
+        self._continuous = own is not None
         places = np.flatnonzero((poles.imag >= 0) & (self._continuous | (np.abs(poles) > _DELAY)))
         self._poles, self._pairs = poles[places], poles[places].imag > 0
         self._step = family.data.sample_time
         parts = [(i, "real") for i in places] + [(i, "imag") for i in places[self._pairs]]
-        parts = parts * self._sampled + [(i, name) for name in _READINGS for i in places]
+        parts += [(i, name) for name in _READINGS for i in places]
         self.names = [f"pole[{i}].{name}" for i, name in parts]
 
     def of(self, found: Complex) -> list[Matrix]:
@@ -71,4 +71,4 @@ class _Poles:
                 s, z = np.log(poles) * (abs(poles - 1) > _INTEGRATOR) / self._step, poles
             time_constants = np.where(s.real == 0, np.nan, -1 / s.real)
             readings = [time_constants, np.abs(s), -s.real / np.abs(s)]
-        return [z.real, z[:, self._pairs].imag] * self._sampled + readings
+        return [z.real, z[:, self._pairs].imag, *readings]

@@ -69,7 +69,7 @@ def _add_linear(result: Result, family: Linear, uncertainty: Uncertainty) -> Non
     bounds = uncertainty.without(family.parameters.nuisance).bounds(both)
     plots.frequency_response = frequency.result(bounds[: 2 * points], brief=True)
     plots.step_response = step.result(bounds[2 * points :], brief=True)
-    if not family.is_sampled or not np.isfinite((system := family.system(theta)).A).all():
+    if not np.isfinite((system := family.system(theta)).A).all():
         return
     # Delays that differ by output as well as by input would add zeros of their own.
     by_input = system.delays is None or (system.delays == system.delays[0]).all()

@@ -150,3 +150,17 @@ def test_lags_that_the_data_hardly_tell_apart_are_drawn_within_their_bounds(loca
     result = local.run({"model": fitted, "method": {"type": "tune"}})
     assert 1.4 < loops.peak_sensitivity(plant, **result.controller.model_dump()) < 1.7
     assert 1 < result.gain_margin.interval[0] < result.gain_margin.value
+
+
+def test_a_fit_to_a_frequency_response_is_tuned_in_s(local):
+    plant, w = loops.Process(2e-3, (6e-4, 1e-4), 2e-4), np.geomspace(1e2, 3e4, 80)
+    noise = np.random.default_rng(0).normal(0, 0.01, (80, 2)) @ [1, 1j]
+    G = plant.response(w) * (1 + noise)
+    dataset = local.upload({"w": w, "re": G.real, "im": G.imag})
+    data = {"dataset": dataset, "frequency": "w", "frequency_unit": "rad/s"}
+    data["responses"] = [{"input": "u", "output": "y", "real": "re", "imaginary": "im"}]
+    model = {"type": "transfer_function", "poles": 2, "zeros": 0, "dead_time": True}
+    local.run({"data": data, "model": model})
+    fitted = {"type": "fitted", "job": local.last_job}
+    result = local.run({"model": fitted, "method": {"type": "tune", "controller": "pid"}})
+    assert 1.55 < loops.peak_sensitivity(plant, **result.controller.model_dump()) < 1.62

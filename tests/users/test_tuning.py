@@ -43,7 +43,7 @@ def test_a_continuous_system_has_its_dead_times_by_pade(dead_times):
     plant = {"A": A.tolist(), "B": B.tolist(), "C": C.tolist(), "D": D.tolist()}
     raw = {"continuous": plant | {"dead_times": dead_times}}
     raw["channels"] = {"inputs": ["a", "b"], "outputs": ["y", "z"]}
-    system, s = Result(SimpleNamespace(), raw).to_control(), 0.01j
+    system, s = Result(SimpleNamespace(), raw).to_control(continuous=True), 0.01j
     expected = control.ss(A, B, C, D)(s) * np.exp(-s * np.array(dead_times))
     assert system.isctime(strict=True) and system.input_labels == ["a", "b"]
     np.testing.assert_allclose(system(s), expected, rtol=1e-6)

@@ -34,12 +34,6 @@ class Loop:
         self.continuous = self._has_continuous and not in_z
         if not self._has_continuous:
             family.plant(theta)
-        if in_z and not family.is_sampled:
-            raise SpecError(
-                "method.controller",
-                "It is in z, and a model fitted to frequency responses has no sample time.",
-                'Give it as {"kp", "ti", "td"}, or in s with "domain": "s".',
-            )
 
     def plants(self, thetas: Matrix) -> Plants | ContinuousPlants:
         if (own := self.family.continuous(thetas)) is None:

@@ -105,10 +105,10 @@ def _ceiling(loop: Loop, central: Transfers) -> float:
     if not loop.continuous:
         return 0.999 * np.pi / central.unit
     if (step := recorded_sample_time(loop.family)) is not None:
-        return 1 / step
-    fit = loop.family.problem.fit
-    if fit and fit.result.plots and (fitted := fit.result.plots.frequency_response):
-        return float(np.nanmax(np.array(fitted.frequencies, float)))
+        # The response that a fit has drawn ends where any measured lines do.
+        fit = loop.family.problem.fit
+        drawn = fit and fit.result.plots and fit.result.plots.frequency_response
+        return min(1 / step, (drawn and drawn.frequencies[-1]) or np.inf)
     delay = central.delays[0]
     corners: Vector = np.r_[np.abs(np.roots(central.bottoms[0])), 1 / delay if delay else 1.0]
     return float(_BEYOND_CORNERS * corners.max() / central.unit)
