@@ -93,6 +93,7 @@ def test_data_alone_choose_a_process_with_its_dead_time():
     result = fit(PROCESS_RESPONSE)
     assert (result.model.type, result.verdict.level) == ("process", "good")
     assert_near(result, LAGS)
+    assert result.equation.startswith("y/u = ") and "exp(-0.4" in result.equation
 
 
 def test_an_integrator_is_found():

@@ -48,7 +48,7 @@ class ByChannel(Continuous):
         """Write the nearest coefficients to a channel's into θ."""
 
     @abstractmethod
-    def _text(self, theta: Vector, block: Block) -> str:
+    def block_text(self, theta: Vector, block: Block) -> str:
         """Return a block's transfer function, without its dead time."""
 
     def usual_gain(self, block: Block) -> float:
@@ -138,7 +138,7 @@ class ByChannel(Continuous):
                 name, at = self.data.inputs[j], block.places[-1]
                 name = f"({name} {signed(-point[j])})" if point[j] else name
                 delay = "" if at == ABSENT else f" exp(-{theta[at]:.4g} s)"
-                terms.append(f"{self._text(theta, block)}{delay} {name}")
+                terms.append(f"{self.block_text(theta, block)}{delay} {name}")
             lines.append(f"{output} = {' + '.join(terms)} + noise".replace("+ -", "- "))
         return "\n".join(lines)
 

@@ -183,7 +183,7 @@ class Process(ByChannel):
         parted[zeros] = np.copysign(np.maximum(sizes, least), theta[zeros])
         return theta if np.allclose(parted, theta, rtol=1e-6, atol=0) else parted
 
-    def _text(self, theta: Vector, block: Block) -> str:
+    def block_text(self, theta: Vector, block: Block) -> str:
         gain, *_, omega, zeta, zero, _ = theta[block.places].tolist()
         below = ["s"] * (self._orders(block)[0] < block.states)
         below += [f"(1 + {lag:.4g} s)" for lag in theta[lags_of(block)]]

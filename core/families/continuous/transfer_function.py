@@ -117,7 +117,7 @@ class TransferFunction(ByChannel):
         )
         return [Message(code="pole_zero_cancellation", message=message)] if needless else []
 
-    def _text(self, theta: Vector, block: Block) -> str:
+    def block_text(self, theta: Vector, block: Block) -> str:
         def terms(coefficients: Vector) -> str:
             powers = enumerate(coefficients.tolist())
             return " ".join(f"{signed(c)} {_power(k)}".rstrip() for k, c in reversed([*powers]))

@@ -211,7 +211,7 @@ class ResponseFamily(Linear, WithPriors):
         lines = []
         for (output, name), path in zip(self.data.pairs, self.paths, strict=True):
             delay = f" exp(-{time:.4g} s)" if (time := path.dead_time(theta)) else ""
-            lines.append(f"{output}/{name} = {in_time._text(theta, path.blocks[0])}{delay}")
+            lines.append(f"{output}/{name} = {in_time.block_text(theta, path.blocks[0])}{delay}")
         return "\n".join(lines)
 
     def bayesian(self) -> ResponsePosterior:

@@ -17,6 +17,7 @@ from core.families.responses.trials import (
     Trial,
     first_weights,
     orders_of,
+    price_of,
     relative_weights,
 )
 from core.schema.models.process import MOST_LAGS, Shape
@@ -132,7 +133,7 @@ def _grown(fitter: Fitter, sequence: Sequence[Orders]) -> Plan:
 
 def _pruned(fitter: Fitter, last: Trial, best: Trial, fewest: int) -> Plan:
     """Take away zeros for as long as dropping all the others at no loss could still win."""
-    trials, price = list[Trial](), math.log(2 * sum(map(len, fitter.lines)))
+    trials, price = list[Trial](), price_of(2 * sum(map(len, fitter.lines)))
     while last.zeros > fewest and last.score - price * (last.zeros - fewest + 1) < best.score:
         orders = orders_of(last)._replace(zeros=last.zeros - 1)
         scan = orders.poles <= _SCANNED
@@ -156,8 +157,10 @@ def any_model(fitter: Fitter) -> Plan:
     trials = yield from rational(fitter, counts[1:], counts, True, True)
     fewer = counts[1 : len(trials[0].poles) + 3]
     trials = ranked(trials + (yield from rational(fitter, fewer, counts, False, True)))
-    (count, zeros, delayed), (lines,) = orders_of(trials[0]), fitter.lines
-    slow = np.abs(trials[0].poles).min() < lines.frequencies[0]
+    near = (one for one in trials if one.score <= trials[0].score + AS_WELL)
+    simplest, (lines,) = min(near, key=lambda one: one.parameters), fitter.lines
+    count, zeros, delayed = orders_of(simplest)
+    slow = np.abs(simplest.poles).min() < lines.frequencies[0]
     shapes = [
         Shape(lags, pair, zeros == 1, integrator, delayed)
         for integrator in (False, True)[: 1 + int(slow)]

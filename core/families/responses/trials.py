@@ -70,7 +70,7 @@ class Trial(State):
             missed.append(np.mean(np.abs(errors) > _MISSED * np.abs(own.lines.values)))
             count += 2 * len(errors)
         # The last factor is that of AICc, and matters where the lines are few.
-        price += self.parameters * math.log(count) * count / max(count - self.parameters - 1, 1)
+        price += self.parameters * price_of(count) * count / max(count - self.parameters - 1, 1)
         return replace(
             self,
             weights=tuple(channel.weights for channel in criterion.channels),
@@ -81,6 +81,12 @@ class Trial(State):
             missed=float(np.mean(missed)),
             equal=equal,
         )
+
+
+def price_of(values: int) -> float:
+    """Return what a parameter adds to the score: that of BIC, and 2 more, since a spare pole is
+    free to seek out the noise at any frequency."""
+    return math.log(values) + 2
 
 
 def stride(lines: Lines) -> slice:

@@ -33,6 +33,8 @@ def describe(family: ResponseFamily, theta: Vector, derived: dict[str, Summary])
         )
         result.warnings += about_validation(data, own, validation, other)
     result.response_errors = errors
+    if (text := family.equation(theta)) is not None:
+        result.equation = text
     if not np.isfinite(family.system(theta).A).all():
         cause = f"It is so unstable that it overflows within the sample time {data.sample_time:g}."
         raise EstimationError("model", cause, "Upload the data with a shorter `sample_time`.")
