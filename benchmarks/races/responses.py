@@ -15,10 +15,10 @@ from tests import responses
 from tests.records import FOLDER
 
 
-def by_peer(track, w, S, poles, together=0):
+def by_peer(track, w, S, poles):
     with tempfile.TemporaryDirectory() as folder:
         np.savez(path := Path(folder, "response.npz"), w=w, S=S)
-        (row,) = track.peer("sysid", "vector_fitting.py", "skrf", path, poles, together, budget=2)
+        (row,) = track.peer("sysid", "vector_fitting.py", "skrf", path, poles, budget=2)
     return row
 
 
