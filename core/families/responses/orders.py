@@ -27,7 +27,8 @@ Plan: TypeAlias = Generator[Callable[[], Trial], Trial, list[Trial]]
 # A search goes up to so many poles: one at a time at first, and then by pairs. It ends after so
 # many orders in a row that gain nothing.
 MOST_POLES, _ONE_BY_ONE, _PATIENCE = 60, 10, 4
-# Up to so many poles a dead time is scanned for anew, and up to so many any count of zeros.
+# Up to so many poles a dead time is always scanned for, and up to so many any count of zeros is
+# tried.
 _SCANNED, FEW_POLES = 4, 16
 # The poles and the zeros that are taken from the best model, to see if it needs them.
 _REDUCTIONS = (1, 0), (1, 1), (2, 0), (2, 2), (0, 1)
@@ -113,6 +114,11 @@ def _improved(fitter: Fitter, trial: Trial) -> Plan:
     return [other if other.log_likelihood > trial.log_likelihood else trial]
 
 
+def _scans(orders: Orders, best: Sequence[Trial]) -> bool:
+    """Whether to look for the dead time anew. One that still leaves a misfit may be wrong."""
+    return orders.poles <= _SCANNED * (2 if best and best[0].correlation else 1)
+
+
 def _grown(fitter: Fitter, sequence: Sequence[Orders]) -> Plan:
     trials, idle = list[Trial](), 0
     room = sum(map(len, fitter.lines))
@@ -124,9 +130,7 @@ def _grown(fitter: Fitter, sequence: Sequence[Orders]) -> Plan:
         best = ranked(trials)[:1]
         near = best + trials[-1:] * (idle > 0)
         weights = best[0].weights if best else first_weights(fitter.lines)
-        trials.append(
-            (yield partial(fitter.fit, orders, weights, near, scan=orders.poles <= _SCANNED))
-        )
+        trials.append((yield partial(fitter.fit, orders, weights, near, scan=_scans(orders, best))))
         idle = idle + 1 if best and trials[-1].score >= best[0].score else 0
     return ranked(trials)
 
@@ -136,7 +140,7 @@ def _pruned(fitter: Fitter, last: Trial, best: Trial, fewest: int) -> Plan:
     trials, price = list[Trial](), price_of(2 * sum(map(len, fitter.lines)))
     while last.zeros > fewest and last.score - price * (last.zeros - fewest + 1) < best.score:
         orders = orders_of(last)._replace(zeros=last.zeros - 1)
-        scan = orders.poles <= _SCANNED
+        scan = _scans(orders, [best])
         last = yield partial(fitter.fit, orders, best.weights, [last], best.equal, scan)
         trials.append(last)
         best = ranked([best, last])[0]
