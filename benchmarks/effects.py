@@ -3,6 +3,7 @@
 import argparse
 import json
 import time
+from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -28,22 +29,32 @@ def timed(runner, job):
     return runner.run(job), time.process_time() - began
 
 
+AXES = {
+    "lKe": np.linspace(-2.72, -2.2, 11),
+    "s": np.linspace(0.52, 1.0, 11),
+    "lKa": np.linspace(-1.3, 2.3, 21),
+    "sa": np.linspace(0.25, 3.2, 30),
+    "lCl": np.linspace(-3.65, -2.8, 19),
+    "sc": np.linspace(0.06, 0.64, 26),
+}
+
+
 def posterior(records, priors):
-    """Return a grid over the six parameters and its weights, for the `priors` of a result."""
-    spreads = {"sa": np.linspace(0.3, 2.7, 25), "sc": np.linspace(0.07, 0.55, 25)}
-    inner = grid(lKa=np.linspace(-0.9, 1.9, 15), lCl=np.linspace(-3.55, -2.9, 14), **spreads)
-    outer = grid(lKe=np.linspace(-2.7, -2.22, 9), s=np.linspace(0.54, 0.96, 9))
-    total = np.concatenate(
-        [
-            absorption_likelihood(records, lKe, *inner.values(), s)
-            for lKe, s in zip(*outer.values(), strict=True)
-        ]
+    """Return each parameter's weights on its axis, for the normal `priors` of a result."""
+    lKa, sa, lCl, sc = (
+        x
+        for pair in (("lKa", "sa"), ("lCl", "sc"))
+        for x in grid(**{n: AXES[n] for n in pair}).values()
     )
-    points = {name: np.tile(x, len(outer["s"])) for name, x in inner.items()}
-    points |= {name: x.repeat(len(inner["sa"])) for name, x in outer.items()}
-    for name, x in points.items():
+    total = [
+        absorption_likelihood(records, lKe, lKa, lCl, sa, sc, s)
+        for lKe, s in product(AXES["lKe"], AXES["s"])
+    ]
+    total = np.reshape(total, [len(axis) for axis in AXES.values()])
+    for name, x in zip(AXES, np.ix_(*AXES.values()), strict=True):
         total += stats.norm.logpdf(x, 0, float(priors[name].split(",")[1].partition(")")[0]))
-    return points, weights_of(total)
+    weights = weights_of(total)
+    return {name: np.einsum(weights, range(len(AXES)), [i]) for i, name in enumerate(AXES)}
 
 
 def theophylline(file):
@@ -55,28 +66,32 @@ def theophylline(file):
             method: Result.model_validate(service.run(study(service, records, ABSORPTION, method)))
             for method in ("pe", "em", "mcmc")
         }
-    best = minimize(lambda p: -absorption_likelihood(records, *p)[0], [*KINETICS.values()])
+    best = minimize(
+        lambda p: -absorption_likelihood(records, *p), [*KINETICS.values()], method="Nelder-Mead"
+    )
     print(f"The maximum by quadrature: {-best.fun:.4f}")
     for method, fit in fits.items():
         print(method, f"{fit.log_likelihood:.4f}", fit.verdict.level, fit.timing)
-    points, weights = posterior(records, fits["mcmc"].priors)
+    weights = posterior(records, fits["mcmc"].priors)
     print("| Parameter | Mean | sd | Their errors, in Monte Carlo errors |")
     for name in KINETICS:
         found = fits["mcmc"].parameters[name]
-        errors = ", ".join(f"{x:.1f}" for x in errors_in_mcse(found, points[name], weights))
+        errors = ", ".join(f"{x:.1f}" for x in errors_in_mcse(found, AXES[name], weights[name]))
         print(f"| {name} | {found.value:.4f} | {found.std:.4f} | {errors} |")
 
 
 def scaling(counts):
-    print("| Subjects | pe, s | Its error in log-likelihood | mcmc, s | Least ESS | Verdicts |")
+    """The first fit only loads the code."""
+    (local := Local()).run(
+        study(local, patients(np.random.default_rng(0), 4), ABSORPTION, restarts=0)
+    )
+    print("| Subjects | Seconds | Error in the log-likelihood | Verdict |")
     for count in counts:
         local, records = Local(), patients(np.random.default_rng(count), count)
         fit, seconds = timed(local, study(local, records, ABSORPTION))
         estimate = [fit.parameters[name].value for name in KINETICS]
-        error = fit.log_likelihood - absorption_likelihood(records, *estimate)[0]
-        drawn, longer = timed(local, study(local, records, ABSORPTION, "mcmc"))
-        figures = f"{seconds:.1f} | {error:.1g} | {longer:.1f} | {drawn.sampling.ess:.0f}"
-        print(f"| {count} | {figures} | {fit.verdict.level}, {drawn.verdict.level} |", flush=True)
+        error = fit.log_likelihood - absorption_likelihood(records, *estimate)
+        print(f"| {count} | {seconds:.1f} | {error:.1g} | {fit.verdict.level} |", flush=True)
 
 
 def coverage(studies):

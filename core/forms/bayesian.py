@@ -105,7 +105,10 @@ class SampledParameters(State):
     def inside(self, parameters: Parameters) -> Vector:
         """Return θ moved off its bounds, which are infinitely far in sampling coordinates."""
         margin = np.minimum(0.3 * self.std, (parameters.upper - parameters.lower) / 4)
-        return self.theta.clip(parameters.lower + margin, parameters.upper - margin)
+        theta = self.theta.clip(parameters.lower + margin, parameters.upper - margin)
+        return (
+            theta if (walls := parameters.enclosure()) is None else walls.cleared(theta, self.std)
+        )
 
 
 @dataclass(frozen=True)

@@ -209,7 +209,7 @@ class Rule:
         w = sqrt(kept) * z + (kept * s) * (pull - stiffness * m)
         x, density = self.bounded(u := m + s * w)
         if (standard := self._standard) is not None:
-            density = standard.log_density(w)
+            density = where(s < 0, -math.inf, standard.log_density(w))
         elif self.prior is not None:
             density += self.prior.log_density(x) - self._log_share + log(s)
         return Placed(x, u, density + 0.5 * log(kept))

@@ -36,6 +36,8 @@ def resolve(spec: JobSpec, source: Source) -> Problem:
     if any(part.responses for part in as_list(spec.data)):
         return _of_responses(spec, source, model, fit)
     data = _data(spec, source, model, _channels(spec, source, fit))
+    if fit and spec.data is None and spec.method.type == "functional":
+        data = replace(data, experiments=data.experiments * _experiments_in(fit, model))
     validation = None
     if spec.validation is not None:
         if not spec.method.estimates:
@@ -159,6 +161,12 @@ def _fit(model: FittedSpec, source: Source) -> Fit:
             "Name a pe, em or mcmc job, and wait for it to succeed first.",
         )
     return fit
+
+
+def _experiments_in(fit: Fit, model: Structure) -> int:
+    """Return for how many the fit has values by experiment, or else 1."""
+    names = [key.partition("[")[0] for key in fit.result.parameters or ()]
+    return max((names.count(n) for n, p in model.parameters.items() if p.by_experiment), default=1)
 
 
 def _require_same_experiments(spec: JobSpec, fit: Fit, layout: Parameters) -> None:

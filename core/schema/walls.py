@@ -16,7 +16,7 @@ from core.language.graph import Node, is_affine, ordered, variable
 ROUNDING = 1e-12
 # The rounds in which limits are handed from wall to wall, and in which a point is brought inside.
 _ROUNDS = 50
-# A start that is moved off a wall is left this share of the way that it came.
+# A start is moved off a wall by this share of the way that it came, or of its standard errors.
 _CLEARANCE = 0.1
 
 
@@ -136,6 +136,21 @@ class Enclosure:
         """Return G and s: to first order, a move m stays inside if G m ≤ s."""
         theta = self._whole(x)
         return -self.walls.slopes(theta)[:, self.entries], self.walls.gaps(theta).clip(0)
+
+    def cleared(self, x: Vector, errors: Vector) -> Vector:
+        """Return a point on or near a wall moved inside, by a share of its entries' `errors`."""
+        sizes = np.where(errors > 0, errors, _CLEARANCE * np.abs(x))
+        sizes *= (self.lower < self.upper)[self.entries]
+        normals, gaps = self.constraints(x := self.repaired(x))
+        reach = np.linalg.norm(normals * sizes, axis=1)
+        near = gaps < _CLEARANCE * reach
+        move = -_CLEARANCE * sizes**2 * (normals[near] / reach[near, None]).sum(axis=0)
+        for halving in range(_ROUNDS):
+            moved = x + move / 2**halving
+            within = (self.lower[self.entries] < moved) & (moved < self.upper[self.entries])
+            if self.admits(moved) and within[move != 0].all():
+                return np.asarray(moved)
+        return x
 
     def repaired(self, x: Vector, start: bool = False) -> Vector:
         theta = self._whole(x)

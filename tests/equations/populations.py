@@ -65,8 +65,8 @@ _LOG_KA, _LOG_CL = np.linspace(-1.9, 6, 159), np.linspace(-4.4, -2.2, 111)
 
 
 def absorption_likelihood(records, lKe, lKa, lCl, sa, sc, s):
-    """Return the log-likelihood by the trapezoidal rule on the closed form, for numbers or for
-    arrays of one length in place of all but `lKe` and `s`."""
+    """Return the log-likelihood by the trapezoidal rule on the closed form. Arrays of `lKa` with
+    `sa`, and of `lCl` with `sc`, give a row and a column for each pair."""
     t, dose, y = (
         np.array([r[name] for r in records], float)[:, None] for name in ("t", "dose", "conc")
     )
@@ -79,9 +79,8 @@ def absorption_likelihood(records, lKe, lKa, lCl, sa, sc, s):
         * np.diff(nodes)[0]
         for nodes, mean, sd in ((_LOG_KA, lKa, sa), (_LOG_CL, lCl, sc))
     )
-    return np.log(((by_ka @ given) * by_cl).sum(axis=2)).sum(axis=0) - y.size * np.log(
-        s * np.sqrt(2 * np.pi)
-    )
+    total = np.log(by_ka @ given @ by_cl.T).sum(axis=0)
+    return (total - y.size * np.log(s * np.sqrt(2 * np.pi))).squeeze()[()]
 
 
 def one_effect_likelihood(given, prior, nodes):

@@ -25,6 +25,7 @@ from tests.mcmc.posteriors import assert_matches, grid, weights_of
 from tests.plants import values
 
 RECORDS = lines(np.random.default_rng(0))
+SIMPLEX = {"method": "Nelder-Mead", "tol": 1e-3}
 NAMES = "mu", "tau", "slope", "s"
 
 
@@ -239,6 +240,10 @@ def test_the_fits_own_effects_are_used_where_they_are_fixed(local):
     fit = local.run(spec | {"validation": study(local, RECORDS[:2], LINES)["data"]})
     assert fit.fit.validation["y"].simulation > 0
     own = {"type": "fitted", "job": local.last_job, "parameters": {"level": {"fixed": True}}}
+    method = {"type": "functional", "expressions": {"gap": "level[7] - level[0]"}}
+    (gap,) = local.run({"model": own | {"parameters": {}}, "method": method}).values.values()
+    assert gap.value == pytest.approx(np.diff(values(fit, "level[0]", "level[7]")))
+    assert gap.std == pytest.approx(2**0.5 * fit.parameters["level[0]"].std, rel=0.1)
     blind = [data | {"outputs": []} for data in spec["data"]]
     result = local.run({"data": blind, "model": own, "method": {"type": "simulate"}})
     level, slope = values(fit, "level[7]", "slope")
@@ -315,6 +320,6 @@ def test_absorption_over_http(service):
     records = patients(np.random.default_rng(0), 6)
     fit = service.run(study(service, records, ABSORPTION, restarts=0))
     estimate = [fit["parameters"][name]["value"] for name in KINETICS]
-    best = optimize.minimize(lambda p: -absorption_likelihood(records, *p)[0], estimate, tol=0.02)
+    best = optimize.minimize(lambda p: -absorption_likelihood(records, *p), estimate, **SIMPLEX)
     assert fit["log_likelihood"] == pytest.approx(-best.fun, abs=0.01)
     assert fit["verdict"]["level"] == "good" and fit["parameters"]["ka[5]"]["std"] > 0

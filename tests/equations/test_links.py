@@ -141,6 +141,13 @@ def test_a_coordinate_has_its_prior_for_any_stiffness_and_pull(text, cut, law):
     assert back[-4000:] == pytest.approx(at[-4000:], abs=1e-6)
 
 
+def test_a_fixed_parameter_keeps_its_bound_on_a_free_one(local):
+    model = shares({"a": {"min": 0, "max": 1}, "b": fixed(0.6) | {"max": "1 - 2*a^2"}})
+    a = np.linspace(0, 0.2**0.5, 2000)
+    result = run(local, SHARES, model, "mcmc")
+    assert_matches(result.parameters["a"], a, weights_of(log_likelihood(a, [0.6])))
+
+
 def test_a_profile_follows_a_bound_between_parameters(local):
     result = run(local, SHARES, shares(SIMPLEX), "profile", parameters=["a"])
     for a in result.profiles["a"].interval:

@@ -88,8 +88,6 @@ class Locator:
         self._home, self._free = factory.sampled.inside(p), factory.space.drawn
         if p.links:
             self._free = self._free[~(factory.model.unseen | p.effects)[self._free]]
-        if (walls := p.enclosure()) is not None:
-            self._home = walls.repaired(self._home, start=True)
 
     @cached_property
     def _survey(self) -> Survey:
