@@ -109,7 +109,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--theophylline", type=Path, help="a JSON file of the twelve subjects")
     parser.add_argument("--subjects", type=int, nargs="*", default=[25, 100, 400])
-    parser.add_argument("--studies", type=int, default=100)
+    parser.add_argument("--studies", type=int, default=300)
     options = parser.parse_args()
     if options.theophylline:
         theophylline(options.theophylline)

@@ -61,7 +61,7 @@ def patients(rng, count):
 
 
 # Where the logarithms of a patient's two effects may lie.
-_LOG_KA, _LOG_CL = np.linspace(-1.9, 6, 159), np.linspace(-4.4, -2.2, 111)
+_LOG_KA, _LOG_CL = np.linspace(-3.4, 6, 189), np.linspace(-4.6, -2, 131)
 
 
 def absorption_likelihood(records, lKe, lKa, lCl, sa, sc, s):
