@@ -26,6 +26,8 @@ from core.reports.residuals import Residuals
 
 # More steps than this are the noise's own way, or a fault of the model.
 _MOST_STEPS = 3
+# A model of a higher order is mostly chasing a misfit, and a search with more inputs takes long.
+_HIGHEST_ORDER = 5
 # A step is looked for behind lags of these time constants, in rows, up to a tenth of the record.
 _LAGS = 0, 3, 10, 30, 100, 300, 1000
 # The row where a step begins is known to within so many rows, and half of its time constant.
@@ -56,6 +58,8 @@ def unmeasured_steps(search: Stepwise) -> Plan[Disturbances | None]:
     """Return steps with which a model scores clearly better, and leaves errors with no pattern."""
     output, best, data = search.output, search.ranked[0], search.output.data
     if output.named is not None or len(data.experiments) > 1 or not data.inputs:
+        return None
+    if best.model.order > _HIGHEST_ORDER:
         return None
     onsets = _onsets(best.model, output.innovations(best))
     if is_step_test(data):
