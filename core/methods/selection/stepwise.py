@@ -19,6 +19,7 @@ from core.methods.selection.polynomials import (
 )
 from core.methods.selection.space import Space
 from core.reports.gains import is_step_test
+from core.reports.residuals import Residuals
 
 # A change must lower the score by this much, so that rounding cannot go round in circles.
 _GAIN = 0.01
@@ -30,6 +31,8 @@ _BEYOND = 2
 # The other form of model, with shared poles or with each input's own, is improved too if its best
 # is within this much of the best of all, or this share of the rows.
 _NEAR, _NEAR_SHARE = 30.0, 0.02
+# The residual tests on so many rows would show any plant that a ladder could find.
+_LONG = 50_000
 # A delay is first moved by this share of the slowest time constant.
 _DELAY_STEP = 0.05
 
@@ -60,6 +63,21 @@ class Stepwise:
                 self._steady_seeds.append(trial)
         if self.trials:
             yield from self._improve(self.ranked[0], rounds=1)
+        if is_long := bool(self.trials) and self.output.data.rows > _LONG:
+            yield from self._improve(self.ranked[0], _MOST_ROUNDS)
+        if not (is_long and self._leaves_no_pattern(self.ranked[0])):
+            yield from self._other_forms()
+        if self.trials and not self.ranked[0].model.steady:
+            yield from self._from_rest()
+        if self._doubted and self.trials:
+            yield from self._readmit()
+
+    def _leaves_no_pattern(self, trial: Trial) -> bool:
+        errors = self.output.innovations(trial)[:, None]
+        return Residuals(self.output.data, errors, 0).tests().passed
+
+    def _other_forms(self) -> Plan[None]:
+        """Climb a ladder of orders in each form of model, and improve the best of each."""
         lags = [signs.first_lags(self.output.data, self._space)]
         if self.trials:
             lags.append([channel.nk for channel in self.ranked[0].model.channels])
@@ -73,10 +91,6 @@ class Stepwise:
             if form not in improved and trial.score < self.ranked[0].score + near:
                 improved.add(form)
                 yield from self._improve(trial, _MOST_ROUNDS)
-        if self.trials and not self.ranked[0].model.steady:
-            yield from self._from_rest()
-        if self._doubted and self.trials:
-            yield from self._readmit()
 
     def _from_rest(self) -> Plan[None]:
         """A free start can stand in for the response to an early step. The plant beside it then
