@@ -15,10 +15,11 @@ serve: install
 	$(BIN)/sysid serve
 
 # Compiling once spares each of the hundreds of processes that the tests start from doing it again.
+# Many tests wait on their servers, so three at a time keep two cores busy.
 test: dev
 	$(BIN)/python -m compileall -q app client core tests worker
 	$(BIN)/sysid compile
-	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist loadfile $(ARGS)
 
 lint: dev
 	$(BIN)/ruff check
