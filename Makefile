@@ -29,7 +29,7 @@ lint: dev
 
 # ARGS='--only mcmc' runs one race. The peers' pins conflict, so each group has an environment.
 # AMICI needs a C++ compiler, and CmdStan conda or micromamba: without them those races are left out.
-bench: dev $(patsubst %,$(ENVS)/v_%/installed,jax particles sysid dynesty)
+bench: dev $(patsubst %,$(ENVS)/v_%/installed,jax particles sysid dynesty impulseest)
 	-$(MAKE) --no-print-directory $(ENVS)/v_amici/installed
 	$(BIN)/sysid compile
 	$(BIN)/python benchmarks/bench.py --seed $(SEED) --envs $(ENVS) $(ARGS)

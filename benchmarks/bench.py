@@ -16,7 +16,7 @@ from tests.service.harness import Service
 
 RACES = (
     "polynomial process state_space em wiener filters smoothers mcmc pelts regimes evidence "
-    "optimum margins tune responses"
+    "optimum margins tune responses impulses"
 )
 HEADER = ["task", "estimator", "job", "peer", "its time", "ratio", "of the job", "target"]
 

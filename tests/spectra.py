@@ -106,12 +106,16 @@ def two_inputs(rng):
     return measured(rng, [modes(rng, (0.03, 0.3)) for _ in range(2)], u, 2000)
 
 
-def experiments(rng):
+def experiments(rng, apart=5):
     plant = modes(rng, (0.03, 0.3))
     parts = [lfilter(*plant, u := rng.standard_normal(2000)), u]
     parts[0] += 0.1 * parts[0].std() * rng.standard_normal(2000)
     y, u = ([one[a:b] for a, b in ((300, 700), (800, 1150), (1300, 1900))] for one in parts)
-    return Record(u, [own + rng.uniform(-5, 5) for own in y], [plant])
+    return Record(u, [own + rng.uniform(-apart, apart) for own in y], [plant])
+
+
+def on_one_level(rng):
+    return experiments(rng, apart=0)
 
 
 def lost_rows(rng):
@@ -214,6 +218,35 @@ def noise_covered(result, made):
     return (curve(band, "lower") <= truth) & (truth <= curve(band, "upper"))
 
 
+def regularised(runner, made, **model):
+    return as_json(
+        runner.run({"data": made.data(runner), "model": {"type": "impulse_response", **model}})
+    )
+
+
+def taps_judged(result, made):
+    """Return the fit of the first input's taps in percent, and the shares of the larger taps, of
+    the larger magnitudes and of the gain that lie within their bands."""
+    taps, bode = (
+        result["impulse_response"]["channels"]["y"]["u0"],
+        result["plots"]["frequency_response"],
+    )
+    count = len(taps["value"])
+    truth, sizes = made.impulses(count + 5000)[:, 0], made.response(np.array(bode["frequencies"]))
+    fit = 100 * (1 - np.linalg.norm(np.pad(curve(taps), (0, 5000)) - truth) / np.linalg.norm(truth))
+    shares = []
+    for band, own in (
+        (taps, truth[:count]),
+        (bode["channels"]["y"]["u0"]["magnitude"], np.abs(sizes[:, 0])),
+    ):
+        inside = (curve(band, "lower") <= own) & (own <= curve(band, "upper"))
+        shares.append(inside[np.abs(own) > np.abs(own).max() / 100].mean())
+    low, high = result["derived"]["gain[y,u0]"]["interval"]
+    return fit, *shares, low <= truth.sum() <= high
+
+
+FOR_TAPS = [damped, short, process, coloured_noise, drift, long_delay, two_inputs, on_one_level]
+FOR_TAPS += [lost_rows, narrow_band, closed_loop, step]
 KINDS = [resonant, damped, short, process, coloured_noise, drift, long_delay, fast_sampling]
 KINDS += [two_inputs, experiments, lost_rows, narrow_band, periodic, closed_loop, step, blow]
 

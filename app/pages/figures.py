@@ -169,6 +169,11 @@ def spectra(result: Json) -> Iterator[Chart]:
         yield _banded(chart, x, noise, "noise")
 
 
+def impulses(result: Json) -> Iterator[Chart]:
+    for pair, band in _pairs(result.get("impulse_response")):
+        yield _banded(Chart(pair, "time", "full", 220), result["impulse_response"]["time"], band)
+
+
 def poles(result: Json) -> Iterator[Chart]:
     if not result.get("poles"):
         return

@@ -136,6 +136,7 @@ def _evidence(job: Json, result: Json, source: StoredSource) -> Iterator[Section
         "Correlations of the one-step errors. If the model is right, 99% lie within the band.",
         figures.residuals(result),
     )
+    yield _section("Impulse response", "Bands are 95% of the posterior.", figures.impulses(result))
     title = "Frequency response" if result.get("coherence") else "Frequency and step response"
     yield _section(title, about_bands, figures.responses(result), [wording.peaks(result)], most=27)
     yield _section(

@@ -20,6 +20,7 @@ Part = Literal[
     "frequency_response",
     "closed_loop",
     "search",
+    "impulse_response",
     "coherence",
     "noise_spectrum",
 ]
@@ -47,7 +48,7 @@ def of(result: Mapping[str, Any], part: str | None) -> "DataFrame":
     if part in ("coherence", "noise_spectrum"):
         frequencies = result["frequency_response"]["frequencies"]
         return pandas.DataFrame(_curves(found), pandas.Index(frequencies, name="frequency"))
-    axis, name = ("time", "time") if part == "step_response" else ("frequencies", "frequency")
+    axis, name = ("time", "time") if "time" in found else ("frequencies", "frequency")
     return pandas.DataFrame(_curves(found["channels"]), pandas.Index(found[axis], name=name))
 
 

@@ -16,6 +16,7 @@ CURVES = (
     "frequency_response",
     "closed_loop",
     "noise_spectrum",
+    "impulse_response",
 )
 MARGINS = ("gain_margin", "lower_gain_margin", "phase_margin", "delay_margin", "peak_sensitivity")
 _MODELS = {
@@ -28,12 +29,14 @@ _MODELS = {
     "state_space": "State-space",
     "process": "Process",
     "transfer_function": "Transfer-function",
+    "impulse_response": "Impulse-response",
     "bilinear": "Bilinear",
     "hammerstein_wiener": "Hammerstein-Wiener",
     "equations": "Equation",
     "fitted": "Fitted",
 }
 _METHODS = {"pe": " by prediction error", "em": " by EM", "mcmc": " by MCMC"}
+_MOST_TAPS = 9
 _MATRIX = re.compile(r"[A-S]\[\d+,\d+\]")
 _DAMPING = re.compile(r"pole\[\d+\]\.damping")
 _ORDERS = ("order", "na", "nb", "nc", "nd", "nf", "nk", "lags", "poles", "zeros")
@@ -169,13 +172,16 @@ def controller(result: Json, method: Json) -> str:
 
 
 def determined(parameters: Json) -> dict[str, Json]:
-    """Leave out the initial state, and the entries of matrices that depend on a free basis."""
+    """Leave out the initial state, the entries of matrices that depend on a free basis, and the
+    taps of an impulse response, which is a curve."""
+    curve = {"offset", "noise_variance"} <= {name.partition("[")[0] for name in parameters}
+    curve = curve and sum(name.startswith("g[") for name in parameters) > _MOST_TAPS
     free = any(s["std"] is None and _MATRIX.fullmatch(name) for name, s in parameters.items())
     estimated = any(summary["std"] for summary in parameters.values())
     return {
         name: summary
         for name, summary in parameters.items()
-        if not name.startswith("x0[")
+        if not name.startswith(("x0[", "g[", "d[") if curve else "x0[")
         and not (free and estimated and _MATRIX.fullmatch(name) and not summary["std"])
     }
 

@@ -262,8 +262,8 @@ class Run:
         result = outcome.result
         if problem.method.has_model:
             with self._timed("summary"):
-                check(self._method.family, result, outcome.uncertainty)
-            result.model = problem.model
+                check(outcome.family or self._method.family, result, outcome.uncertainty)
+            result.model = (outcome.family.problem if outcome.family else problem).model
         else:
             judge(result, result.warnings)
         result.channels = problem.channels

@@ -61,12 +61,14 @@ class Outcome:
     """A result, before the checks that every result passes through.
 
     An estimation adds what it has learnt of θ, for those checks, and as `estimate` the packed
-    arrays that a later `fitted` model needs beyond the result.
+    arrays that a later `fitted` model needs beyond the result. One that has settled the model's
+    sizes adds the `family` that has them.
     """
 
     result: Result
     uncertainty: Uncertainty | None = None
     estimate: bytes | None = None
+    family: Family | None = None
 
 
 class Method(ABC, Generic[S]):

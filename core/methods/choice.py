@@ -134,6 +134,9 @@ def choose(problem: Problem, family: Family) -> Choice:
     if isinstance(spec, OptimiserSpec) and isinstance(family, WithEffects):
         reason = "The random effects are integrated out of each experiment's likelihood."
         return Choice("maximum_likelihood.marginal:MarginalLikelihood", reason)
+    if isinstance(spec, PeSpec) and problem.model.type == "impulse_response":
+        reason = "The taps are linear in the data, and the marginal likelihood tunes their prior."
+        return Choice("impulse_response.method:Regularised", reason)
     graph = family.nonlinear() if spec.type in _ON_A_CHAIN else None
     if graph is not None and sums_regimes(graph.model, spec):
         reason = "The states take only a few values, so the forward filter is exact."

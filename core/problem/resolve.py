@@ -94,6 +94,9 @@ def _to_profile(spec: JobSpec, profile: ProfileSpec, source: Source) -> Problem:
         if error.field != "method.type":
             raise
         problem = resolve(spec.model_copy(update={"method": em}), source)
+    if problem.model.type == "impulse_response":
+        cause = "'profile' does not apply to impulse_response models, whose taps have a prior."
+        raise SpecError("method.type", cause, "Read the bands of its fit.")
     if problem.model.searches(problem.data):
         raise SpecError(
             "model", "An order is left to a search, so the parameters are not known yet.",

@@ -82,7 +82,7 @@ class FrequencyCurves:
             plant, angles = family.plant(theta), None if frequencies is None else frequencies * step
             asked, fine = _discrete_grids(plant, angles, points)
             self._frequencies = asked / step if frequencies is None else frequencies
-            undelayed, late = Plants.of([plant.undelayed]), plant.delays
+            undelayed, late = replace(family.plants(theta[None]), delays=None), plant.delays
         else:
             asked, fine = _continuous_grids(own, frequencies, points, recorded_sample_time(family))
             self._frequencies = asked

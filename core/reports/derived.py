@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from core.arrays import Matrix, Vector
+from core.arrays import Array, Matrix, Vector
 from core.families.base import Family
 from core.families.roles import Linear, exactly_linear
 from core.reports.curves import plants_of
-from core.systems.plants import Complex, eigenvalues
+from core.systems.plants import eigenvalues
 from core.uncertainty.bounds import Function
 
 # What an engineer reads from a pole s: -1/Re s, |s| and -Re s/|s|.
@@ -35,7 +35,7 @@ def invariants(model: Family, theta: Vector) -> tuple[list[str], Function] | Non
         plants = plants_of(family, thetas)
         gains = plants.gains()[:, :, : len(inputs)].reshape(len(thetas), -1)
         noises = family.innovation_covariances(thetas)[:, upper[0], upper[1]]
-        return np.hstack([gains, *poles.of(eigenvalues(plants.A)), noises])
+        return np.hstack([gains, *poles.of(plants.A), noises])
 
     return names, function
 
@@ -58,10 +58,11 @@ class _Poles:
         parts += [(i, name) for name in _READINGS for i in places]
         self.names = [f"pole[{i}].{name}" for i, name in parts]
 
-    def of(self, found: Complex) -> list[Matrix]:
-        """Return the columns of `names`, given each model's poles in any order."""
+    def of(self, A: Array) -> list[Matrix]:
+        """Return the columns of `names`, given each model's A."""
         if not len(self._poles):
             return []
+        found = eigenvalues(A)
         nearest = np.abs(self._poles[:, None] - found[:, None]).argmin(axis=2)
         poles = np.take_along_axis(found, nearest, axis=1)
         with np.errstate(all="ignore"):

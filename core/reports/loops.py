@@ -10,6 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from core.arrays import Matrix, Vector
+from core.data.events import is_one_event
 from core.data.records import Data
 from core.families.roles import Linear
 from core.numerics.regression import LEVEL, f_test
@@ -32,8 +33,6 @@ _NO_GAIN, _LITTLE_GAIN = 0.05, 0.3
 _LARGE = 0.1
 # A PI controller's output mostly keeps its last value, and is never as good as white.
 _INTEGRAL_MEMORY, _SOME_MEMORY = 0.8, 0.3
-# A hammer's blow is two or three rows.
-_FEWEST_EVENTS = 8
 _EXCITE = "Move the set point, or add a test signal to the input, and record again."
 
 
@@ -54,6 +53,7 @@ class Loops:
                 continue
             if unexcited := list(about_unexcited(data, j, bool(evidence.noisy))):
                 yield from unexcited
+            # A test for feedback would rest on the few rows of a blow alone.
             elif not is_one_event(np.diff(data.u[:, j])):
                 messages = (self._about_feedback(i, j) for i, _ in evidence.noisy)
                 if found := next(filter(None, messages), None):
@@ -262,13 +262,6 @@ def _partial_covariance(lagged: Lagged, target: int, given: list[int]) -> float:
 def _memory(lagged: Lagged, signal: int) -> float:
     """Return the share of a signal's variance that its last value explains."""
     return float(1 - lagged.left(signal, lagged.past(signal)[:1]) / lagged.left(signal, []))
-
-
-def is_one_event(moves: Vector) -> bool:
-    """Whether a few rows hold all of an input's news, as a hammer's blow does. A test for feedback
-    would rest on those alone."""
-    squares = np.square(moves / np.abs(moves).max())
-    return bool(squares.sum() ** 2 < _FEWEST_EVENTS * (squares @ squares))
 
 
 def _is_past_output(u: Vector, y: Matrix) -> bool:

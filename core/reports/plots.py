@@ -21,6 +21,8 @@ _ROWS, _POINTS = 3000, 4000
 _MOST_CHANNELS = 64
 # A fit to frequency responses with more states than this is drawn as a Bode plot alone.
 _MOST_RESPONSE_STATES = 20
+# Zeros cost the cube of their number, and more than these show nothing.
+_MOST_ZEROS = 100
 
 
 def comparisons(data: Data, run: Tracks) -> dict[str, Comparison]:
@@ -73,7 +75,7 @@ def _add_linear(result: Result, family: Linear, uncertainty: Uncertainty) -> Non
         return
     # Delays that differ by output as well as by input would add zeros of their own.
     by_input = system.delays is None or (system.delays == system.delays[0]).all()
-    if len(family.sources) == len(data.outputs) and by_input:
+    if len(family.sources) == len(data.outputs) and by_input and len(system.A) <= _MOST_ZEROS:
         plots.zeros = _zeros(system.plant)
 
 

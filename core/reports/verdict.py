@@ -15,6 +15,7 @@ WARNINGS: dict[str, tuple[Level, str]] = {
     "too_few_frequencies": ("unusable", "an input has too few frequencies to choose a model by"),
     "clipped_output": ("unusable", "a sensor is clipped"),
     "test_too_short": ("unusable", "the record is too short to fix a gain"),
+    "response_cut_off": ("unusable", "an impulse response has not died out"),
     "validation_failed": ("unusable", "the model fails on the validation data"),
     "model_does_not_fit": ("unusable", "the model does not fit these data"),
     "unstable_response": ("unusable", "the response is that of an unstable plant"),

@@ -413,6 +413,8 @@ class Result(Part):
     """The gradient of the log-likelihood, by parameter."""
     frequency_response: FrequencyResponse | None = None
     resonances: list[Resonance] | None = None
+    impulse_response: StepResponse | None = None
+    """Of an `impulse_response` model: the response to an input of 1 in one row."""
     coherence: dict[str, Values] | None = None
     """By output, at the frequencies of a `spectrum`: the share of its power that is a linear
     response to the inputs."""

@@ -51,7 +51,7 @@ class Uncertainty(Protocol):
 class Asymptotic:
     """θ with covariance `factor @ factor.T`, and no information along the columns of `null_space`.
 
-    Without a `small_sample` its limits are normal.
+    Without a `small_sample` its limits are normal. A `sample` has so many `counted` draws.
     """
 
     theta: Vector
@@ -59,6 +59,7 @@ class Asymptotic:
     null_space: Matrix
     small_sample: SmallSample | None = None
     step: float = _STEP
+    counted: int = GAUSSIAN_DRAWS
 
     @classmethod
     def exact(cls, theta: Vector) -> Self:
@@ -142,7 +143,7 @@ class Asymptotic:
     def sample(self, function: Function, rng: np.random.Generator) -> Array:
         if self.kind == "none":
             return function(self.theta[None])[None]
-        parts = [function(self.draws(GAUSSIAN_DRAWS // 20, rng)) for _ in range(20)]
+        parts = [function(self.draws(self.counted // 20, rng)) for _ in range(20)]
         return np.concatenate(parts)[None]
 
     def draws(self, count: int, rng: np.random.Generator) -> Matrix:

@@ -36,3 +36,15 @@ def test_a_report_lays_the_data_over_the_bode_plot(client, service, tmp_path):
     result = client.run({"data": made.data(service), "model": {"type": "oe", "nb": 1, "nf": 1}})
     assert "resonance" in result.verdict.summary
     assert page(result, tmp_path).count('<path class="dots second"') == 2
+
+
+def test_an_impulse_response_goes_to_python_control_and_to_its_report(client, service, tmp_path):
+    rng = np.random.default_rng(0)
+    made = spectra.measured(rng, [([0, 0.4], [1, -0.8])], rng.standard_normal(1500), 1000)
+    result = client.run({"data": made.data(service), "model": {"type": "impulse_response"}})
+    assert result.verdict.level == "good" and "g[3]" not in repr(result)
+    assert result.to_control().dcgain() == pytest.approx(result.quantities["gain[y,u0]"].value)
+    taps = result.to_pandas()["y", "u0", "value"]
+    assert taps[:3].tolist() == pytest.approx([0, 0.4, 0.32], abs=0.01)
+    assert "Impulse response" in page(result, tmp_path)
+    assert client.analyse(result, "step_response").verdict.level == "good"

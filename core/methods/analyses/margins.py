@@ -1,5 +1,7 @@
 """The `margins` job."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from core.arrays import Matrix
@@ -10,7 +12,10 @@ from core.problem.source import Draws
 from core.reports.export import export_tangent
 from core.schema.methods.decisions import Controller, MarginsSpec
 from core.systems.margins import CROSSOVER
-from core.uncertainty.propagation import uncertainty_of
+from core.uncertainty.propagation import Asymptotic, uncertainty_of
+
+# A loop costs the square of its degree. Above this one, fewer are drawn, down to so many.
+_HIGH_DEGREE, _FEWEST_DRAWS = 20, 1000
 
 
 class Margins(Analysis):
@@ -35,6 +40,10 @@ class Margins(Analysis):
                 found[possible] = margins(thetas[possible])
             return found
 
+        degree = loop.transfers(theta[None]).tops.shape[1] - 1
+        if isinstance(uncertainty, Asymptotic) and degree > _HIGH_DEGREE:
+            fewer = int(uncertainty.counted * (_HIGH_DEGREE / degree) ** 2)
+            uncertainty = replace(uncertainty, counted=max(fewer, _FEWEST_DRAWS))
         found = uncertainty.sample(of_draws, Context(state.seed).rng())
         result = with_margins(uncertainty, margins, found, spec.require)
         result.notes = [] if in_z or controller is None else loop.notes()

@@ -13,7 +13,7 @@ from core.methods.base import Context, Method, Outcome, Step
 from core.methods.spectrum.checks import about_spectrum, determined
 from core.methods.spectrum.estimate import Estimate
 from core.methods.spectrum.lines import Lines, period_of, whole_periods
-from core.methods.spectrum.output import Finding, Output
+from core.methods.spectrum.output import Finding, find
 from core.methods.spectrum.polar import polar_bands
 from core.methods.spectrum.resonances import resonances
 from core.problem.problem import Problem
@@ -82,8 +82,8 @@ class Spectrum(Method[Findings]):
 
     def step(self, state: Findings, context: Context) -> Step[Findings]:
         data, done = self.problem.data, len(state.outputs)
-        output = Output(data.of_output(done), self._period, self._spec.closed_loop)
-        finding = output.finding(self._grid.angles, context.rng())
+        own, closed_loop = data.of_output(done), self._spec.closed_loop
+        finding = find(own, self._grid.angles, self._period, closed_loop, context.rng())
         share = (done + 1) / len(data.outputs)
         return Step(Findings((*state.outputs, finding)), Progress(fraction=share), done=share == 1)
 

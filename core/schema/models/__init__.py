@@ -8,6 +8,7 @@ from core.schema.models.auto import AutoSpec
 from core.schema.models.equations import EquationsSpec
 from core.schema.models.fitted import FittedSpec
 from core.schema.models.hammerstein_wiener import HammersteinWienerSpec
+from core.schema.models.impulse_response import ImpulseResponseSpec
 from core.schema.models.polynomial import PolynomialSpec
 from core.schema.models.process import ProcessSpec
 from core.schema.models.state_space import StateSpaceSpec
@@ -19,6 +20,7 @@ Structure = (
     | StateSpaceSpec
     | ProcessSpec
     | TransferFunctionSpec
+    | ImpulseResponseSpec
     | HammersteinWienerSpec
     | EquationsSpec
 )

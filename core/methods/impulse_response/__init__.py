@@ -1,0 +1,1 @@
+"""An impulse response, regularised by a kernel that the marginal likelihood tunes."""
