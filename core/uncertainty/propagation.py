@@ -1,9 +1,11 @@
 """The uncertainty of any function of θ."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Literal, Protocol, Self
 
 import numpy as np
+from scipy.special import chdtri, ndtri
 
 from core.arrays import Array, Mask, Matrix, Vector, unpack
 from core.numerics.signals import triangle
@@ -21,6 +23,8 @@ _UNSEEN, _ROUNDING = 1e-11, 1e-13
 _SAME_QUANTILE = 1e-9
 # A probability under the asymptotic law is counted over this many values of θ.
 GAUSSIAN_DRAWS = 20_000
+# A Sobol point may be exactly zero, whose quantile is infinite.
+_LEAST_LEVEL = 1e-10
 # The key of the null space in a stored estimate.
 STORED_NULL_SPACE = "blind"
 
@@ -149,9 +153,22 @@ class Asymptotic:
     def draws(self, count: int, rng: np.random.Generator) -> Matrix:
         """Return rows of θ from the multivariate t law that has the intervals' quantiles."""
         moves = rng.standard_normal((count, self.factor.shape[1]))
+        return self._moved(moves, lambda df: rng.chisquare(df, (count, 1)))
+
+    def even_draws(self, count: int, rng: np.random.Generator) -> Matrix:
+        """As `draws`, from scrambled Sobol points in a random order. They fill the law evenly, so
+        a probability that is counted over them has a smaller error (Owen, 1997)."""
+        from scipy.stats.qmc import Sobol
+
+        points = Sobol(1 + self.factor.shape[1], seed=rng).random_base2((count - 1).bit_length())
+        points = rng.permutation(points)[:count].clip(_LEAST_LEVEL)
+        return self._moved(ndtri(points[:, 1:]), lambda df: chdtri(df, points[:, :1]))
+
+    def _moved(self, moves: Matrix, chi_square: Callable[[Vector], Matrix]) -> Matrix:
+        """Return θ for standard normal `moves`, and a χ² value for each of the noise's size."""
         if self.small_sample is not None and (scale := self.small_sample.scale) is not None:
             df = scale.df.max(keepdims=True)
-            moves *= np.sqrt(df / rng.chisquare(df, (count, 1))) * self._quantiles / t_quantile(df)
+            moves *= np.sqrt(df / chi_square(df)) * self._quantiles / t_quantile(df)
         return np.asarray(self.unbiased + moves @ self.factor.T)
 
     def without(self, entries: Mask) -> Self:

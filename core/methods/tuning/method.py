@@ -95,7 +95,7 @@ def _draws(uncertainty: Uncertainty, loop: Loop, count: int, rng: np.random.Gene
         return uncertainty.theta[None, None]
     kept: list[Matrix] = []
     while sum(map(len, kept)) < count and len(kept) < _MOST_BATCHES:
-        thetas = uncertainty.draws(count, rng)
+        thetas = uncertainty.even_draws(count, rng)
         kept.append(thetas[loop.possible(thetas)])
     return np.concatenate(kept)[None, :count]
 
