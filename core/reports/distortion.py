@@ -63,11 +63,16 @@ def about_clipping(
         )
 
 
+def piles_up(y: Vector, end: float) -> bool:
+    """Whether enough of a signal's values lie at one of its ends for it to be clipped there."""
+    return bool((y == end).sum() >= max(_PILE_SHARE * (~np.isnan(y)).sum(), _PILE_ROWS))
+
+
 def _is_clipped(y: Vector, simulated: Vector, predicted: Vector, grain: float, end: float) -> bool:
     """Values also pile up where a plant rests, if its sensor is coarse or has no noise. They are
     clipped if the plant moves meanwhile, or if the noise that other rows have is gone."""
     known, piled = ~np.isnan(y), y == end
-    if piled.sum() < max(_PILE_SHARE * known.sum(), _PILE_ROWS):
+    if not piles_up(y, end):
         return False
     others = known & ~piled
     values, counts = np.unique(y[others], return_counts=True)

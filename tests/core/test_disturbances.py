@@ -86,3 +86,10 @@ def test_a_wild_input_is_a_glitch_unless_the_plant_answers_it(local, real):
     assert result.derived["gain[y,u]"].value == pytest.approx(GAIN, rel=0.02)
     assert ("input_glitches" in codes(result.notes)) != real
     assert result.verdict.level == "good"
+
+
+def test_a_step_does_not_hide_a_clipped_sensor(local):
+    u, _, y = disturbed(800, ([1], [1]))
+    result = fit(local, {"u": u, "y": np.minimum(y, np.quantile(y, 0.94))}, AUTO)
+    assert "clipped_output" in codes(result.warnings) and result.verdict.level == "unusable"
+    assert "step_taken_out" not in codes(result.notes)

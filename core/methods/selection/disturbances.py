@@ -21,6 +21,7 @@ from core.methods.selection.output import Output
 from core.methods.selection.plan import Plan
 from core.methods.selection.polynomials import Channel, Polynomials, monic, time_constant
 from core.methods.selection.stepwise import Stepwise
+from core.reports.distortion import piles_up
 from core.reports.gains import is_step_test
 from core.reports.residuals import Residuals
 
@@ -60,6 +61,9 @@ def unmeasured_steps(search: Stepwise) -> Plan[Disturbances | None]:
     if output.named is not None or len(data.experiments) > 1 or not data.inputs:
         return None
     if best.model.order > _HIGHEST_ORDER:
+        return None
+    # Steps would mend some of what a clipped sensor hides, and move its limit out of sight.
+    if any(piles_up(output.y, end) for end in (np.nanmin(output.y), np.nanmax(output.y))):
         return None
     onsets = _onsets(best.model, output.innovations(best))
     if is_step_test(data):
